@@ -1,0 +1,78 @@
+"""Reinforcement learning for TensorFlow 2, Keras 3 and Gymnasium.
+
+Names load on first use, so that `load_policy` and rollout workers never import TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tfagents_lite._version import __version__
+
+if TYPE_CHECKING:
+    from tfagents_lite import callbacks, envs, errors, networks, ops, optimizers, schedules, spaces
+    from tfagents_lite.agent import Agent
+    from tfagents_lite.agents import A2C, DQN, PPO, SAC, GaussianQ, NStepQ
+    from tfagents_lite.envs import TensorFlowEnv
+    from tfagents_lite.experiments import compare, plot_runs
+    from tfagents_lite.loading import load
+    from tfagents_lite.parts.rollout import Rollout
+    from tfagents_lite.runtime.env_check import check_env
+    from tfagents_lite.runtime.exported import load_policy
+    from tfagents_lite.runtime.history import History
+    from tfagents_lite.settings import setting
+
+__all__ = [
+    "A2C",
+    "DQN",
+    "PPO",
+    "SAC",
+    "Agent",
+    "GaussianQ",
+    "History",
+    "NStepQ",
+    "Rollout",
+    "TensorFlowEnv",
+    "__version__",
+    "callbacks",
+    "check_env",
+    "compare",
+    "envs",
+    "errors",
+    "load",
+    "load_policy",
+    "networks",
+    "ops",
+    "optimizers",
+    "plot_runs",
+    "schedules",
+    "setting",
+    "spaces",
+]
+
+# Where each name lives. The rest of `__all__` are submodules.
+_HOMES = {
+    **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC"), "agents"),
+    "Agent": "agent",
+    "History": "runtime.history",
+    "Rollout": "parts.rollout",
+    "TensorFlowEnv": "envs",
+    "check_env": "runtime.env_check",
+    "compare": "experiments",
+    "load": "loading",
+    "load_policy": "runtime.exported",
+    "plot_runs": "experiments",
+    "setting": "settings",
+}
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        return getattr(module, name) if name in _HOMES else module

@@ -1,0 +1,206 @@
+"""The base class of every agent."""
+
+from __future__ import annotations
+
+import os
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NoReturn
+
+import keras
+import numpy as np
+from typing_extensions import Self
+
+from tfagents_lite import assembly, checks, presets, seeding
+from tfagents_lite.algorithm import Algorithm
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.errors import SettingError
+from tfagents_lite.runtime import exporting, saving, video
+from tfagents_lite.runtime.callbacks import Callback
+from tfagents_lite.runtime.core import Runtime
+from tfagents_lite.runtime.evaluation import Evaluation
+from tfagents_lite.runtime.history import History
+from tfagents_lite.runtime.policy import Policy
+from tfagents_lite.runtime.training import Training
+from tfagents_lite.settings import resolve
+
+Location = str | os.PathLike[str]
+
+
+class Agent(Algorithm):
+    """Owns `fit`, `evaluate` and `save`. A subclass writes `build`, `choose` and `learn`.
+
+    `env` is a Gymnasium id, a factory or class, an instance, a `VectorEnv`, or a TensorFlow
+    environment such as "tf/CartPole-v1".
+    """
+
+    _subclasses: ClassVar[dict[str, type[Agent]]] = {}
+    stop_training = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Loading looks classes up here, and never imports a module that a file names.
+        Agent._subclasses[cls.__name__] = cls
+
+    def __init__(self, env: Any, **settings: Any) -> None:
+        values = resolve(type(self), settings)
+        source = EnvSource(env, values["env_kwargs"])
+        assembly.complete(values, settings, source)
+        codec, envs = assembly.open_envs(env, source, values)
+        with seeding.seeded_keras(seeding.derive(values["seed"], seeding.Stream.WEIGHTS)):
+            self._assemble(values, codec)
+        self._runtime = Runtime(
+            self, source, codec, envs, self._learn_from, self._trunks.custom, self._samples
+        )
+        self.settings: Mapping[str, Any] = types.MappingProxyType(values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("settings", ()):
+            raise AttributeError(
+                f"{name} is compiled into this agent. Save it and use tfl.load(path, {name}=...)."
+            )
+        super().__setattr__(name, value)
+
+    @classmethod
+    def from_preset(cls, env_id: str, **overrides: Any) -> Self:
+        """An agent with tuned settings. `fit()` then trains for the preset's budget."""
+        budget, settings = presets.require(cls.__name__, env_id, overrides)
+        agent = cls(env_id, **settings)
+        agent._runtime.budget = budget
+        return agent
+
+    @property
+    def steps(self) -> int:
+        """Environment steps trained so far, summed over environments."""
+        return self._runtime.steps
+
+    @property
+    def history(self) -> History:
+        """Everything since step 0, across `fit` calls, interruptions and loading."""
+        return self._runtime.recorder.history
+
+    def fit(
+        self,
+        steps: int | None = None,
+        *,
+        callbacks: Sequence[Callback] = (),
+        log_dir: Location | None = None,
+        verbose: str | int = "auto",
+    ) -> History:
+        """Train for `steps` more steps, rounded up to whole rollouts. Returns this call's history.
+
+        `verbose` is 0 for silence, 1 for a progress bar, 2 for ten lines, or "auto".
+        """
+        steps = self._runtime.budget if steps is None else steps
+        if steps is None:
+            raise SettingError("fit needs a number of steps unless the agent is from a preset.")
+        steps = checks.checked("steps", steps, checks.integer(0))
+        return Training(self._runtime, steps, callbacks, log_dir, verbose).run()
+
+    def evaluate(
+        self,
+        env: Any = None,
+        *,
+        episodes: int = 10,
+        seed: int | None = None,
+        explore: bool = False,
+        max_steps: int | None = None,
+    ) -> Evaluation:
+        """Play whole episodes, by default on a new copy of the training environment.
+
+        An episode is cut after `max_steps`: by default 30,000, or the time limit if that is longer.
+        """
+        episodes = checks.checked("episodes", episodes, checks.integer())
+        seed = checks.checked("seed", seed, checks.optional(checks.integer(0)))
+        max_steps = checks.checked("max_steps", max_steps, checks.optional(checks.integer()))
+        return self._runtime.evaluator.evaluate(env, episodes, seed, bool(explore), max_steps)
+
+    def act(self, observation: Any, *, action_mask: Any = None, explore: bool = False) -> Any:
+        """One member of the action space for one observation."""
+        if self.state_size:
+            self._runtime.health.warn(
+                "act() treats every observation as the first of an episode.",
+                "This agent has memory: play with policy = agent.policy().",
+            )
+        return self.policy(explore)(observation, action_mask=action_mask)
+
+    def policy(self, explore: bool = False) -> Policy:
+        """A callable like `act` that carries recurrent state and has `reset()`."""
+        return self._runtime.policy(bool(explore))
+
+    def value(self, observation: Any, *, action_mask: Any = None) -> float:
+        """The expected discounted return, in the environment's reward units."""
+        return float(self._runtime.view("value", observation, action_mask, need_mask=False))
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """One value per action, legal or not, in the environment's reward units."""
+        return self._runtime.view("q_values", observation, None, need_mask=False)
+
+    def action_probabilities(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
+        """The exploring policy's probabilities of the discrete options."""
+        return self._runtime.view("action_probabilities", observation, action_mask, need_mask=True)
+
+    def save(self, path: Location, *, replay: bool = False) -> None:
+        """Write all training state to one file, atomically. `tfl.load` reads it."""
+        saving.save(self._runtime, path, replay)
+
+    def load(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        """Refused: in other libraries this call silently leaves the agent untrained."""
+        raise SettingError("Loading makes a new agent: write agent = tfl.load(path).")
+
+    def export(self, path: Location) -> None:
+        """Write the greedy policy as a `.tflite` file or, for any other path, a SavedModel."""
+        exporting.export(self._runtime, path)
+
+    def record(
+        self,
+        path: Location,
+        env: Any = None,
+        *,
+        episodes: int = 1,
+        seed: int | None = None,
+        max_steps: int = 1000,
+    ) -> video.Video:
+        """Film the greedy policy into a `.gif` or `.mp4`. The result plays inline in a notebook."""
+        return video.record(
+            self._runtime.source, self.policy(), path, env, episodes, seed, max_steps
+        )
+
+    def summary(self) -> None:
+        """Print the spaces, the weights and every setting."""
+        codec, width = self._runtime.codec, max(map(len, self.settings))
+        print(f"{self!r}\nobservations: {codec.observation_space}\nactions: {codec.actions.space}")
+        print(f"action masks: {codec.mask_source or 'none'}")
+        print(f"weights: {self.network.count_params():,}")
+        for weight in self.network.weights:
+            print(f"  {'/'.join(weight.path.split('/')[-2:]):<36} {tuple(weight.shape)}")
+        print("settings (* differs from the default):")
+        for name, value in self.settings.items():
+            print(
+                f"  {name:<{width}} {' ' if value == self.declared[name].default else '*'} {value!r}"
+            )
+
+    def close(self) -> None:
+        """Stop workers and close the environments that the agent made. `fit` reopens them."""
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("An agent cannot be pickled or copied; use agent.save and tfl.load.")
+
+    def __repr__(self) -> str:
+        if "settings" not in vars(self):
+            return f"{type(self).__name__}(not built)"
+        changed = "".join(
+            f", {name}={value.name if isinstance(value, keras.Layer | keras.Optimizer) else repr(value)}"
+            for name, value in self.settings.items()
+            if value != self.declared[name].default
+        )
+        return (
+            f"{type(self).__name__}({self._runtime.source.name!r}{changed}) at step {self.steps:,}"
+        )

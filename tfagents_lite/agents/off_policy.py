@@ -1,0 +1,66 @@
+"""What agents that learn from replay share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from tfagents_lite import checks
+from tfagents_lite.agent import Agent
+from tfagents_lite.algorithm import Metrics
+from tfagents_lite.ops.loops import repeat
+from tfagents_lite.parts.rollout import Rollout
+from tfagents_lite.replay.buffer import Batch, ReplayBuffer
+from tfagents_lite.settings import setting
+
+
+class ReplayAgent(Agent):
+    n_envs: int = 1
+    batch_size: int = setting(default=64, help="transitions per update", check=checks.integer())
+    buffer_size: int = setting(
+        default=100_000, help="rows of replay, over all environments", check=checks.integer()
+    )
+    learning_starts: int = setting(
+        default=1000, help="steps in replay before the first update", check=checks.integer(0)
+    )
+    train_every: int = setting(
+        default=4,
+        help="steps of each environment between rounds of updates",
+        check=checks.integer(),
+    )
+    updates_per_train: int = setting(
+        default=1, help="updates in each of those rounds", check=checks.integer()
+    )
+    n_step: int = setting(
+        default=1, help="rewards in a target before it bootstraps", check=checks.integer()
+    )
+
+    def _build_replay(self, prioritized: bool = False) -> None:
+        self._replay = ReplayBuffer(
+            self._codec, self.n_envs, self.buffer_size, self.train_every, self.n_step, prioritized
+        )
+
+    def _store_and_update(
+        self, rollout: Rollout, update: Callable[[], Metrics], names: Sequence[str]
+    ) -> Metrics:
+        self._replay.add(rollout)
+        count = tf.where(self._replay.added >= self.learning_starts, self.updates_per_train, 0)
+        return repeat(lambda _: update(), count, names)
+
+    def _sample(self, beta: tf.Tensor | float = 1.0, clip: float | None = None) -> Batch:
+        """Replay holds raw rewards, so that old ones are scaled like new ones."""
+        batch = self._replay.sample(self.random(), self.batch_size, beta)
+        rewards = batch.rewards if clip is None else tf.clip_by_value(batch.rewards, -clip, clip)
+        return batch._replace(rewards=rewards / self._reward_scale())
+
+    def _steps_per_env(self) -> int:
+        return self.train_every
+
+    def _steps_until_learning(self) -> int:
+        missing, per_rollout = (
+            self.learning_starts - int(self._replay.added),
+            self.train_every * self.n_envs,
+        )
+        return max(0, math.ceil(missing / per_rollout) * per_rollout)

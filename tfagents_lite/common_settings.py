@@ -1,0 +1,114 @@
+"""The settings that every agent has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfagents_lite import checks, optimizers
+from tfagents_lite.networks import custom
+from tfagents_lite.schedules import Schedule
+from tfagents_lite.settings import Configurable, positional, setting
+
+
+class AgentSettings(Configurable):
+    env: Any = positional()
+    n_envs: int = setting(
+        default=8,
+        help="environments stepped together; an instance or VectorEnv brings its own number",
+        check=checks.integer(),
+    )
+    seed: int = setting(
+        default=None,
+        help="fixes weights, environments and exploration; None draws one and records it",
+        check=checks.optional(checks.integer(0)),
+    )
+    gamma: float = setting(default=0.99, help="discount per step", check=checks.number(0, 1))
+    learning_rate: float | Schedule = setting(
+        default=1e-3,
+        help="a number or a schedule; an optimizer object keeps its own rate unless this is given",
+        check=checks.optional(checks.rate()),
+    )
+    optimizer: Any = setting(
+        default="adam",
+        help="'adam', 'adamw', 'rmsprop' (TensorFlow style), 'sgd', 'natural' or a Keras optimizer",
+        check=optimizers.check,
+    )
+    max_grad_norm: float | None = setting(
+        default=0.5,
+        help="gradients are clipped to this norm; None for no clipping",
+        check=checks.optional(checks.number(above=True)),
+    )
+    grad_clipping: str = setting(
+        default="global",
+        help="whether max_grad_norm limits the 'global' norm or each one, 'per_variable'",
+        check=checks.one_of("global", "per_variable"),
+    )
+    hidden: tuple[int, ...] | None = setting(
+        default=None,
+        help="dense layer widths; None is (64, 64), or one wide layer after convolutions",
+        check=checks.optional(checks.widths),
+    )
+    activation: str = setting(
+        default="tanh",
+        help="of the default MLP; convolutional networks use ReLU",
+        check=checks.one_of("tanh", "relu", "elu", "silu"),
+    )
+    layer_norm: bool = setting(
+        default=False, help="LayerNormalization in each hidden layer", check=checks.flag
+    )
+    network: Any = setting(
+        default=None,
+        help="a Keras model, or a function that builds one, from encoded observations to features",
+        check=custom.check,
+    )
+    normalize_observations: bool = setting(
+        default=False,
+        help="standardise continuous fields by running statistics",
+        check=checks.flag,
+    )
+    normalize_rewards: bool = setting(
+        default=False,
+        help="divide rewards by the running spread of their discounted sum",
+        check=checks.flag,
+    )
+    env_kwargs: dict[str, Any] | None = setting(
+        default=None,
+        help="keyword arguments for the environment's id or factory",
+        check=checks.optional(checks.keywords),
+    )
+    info_keys: tuple[str, ...] = setting(
+        default=(),
+        help="info fields to record at the end of each episode, such as is_success",
+        check=checks.names,
+    )
+    histograms: bool = setting(
+        default=False,
+        help="log histograms of targets, values, weights and gradients to log_dir",
+        check=checks.flag,
+    )
+    actor: str = setting(
+        default="auto",
+        help="what acts on Gymnasium environments: 'litert', 'tensorflow', or 'auto' by size",
+        check=checks.one_of("auto", "litert", "tensorflow"),
+    )
+    run_eagerly: bool = setting(
+        default=False, help="compile nothing, for a debugger; very slow", check=checks.flag
+    )
+    workers: int = setting(
+        default=0,
+        help="processes that share the environments; 0 steps them in this one",
+        check=checks.integer(0),
+    )
+    worker_backend: str = setting(
+        default="process",
+        help="'process', or 'ray' for actors on the cluster that ray.init joined",
+        check=checks.one_of("process", "ray"),
+    )
+    worker_restarts: int = setting(
+        default=3, help="dead workers replaced before fit raises", check=checks.integer(0)
+    )
+    worker_timeout: float = setting(
+        default=600.0,
+        help="seconds to wait for a worker's rollout before fit raises",
+        check=checks.number(above=True),
+    )

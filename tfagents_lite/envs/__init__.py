@@ -1,0 +1,19 @@
+"""Environments. Importing this module registers the `tf/` and `tfl/` ids with Gymnasium."""
+
+import gymnasium
+
+from tfagents_lite.envs.beacon import Beacon
+from tfagents_lite.envs.cue_recall import CueRecall
+from tfagents_lite.envs.tensor_env import BUILT_IN, TensorFlowEnv
+
+__all__ = ["Beacon", "CueRecall", "TensorFlowEnv"]
+
+gymnasium.register("tfl/Beacon-v0", "tfagents_lite.envs.beacon:Beacon")
+gymnasium.register("tfl/CueRecall-v0", "tfagents_lite.envs.cue_recall:CueRecall")
+for _id in BUILT_IN:
+    gymnasium.register(
+        _id,
+        "tfagents_lite.envs.as_gymnasium:make",
+        reward_threshold=gymnasium.spec(_id.removeprefix("tf/")).reward_threshold,
+        kwargs={"env_id": _id},
+    )

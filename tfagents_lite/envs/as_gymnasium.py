@@ -1,0 +1,82 @@
+"""A TensorFlow environment behind Gymnasium's interface."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite.envs.tensor_env import TensorFlowEnv, make_built_in
+from tfagents_lite.ops import Random
+from tfagents_lite.spaces import tree
+
+
+class GymnasiumView(gymnasium.Env):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+
+    def __init__(self, env: TensorFlowEnv, render_mode: str | None = None) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.render_mode = render_mode
+        self._env, self._elapsed = env, 0
+        self._reset = tf.function(self._reset_tensors, autograph=False)
+        self._step = tf.function(self._step_tensors, autograph=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._env, self.render_mode)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._elapsed = 0
+        self.state, seen = self._reset(self._counter())
+        return self._unbatch(*seen)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        leaves = tree.leaves(self.action_space, "action")
+        values = [
+            np.asarray(v, np.float32 if leaf.dtype.kind == "f" else np.int32).reshape(
+                1, *leaf.shape
+            )
+            for (_, leaf), v in zip(
+                leaves, tree.split(self.action_space, action, "action"), strict=True
+            )
+        ]
+        self.state, reward, terminated, seen = self._step(self.state, values, self._counter())
+        self._elapsed += 1
+        truncated = self._elapsed >= (self._env.max_episode_steps or np.inf)
+        observation, info = self._unbatch(*seen)
+        return observation, float(reward.numpy()[0]), bool(terminated.numpy()[0]), truncated, info
+
+    def render(self) -> Any:
+        return self._env.render(tf.nest.map_structure(lambda x: x.numpy()[0], self.state))
+
+    def _counter(self) -> np.ndarray:
+        return np.asarray(self.np_random.integers(2**62))
+
+    def _reset_tensors(self, counter: tf.Tensor) -> tuple[Any, ...]:
+        state = self._env.reset(1, Random(0, counter))
+        return state, self._see(state)
+
+    def _step_tensors(self, state: Any, values: list[tf.Tensor], counter: tf.Tensor) -> Any:
+        action = tree.join(self.action_space, iter(values))
+        state, reward, terminated = self._env.step(state, action, Random(0, counter))
+        return state, reward, terminated, self._see(state)
+
+    def _see(self, state: Any) -> tuple[Any, dict[str, tf.Tensor]]:
+        mask = self._env.action_mask(state)
+        masks = {} if mask is None else {"action_mask": tf.cast(mask, tf.int8)}
+        return self._env.observe(state), {**self._env.info(state), **masks}
+
+    def _unbatch(self, observation: Any, info: dict[str, tf.Tensor]) -> tuple[Any, dict[str, Any]]:
+        space = self.observation_space
+        batches = zip(
+            tree.leaves(space, ""), tree.split(space, observation, "observation"), strict=True
+        )
+        values = (batch.numpy().astype(leaf.dtype)[0] for (_, leaf), batch in batches)
+        return tree.join(space, values), {key: value.numpy()[0] for key, value in info.items()}
+
+
+def make(env_id: str, render_mode: str | None = None, **kwargs: Any) -> GymnasiumView:
+    """The entry point of the `tf/` ids in Gymnasium's registry."""
+    return GymnasiumView(make_built_in(env_id, **kwargs), render_mode)

@@ -1,0 +1,178 @@
+"""Whatever the user passed as `env`, as something that batches can be made from."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import difflib
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from tfagents_lite.envs.batches import Batch, EnvList, VectorBatch
+from tfagents_lite.envs.tensor_env import BUILT_IN, TensorFlowEnv, make_built_in
+from tfagents_lite.errors import EnvError, SettingError, first_line
+from tfagents_lite.spaces.observations import MASK_KEY, Codec
+
+
+@dataclasses.dataclass
+class Absent:
+    """Stands in for the environment of a loaded agent that has none."""
+
+    codec: Codec
+    name: str
+    env_id: str | None
+    problem: str = ""
+
+
+class EnvSource:
+    """An id, a factory or class, an instance, a `VectorEnv` or a `TensorFlowEnv`."""
+
+    def __init__(self, env: Any, kwargs: Mapping[str, Any] | None = None) -> None:
+        self.env_id: str | None = None
+        self.factory: Callable[..., Any] | None = None
+        self.instance: Any = None
+        self._spare: Any = None
+        if isinstance(env, Absent):
+            self.name, self.env_id, self._problem = env.name, env.env_id, env.problem
+            return
+        if isinstance(env, str):
+            self.env_id, self.factory = _factory_of_id(env, kwargs or {})
+        elif isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
+            self.factory = functools.partial(env, **(kwargs or {}))
+        elif not hasattr(env, "step"):
+            raise SettingError(
+                "env must be a Gymnasium id, a function or class that makes an environment, an "
+                f"environment, a VectorEnv or a TensorFlowEnv; got {env!r:.80}."
+            )
+        elif kwargs:
+            raise SettingError("env_kwargs needs an id or a factory; this environment is built.")
+        # A factory's first product shows what kind of thing it makes.
+        first = self.factory() if self.factory else env
+        if self.factory and not isinstance(first, VectorEnv | TensorFlowEnv):
+            self._spare = first
+        else:
+            self.instance = first
+        self._makes_new = isinstance(env, str | type)
+        spec = getattr(first, "spec", None)
+        self.name = self.env_id or (spec.id if spec else type(_core(first)).__name__)
+
+    @property
+    def tensor_env(self) -> TensorFlowEnv | None:
+        return self.instance if isinstance(self.instance, TensorFlowEnv) else None
+
+    @property
+    def fixed_size(self) -> int | None:
+        """The number of environments, where the user's object decides it."""
+        if self.instance is None or self.tensor_env:
+            return None
+        return self.instance.num_envs if isinstance(self.instance, VectorEnv) else 1
+
+    def require(self) -> None:
+        if self.factory is None and self.instance is None:
+            raise EnvError(
+                f"This agent was loaded without its environment ({self.name}). "
+                f"Load it with tfl.load(path, env=...). {self._problem}".strip()
+            )
+
+    def batch(self, size: int) -> Batch:
+        """The environments to train on."""
+        self.require()
+        if self.factory is None or self.instance is not None:
+            return _as_batch(self.instance, owned=False)
+        envs = [] if self._spare is None else [self._spare]
+        self._spare = None
+        # A second call shows a factory that hands out one object, before evaluation meets it.
+        envs += [self.factory() for _ in range(max(size, 2 - self._makes_new) - len(envs))]
+        if len({id(_core(env)) for env in envs}) < len(envs):
+            raise EnvError(
+                "The factory returned the same environment twice. Build a new one in each call, "
+                "as in lambda: gymnasium.make(...), or pass the environment itself."
+            )
+        if envs[size:]:
+            EnvList(envs[size:], owned=True).close()
+        return EnvList(envs[:size], owned=True)
+
+    def only_batch(self) -> Batch:
+        """The one environment of a source that is not trained on."""
+        env = self.instance if self._spare is None else self._spare
+        return _as_batch(env, owned=self.factory is not None)
+
+    def separate_batch(self) -> Batch:
+        """Environments that training does not use."""
+        self.require()
+        env = self.instance
+        if self.factory:
+            return _as_batch(self.factory(), owned=True)
+        if isinstance(env, SyncVectorEnv | AsyncVectorEnv):
+            made = env.env_fns[0]()
+            if _core(made) not in map(_core, getattr(env, "envs", ())):
+                return _as_batch(made, owned=True)
+        try:
+            return _as_batch(copy.deepcopy(env), owned=False)
+        except Exception as error:
+            raise EnvError(
+                f"{self.name} cannot be copied ({first_line(error)}), and using it here would "
+                "disturb training. Pass another one as env=."
+            ) from error
+
+
+def discover_codec(batch: Batch, seed: int) -> Codec:
+    """The encoding for a batch. It takes one reset to see whether `info` holds masks."""
+    space = batch.observation_space
+    # Refuse unusable spaces before any of the environment's code runs.
+    can_mask = Codec(space, batch.action_space, None).actions.mask_sizes
+    _, _, info = next(batch.reset([seed] * batch.size))
+    source = None
+    if isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces and can_mask:
+        source = "observation"
+    elif MASK_KEY in info:
+        source = "method" if batch.has_mask_method else "info"
+    return Codec(space, batch.action_space, source)
+
+
+def _core(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def _as_batch(env: Any, owned: bool) -> Batch:
+    return VectorBatch(env, owned) if isinstance(env, VectorEnv) else EnvList([env], owned)
+
+
+def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[..., Any]]:
+    module, _, env_id = text.strip().rpartition(":")
+    if module:
+        try:
+            found = getattr(importlib.import_module(module), env_id, None)
+        except ImportError as error:
+            raise EnvError(f"Cannot import {module!r} for {text!r}: {error}.") from error
+        if callable(found) and env_id not in gymnasium.registry:
+            return text, functools.partial(found, **kwargs)
+    if env_id in BUILT_IN:
+        return env_id, functools.partial(_explained, make_built_in, env_id, **kwargs)
+    versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == env_id]
+    spec = gymnasium.registry.get(env_id) or max(
+        versions, key=lambda s: s.version or 0, default=None
+    )
+    if spec is None:
+        nearest = difflib.get_close_matches(env_id, gymnasium.registry, n=1)
+        raise EnvError(
+            f"No environment has the id {env_id!r}. "
+            + (f"Did you mean {nearest[0]!r}? " if nearest else "")
+            + 'If a module registers it, import that first or write "module:Id".'
+        )
+    # The spec and not the id, so that a worker process needs no registration of its own.
+    kwargs = {"disable_env_checker": True, **kwargs}
+    return spec.id, functools.partial(_explained, gymnasium.make, spec, **kwargs)
+
+
+def _explained(make: Callable[..., Any], what: Any, **kwargs: Any) -> Any:
+    try:
+        return make(what, **kwargs)
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
+        name = getattr(what, "id", what)
+        raise EnvError(f"Cannot make {name}: {first_line(error)}") from error

@@ -1,0 +1,5 @@
+"""Keras models and layers."""
+
+from tfagents_lite.networks.planes import PlaneEncoder
+
+__all__ = ["PlaneEncoder"]

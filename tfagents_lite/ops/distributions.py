@@ -1,0 +1,132 @@
+"""Policies as distributions. The only module that uses TensorFlow Probability."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from tfagents_lite.ops.random import Noise
+from tfagents_lite.ops.shapes import unflatten_last
+
+# Finite, so that 0 * log(0) stays 0 in entropies and their gradients.
+ILLEGAL_LOGIT = -1e9
+LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class ActionDistribution:
+    """Independent categorical choices followed by a diagonal Gaussian.
+
+    Args:
+        parameters: `[..., sum(sizes) + 2 * continuous]`: logits, means, log standard deviations.
+        sizes: the number of options of each categorical choice.
+        continuous: the number of Gaussian dimensions.
+        mask: 1 for legal options, covering the first logits.
+        usage: for composite actions, `[functions, arguments]`, 1 where the first choice uses a
+            later one. An argument counts only to the extent that it is used.
+        floor: the weight of a uniform distribution over legal options, mixed into each choice.
+    """
+
+    def __init__(
+        self,
+        parameters: tf.Tensor,
+        sizes: Sequence[int],
+        continuous: int = 0,
+        *,
+        mask: tf.Tensor | None = None,
+        usage: np.ndarray | None = None,
+        floor: Any = None,
+    ) -> None:
+        self._usage, self._choices, self._continuous = usage, len(sizes), continuous
+        # Neighbouring choices of one size form one batch: [..., count, size].
+        self._logits = []
+        start = 0
+        for size, count in _runs(sizes, first_apart=usage is not None):
+            columns = slice(start, start + size * count)
+            start = columns.stop
+            logits = unflatten_last(parameters[..., columns], count, size)
+            legal = tf.ones_like(logits)
+            if mask is not None and columns.stop <= mask.shape[-1]:
+                legal = unflatten_last(mask[..., columns], count, size)
+                logits = tf.where(legal > 0, logits, ILLEGAL_LOGIT)
+            self._logits.append(logits if floor is None else _mix_uniform(logits, legal, floor))
+        if continuous:
+            self._mean, log_std = tf.split(parameters[..., start:], 2, axis=-1)
+            self._std = tf.exp(tf.clip_by_value(log_std, *LOG_STD_RANGE))
+
+    def sample(self, noise: Noise | None) -> tf.Tensor:
+        """Action codes for a batch; the most likely ones if `noise` is None."""
+        parts = []
+        for logits in self._logits:
+            count, size = logits.shape[-2:]
+            if noise is not None:
+                logits += unflatten_last(noise.gumbel(count * size), count, size)
+            parts.append(tf.cast(tf.argmax(logits, -1, tf.int32), tf.float32))
+        if self._continuous:
+            spread = 0.0 if noise is None else self._std * noise.normal(self._continuous)
+            parts.append(self._mean + spread)
+        return tf.concat(parts, -1)
+
+    def log_prob(self, actions: tf.Tensor) -> tf.Tensor:
+        """For a categorical choice this is minus the sparse softmax cross-entropy."""
+        widths = [logits.shape[-2] for logits in self._logits]
+        parts = tf.split(actions, widths + [self._continuous] * bool(self._continuous), -1)
+        taken = [tf.cast(part, tf.int32) for part in parts[: len(widths)]] + parts[len(widths) :]
+        terms = [d.log_prob(value) for d, value in zip(self._factors(), taken, strict=True)]
+        return self._total(terms, lambda: tf.one_hot(taken[0][..., 0], self._logits[0].shape[-1]))
+
+    def entropy(self) -> tf.Tensor:
+        return self._total([d.entropy() for d in self._factors()], self._function_probabilities)
+
+    def kl(self, other: ActionDistribution) -> tf.Tensor:
+        """KL(self ‖ other)."""
+        pairs = zip(self._factors(), other._factors(), strict=True)
+        return self._total([p.kl_divergence(q) for p, q in pairs], self._function_probabilities)
+
+    def probabilities(self) -> tf.Tensor:
+        """The options' probabilities, one categorical choice after another."""
+        choices = (c for logits in self._logits for c in tf.unstack(logits, axis=-2))
+        return tf.concat([tf.nn.softmax(choice) for choice in choices], -1)
+
+    def _factors(self) -> list[Any]:
+        factors = [tfp.distributions.Categorical(logits=logits) for logits in self._logits]
+        if self._continuous:
+            factors.append(tfp.distributions.Normal(self._mean, self._std))
+        return factors
+
+    def _function_probabilities(self) -> tf.Tensor:
+        return tf.nn.softmax(self._logits[0][..., 0, :])
+
+    def _total(self, terms: list[tf.Tensor], functions: Callable[[], tf.Tensor]) -> tf.Tensor:
+        joined = tf.concat(terms, -1)
+        if self._usage is not None:
+            counted = np.insert(self._usage, 0, 1.0, axis=1).astype(np.float32)
+            joined *= tf.tensordot(functions(), counted, 1)
+        return tf.reduce_sum(joined, -1)
+
+
+def squashed_gaussian(parameters: tf.Tensor, normal: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """`tanh(mean + std * normal)` and its log-density (Haarnoja et al., 2018, appendix C)."""
+    mean, log_std = tf.split(parameters, 2, axis=-1)
+    std = tf.exp(tf.clip_by_value(log_std, *LOG_STD_RANGE))
+    raw = mean + std * normal
+    # From the value before the squash: inverting tanh fails once it has rounded to 1.
+    stretch = tfp.bijectors.Tanh().forward_log_det_jacobian(raw, event_ndims=0)
+    log_density = tfp.distributions.Normal(mean, std).log_prob(raw) - stretch
+    return tf.tanh(raw), tf.reduce_sum(log_density, -1)
+
+
+def _runs(sizes: Sequence[int], first_apart: bool) -> list[tuple[int, int]]:
+    if first_apart:
+        return [(sizes[0], 1), *_runs(sizes[1:], first_apart=False)]
+    return [(size, len(list(run))) for size, run in itertools.groupby(sizes)]
+
+
+def _mix_uniform(logits: tf.Tensor, legal: tf.Tensor, floor: Any) -> tf.Tensor:
+    uniform = legal / tf.reduce_sum(legal, -1, keepdims=True)
+    mixed = (1.0 - floor) * tf.nn.softmax(logits) + floor * uniform
+    return tf.where(legal > 0, tf.math.log(tf.maximum(mixed, 1e-18)), ILLEGAL_LOGIT)

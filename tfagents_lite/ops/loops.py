@@ -1,0 +1,34 @@
+"""Many gradient steps inside one compiled call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+Metrics = dict[str, tf.Tensor]
+
+
+def repeat(
+    step: Callable[[tf.Tensor], Metrics],
+    count: Any,
+    names: Sequence[str],
+    stop: Callable[[Metrics], tf.Tensor] | None = None,
+) -> Metrics:
+    """Run `step(i)` `count` times or until `stop`. Returns mean metrics and "updates" made."""
+
+    def body(i: tf.Tensor, totals: tf.Tensor, going: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        metrics = step(i)
+        going = going if stop is None else ~stop(metrics)
+        return i + 1, totals + tf.stack([metrics[name] for name in names]), going
+
+    # `i < count` and not tf.range(count), which XLA compiles again for every new count.
+    done, totals, _ = tf.while_loop(
+        lambda i, totals, going: (i < count) & going,
+        body,
+        (tf.constant(0), tf.zeros(len(names)), tf.constant(True)),
+    )
+    updates = tf.cast(done, tf.float32)
+    means = tf.unstack(totals / tf.maximum(updates, 1.0))
+    return {**dict(zip(names, means, strict=True)), "updates": updates}

@@ -1,0 +1,53 @@
+"""Discounted returns over time-major `[T, B]` steps."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfagents_lite.ops.losses import require_same_shape
+
+
+def discounted_returns(
+    rewards: tf.Tensor,
+    terminated: tf.Tensor,
+    truncated: tf.Tensor,
+    next_values: tf.Tensor,
+    gamma: float,
+    *,
+    n_step: int | None = None,
+    gae_lambda: float = 1.0,
+) -> tf.Tensor:
+    """n-step and λ-returns (Sutton and Barto, chapter 12), without gradient.
+
+    All tensors are float `[T, B]`, with flags as 0 and 1. `next_values[t]` is the value of the
+    observation that step t led to, before any reset. A return stops at a termination, and
+    bootstraps at a truncation, after `n_step` steps and at the last row. Subtract the values
+    from the result to get generalised advantage estimates.
+    """
+    require_same_shape(
+        rewards=rewards, terminated=terminated, truncated=truncated, next_values=next_values
+    )
+    if rewards.shape.rank != 2:
+        raise ValueError(f"Returns take [time, batch] tensors, not {rewards.shape}.")
+    length = rewards.shape[0]
+    discounts = gamma * (1.0 - terminated)
+    one_step = rewards + discounts * next_values
+    # G[t] = own[t] + carry[t] * G[t + 1]
+    not_last = tf.constant([[1.0]] * (length - 1) + [[0.0]])
+    carry = discounts * gae_lambda * (1.0 - truncated) * not_last
+    own = rewards + (discounts - carry) * next_values
+    if n_step is not None and n_step < length:
+        returns = one_step
+        for _ in range(n_step - 1):
+            returns = own + carry * _later(returns, 1)
+        return tf.stop_gradient(returns)
+    # Doubling the reach each pass takes log2(T) vector operations and no loop in the graph.
+    reach = 1
+    while reach < length:
+        own, carry = own + carry * _later(own, reach), carry * _later(carry, reach)
+        reach *= 2
+    return tf.stop_gradient(own)
+
+
+def _later(values: tf.Tensor, steps: int) -> tf.Tensor:
+    return tf.pad(values[steps:], [[0, steps], [0, 0]])

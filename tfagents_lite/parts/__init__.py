@@ -1,0 +1,1 @@
+"""Stateful pieces that agents are assembled from."""

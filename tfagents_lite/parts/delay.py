@@ -1,0 +1,42 @@
+"""Learning one step late, so that SARSA knows the action that really came next."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfagents_lite.parts.rollout import Rollout
+from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.spaces.observations import Codec
+
+
+class OneStepDelay(Part):
+    """Holds back each rollout's last step and puts it in front of the next rollout."""
+
+    kind = Kind.PER_ENV
+
+    def __init__(self, codec: Codec, n_envs: int) -> None:
+        def blocks() -> tuple[tf.Variable, ...]:
+            return tuple(variable([1, n_envs, width], dtype=dtype) for width, dtype in codec.blocks)
+
+        self.held = {
+            "observations": blocks(),
+            "next_observations": blocks(),
+            "actions": variable([1, n_envs, codec.actions.width]),
+            **{n: variable([1, n_envs]) for n in ("rewards", "terminated", "truncated", "valid")},
+        }
+
+    def shift(self, rollout: Rollout) -> tuple[Rollout, tf.Tensor]:
+        """The delayed rollout, and the action taken after each of its steps."""
+
+        def exchange(held: tf.Variable, steps: tf.Tensor) -> tf.Tensor:
+            shifted = tf.concat([held.read_value(), steps[:-1]], 0)
+            held.assign(steps[-1:])
+            return shifted
+
+        fields = {
+            name: tf.nest.map_structure(exchange, held, getattr(rollout, name))
+            for name, held in self.held.items()
+        }
+        # An episode that was abandoned between rollouts counts as truncated.
+        fields["truncated"] = tf.maximum(fields["truncated"], rollout.first)
+        return rollout._replace(**fields), rollout.actions

@@ -1,0 +1,1 @@
+"""Replay held in `tf.Variable`s, which XLA updates in place."""

@@ -1,0 +1,1 @@
+"""Everything that runs an algorithm: rollouts, evaluation, history, logs, saving and export."""

@@ -1,0 +1,150 @@
+"""The one loop over Gymnasium environments. It needs no TensorFlow, so workers run it too."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite import seeding
+from tfagents_lite.envs.batches import Batch, Start
+from tfagents_lite.errors import EnvError
+from tfagents_lite.runtime.layout import FIRST, INFO, VALID, Layout
+from tfagents_lite.spaces.observations import MASK_KEY
+
+# (observation blocks, state, noise) -> (action codes, state)
+Actor = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+_LARGEST = float(np.finfo(np.float32).max)
+# Flagged as a termination too, so that no return and no recurrent state passes through it.
+_RESET_STEP = (0.0, True, False, False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to collect: `length` steps of `copies`, out of `n_envs` environments in all."""
+
+    name: str
+    layout: Layout
+    length: int
+    copies: range
+    n_envs: int
+    seed: int
+    noise_size: int
+
+    def fault(self, copy: int, step: int, problem: Any) -> EnvError:
+        return EnvError(f"{self.name} (environment {copy}), step {step}: {problem}.")
+
+
+class Collector:
+    def __init__(self, plan: Plan, envs: Batch, actor: Actor) -> None:
+        self._plan, self._envs, self.actor = plan, envs, actor
+        layout, size = plan.layout, len(plan.copies)
+        self._codec = layout.codec
+        key = seeding.derive(plan.seed, seeding.Stream.ACTING)
+        self._noise = seeding.HostNoise(key, plan.length, plan.copies, plan.noise_size)
+        self._rows = layout.empty(plan.length, size)
+        self._before, self._after = (layout.observations(self._rows, f) for f in (False, True))
+        self._actions = self._rows[0][..., layout.action]
+        self._outcomes = self._rows[0][..., layout.outcome]
+        self._current = self._codec.empty(size)
+        self._current_rows = list(zip(*self._current, strict=True))
+        self._state = np.zeros((size, layout.state_size), np.float32)
+        self._first = np.ones(size, np.float32)
+        self._resetting: set[int] = set()
+        self._step = 0
+
+    def collect(self, steps: int, restart: bool) -> list[np.ndarray]:
+        """The next rollout, after `steps` in all. The arrays are reused by the next call."""
+        plan = self._plan
+        self._step = steps
+        if restart:
+            path = (plan.seed, seeding.Stream.ENVIRONMENTS)
+            seeds = [seeding.derive(*path, copy, steps) % 2**31 for copy in plan.copies]
+            self._begin(self._envs.reset(seeds))
+            self._resetting.clear()
+            self._state[:], self._first[:] = 0, 1
+        if self._state.size:
+            self._rows[0][0, :, plan.layout.state] = self._state
+        noise = self._noise(steps) if plan.noise_size else self._actions[..., :0]
+        for t in range(plan.length):
+            for rows, block in zip(self._before, self._current, strict=True):
+                rows[t] = block
+            self._actions[t], self._state = self.actor(self._current, self._state, noise[t])
+            self._advance(t)
+            self._step += plan.n_envs
+        return self._rows
+
+    def _advance(self, t: int) -> None:
+        write, resetting, masked = self._codec.write, self._resetting, self._codec.mask_source
+        results: list[tuple[Any, ...]] = []
+        ended = []
+        try:
+            for result in self._envs.step(self._codec.actions.decode(self._actions[t])):
+                observation, reward, terminated, truncated, info = result
+                i = len(results)
+                if type(reward) is not float or not abs(reward) <= _LARGEST:
+                    reward = _number("reward", reward)
+                if type(terminated) is not bool or type(truncated) is not bool:
+                    terminated = bool(_number("terminated", terminated))
+                    truncated = bool(_number("truncated", truncated))
+                done = terminated or truncated
+                write(
+                    self._current_rows[i], observation, self._mask(info) if masked else None, done
+                )
+                if done:
+                    ended.append(i)
+                    self._outcomes[t, i, INFO:] = self._logged(info)
+                step = (reward, terminated, truncated and not terminated, True)
+                results.append(_RESET_STEP if i in resetting else step)
+        except EnvError as error:
+            raise self._fault(len(results), error) from None
+        self._check_values()
+        for rows, block in zip(self._after, self._current, strict=True):
+            rows[t] = block
+        outcomes = self._outcomes[t]
+        outcomes[:, : VALID + 1] = results
+        outcomes[:, FIRST] = self._first
+        self._first[:] = 0
+        if ended or resetting:
+            fresh = [*ended, *resetting]
+            self._state[fresh], self._first[fresh] = 0, 1
+            self._resetting = set(ended) - self._begin(self._envs.restart(ended) if ended else ())
+
+    def _begin(self, starts: Iterable[Start]) -> set[int]:
+        begun = set()
+        for i, observation, info in starts:
+            try:
+                self._codec.write(self._current_rows[i], observation, self._mask(info))
+            except EnvError as error:
+                raise self._fault(i, f"after reset, {error}") from None
+            begun.add(i)
+        self._check_values("after reset, ")
+        return begun
+
+    def _check_values(self, when: str = "") -> None:
+        if self._codec.float_width and (fault := self._codec.find_fault(self._current[0])):
+            raise self._fault(fault[0], when + fault[1])
+
+    def _mask(self, info: Mapping[str, Any]) -> Any:
+        return info.get(MASK_KEY) if self._codec.mask_source in ("info", "method") else None
+
+    def _logged(self, info: Mapping[str, Any]) -> list[float]:
+        keys = self._plan.layout.info_keys
+        return [_number(f"info[{k!r}]", info[k], False) if k in info else math.nan for k in keys]
+
+    def _fault(self, i: int, problem: Any) -> EnvError:
+        copy = self._plan.copies[i]
+        return self._plan.fault(copy, self._step + copy + 1, problem)
+
+
+def _number(name: str, value: Any, finite: bool = True) -> float:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "fiub":
+        raise EnvError(f"{name} must be one number, but is {value!r:.80}")
+    number = float(array.item())
+    if finite and not abs(number) <= _LARGEST:
+        raise EnvError(f"{name} is {'NaN' if math.isnan(number) else number}")
+    return number

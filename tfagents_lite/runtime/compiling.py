@@ -1,0 +1,75 @@
+"""Turning Python functions of tensors into cheap calls."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.runtime.quiet import quiet_stderr
+
+Call = Callable[..., Sequence[tf.Tensor]]
+
+
+class NotCompilable(SettingError):
+    def __init__(self, error: Exception) -> None:
+        _, found, detail = str(error).partition("Detected unsupported operations")
+        self.reason = (
+            f"unsupported operation {detail.partition(': ')[2].split()[0]}" if found else ""
+        )
+        self.reason = self.reason or first_line(error)
+        super().__init__(
+            f"XLA cannot compile this agent ({self.reason}). Replace that operation in the "
+            "network or algorithm, or pass run_eagerly=True."
+        )
+
+
+def trace(function: Callable[..., Any], specs: Sequence[tf.TensorSpec], xla: bool = False) -> Any:
+    return tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(*specs)
+
+
+def compile_call(
+    function: Call, specs: Sequence[tf.TensorSpec], eager: bool, xla: bool = True
+) -> Call:
+    """A call from NumPy arrays of exactly these specs to a list of tensors. It never retraces."""
+    if eager:
+        return lambda *arrays: function(*map(tf.constant, arrays))
+    concrete = trace(function, specs, xla)
+    captured = concrete.captured_inputs
+    has_run = False
+
+    def call(*arrays: Any) -> Sequence[tf.Tensor]:
+        nonlocal has_run
+        try:
+            # A concrete function's own __call__ spends a third of a small update on type checks.
+            outputs = concrete.inference_fn.call_flat(*map(tf.constant, arrays), *captured)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            if has_run or not xla:
+                raise
+            raise NotCompilable(error) from error
+        has_run = True
+        return outputs
+
+    return call
+
+
+@contextlib.contextmanager
+def quiet_conversion() -> Iterator[None]:
+    """The converter reports its routine steps as warnings."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with quiet_stderr():
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def to_litert(concrete: Any, owner: tf.Module | None = None) -> bytes:
+    with quiet_conversion():
+        return tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert()

@@ -1,0 +1,47 @@
+"""Acting in LiteRT, which costs microseconds a call where TensorFlow costs hundreds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def open_model(content: bytes) -> Interpreter:
+    # The XNNPACK delegate needs constant weights to pay off, and announces itself on stderr.
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = Interpreter(
+        model_content=content, num_threads=1, experimental_op_resolver_type=resolver
+    )
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+class LiteRTActor:
+    """Runs a converted `choose`, whose weights are an input. Empty inputs are left out of it."""
+
+    def __init__(self, content: bytes) -> None:
+        self._interpreter = open_model(content)
+        inputs = {d["name"]: d["index"] for d in self._interpreter.get_input_details()}
+        self._weights = inputs.pop("weights", None)
+        self._inputs = [(int(name.removeprefix("input_")), index) for name, index in inputs.items()]
+        (self._output,) = (d["index"] for d in self._interpreter.get_output_details())
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        if self._weights is not None:
+            self._interpreter.set_tensor(self._weights, weights)
+
+    def __call__(
+        self, observations: Sequence[np.ndarray], state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        interpreter, values = self._interpreter, (*observations, state, noise)
+        for position, index in self._inputs:
+            interpreter.set_tensor(index, values[position])
+        interpreter.invoke()
+        return split_output(interpreter.get_tensor(self._output), state)
+
+
+def split_output(output: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size = state.shape[1]
+    return (output[:, :-size], output[:, -size:].copy()) if size else (output, state)

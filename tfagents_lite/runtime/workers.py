@@ -1,0 +1,109 @@
+"""Rollouts collected by several workers, each with a share of the environments."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from tfagents_lite.errors import SettingError, TrainingWarning, WorkerError, first_line
+from tfagents_lite.runtime.collector import Plan
+from tfagents_lite.runtime.hosts import HOSTS, Died, Host
+from tfagents_lite.runtime.worker import Failure
+
+
+def pickle_factory(factory: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(factory)
+    except Exception as error:
+        raise SettingError(
+            f"The environment's factory cannot be sent to workers: {first_line(error)}. Create "
+            "connections, locks and files inside it."
+        ) from error
+
+
+class WorkerPool:
+    """Synchronous: each rollout waits for every worker, so all act on the same weights."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        factory: Any,
+        model_for: Callable[[int], bytes],
+        settings: Mapping[str, Any],
+    ) -> None:
+        count = settings["workers"]
+        edges = [plan.n_envs * index // count for index in range(count + 1)]
+        shares = itertools.starmap(range, itertools.pairwise(edges))
+        pickled = pickle_factory(factory)
+        self._arguments = [
+            (dataclasses.replace(plan, copies=share), pickled, model_for(len(share)))
+            for share in shares
+        ]
+        self._start = HOSTS[settings["worker_backend"]]
+        self._timeout, self._allowed = settings["worker_timeout"], settings["worker_restarts"]
+        self._hosts: list[Host] = []
+        self._deaths = 0
+
+    def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
+        try:
+            if not self._hosts:
+                restart, self._deaths = True, 0
+                self._hosts.extend(self._start(*arguments) for arguments in self._arguments)
+            for host in self._hosts:
+                host.submit(weights, steps, restart)
+            deadline = time.monotonic() + self._timeout
+            shares = [
+                self._wait(index, weights, steps, deadline) for index in range(len(self._hosts))
+            ]
+        except BaseException:
+            # The others are in the middle of a rollout that nobody will read.
+            self.close(gently=False)
+            raise
+        return [np.concatenate(arrays, axis=1) for arrays in zip(*shares, strict=True)]
+
+    def close(self, gently: bool = True) -> None:
+        while self._hosts:
+            self._hosts.pop().stop(gently)
+
+    def _wait(
+        self, index: int, weights: np.ndarray, steps: int, deadline: float
+    ) -> list[np.ndarray]:
+        while True:
+            try:
+                result = self._hosts[index].result(max(deadline - time.monotonic(), 0.01))
+            except TimeoutError:
+                raise WorkerError(
+                    f"Worker {index} returned no rollout within worker_timeout={self._timeout:g} "
+                    "seconds. Its environment may hang. The agent can still be saved."
+                ) from None
+            except Died as death:
+                self._replace(index, death)
+                self._hosts[index].submit(weights, steps, True)
+                deadline = time.monotonic() + self._timeout
+                continue
+            if isinstance(result, Failure):
+                result.reraise()
+            return result
+
+    def _replace(self, index: int, death: Died) -> None:
+        self._deaths += 1
+        if self._deaths > self._allowed:
+            raise WorkerError(
+                f"Worker {index} died ({death}), and worker_restarts={self._allowed} is used up. "
+                "The agent can still be saved. Use workers=0 to debug the environment."
+            ) from None
+        warnings.warn(
+            f"Worker {index} died ({death}). Its replacement starts new episodes "
+            f"(restart {self._deaths} of {self._allowed}).",
+            TrainingWarning,
+            stacklevel=2,
+        )
+        self._hosts[index].stop(gently=False)
+        self._hosts[index] = self._start(*self._arguments[index])

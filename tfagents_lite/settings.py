@@ -1,0 +1,116 @@
+"""One declaration per hyperparameter, from which help, validation, flags and files follow."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import inspect
+import textwrap
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from typing_extensions import dataclass_transform
+
+from tfagents_lite.checks import Check, checked
+from tfagents_lite.errors import SettingError
+
+# Names from Stable-Baselines3, TF-Agents and keras-rl; the first that an agent has is suggested.
+FOREIGN_NAMES = {
+    "clip_range": "clip_ratio",
+    "discount": "gamma",
+    "enable_double_dqn": "double_q",
+    "enable_dueling_network": "dueling",
+    "ent_coef": "entropy_weight initial_alpha",
+    "entropy_regularization": "entropy_weight",
+    "epsilon_greedy": "epsilon",
+    "exploration_final_eps": "epsilon",
+    "exploration_fraction": "epsilon",
+    "exploration_initial_eps": "epsilon",
+    "gradient_clipping": "max_grad_norm",
+    "gradient_steps": "updates_per_train",
+    "lr": "learning_rate",
+    "n_epochs": "epochs",
+    "n_step_update": "n_step",
+    "n_steps": "rollout_length n_step",
+    "nb_steps_warmup": "learning_starts",
+    "net_arch": "hidden",
+    "normalize_advantage": "normalize_advantages",
+    "num_envs": "n_envs",
+    "policy": "network",
+    "policy_kwargs": "hidden",
+    "target_model_update": "target_update_every",
+    "target_update_interval": "target_update_every",
+    "target_update_period": "target_update_every",
+    "target_update_tau": "tau",
+    "train_freq": "train_every",
+    "use_rms_prop": "optimizer",
+    "vf_coef": "value_weight",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    default: Any
+    help: str
+    check: Check | None
+
+
+def setting(*, default: Any, help: str, check: Check | None = None) -> Any:
+    """Declare a hyperparameter in the body of an `Agent` subclass.
+
+    A subclass changes an inherited default by plain assignment: `n_envs: int = 16`.
+    """
+    return Setting(default, help, check)
+
+
+def positional(*, kw_only: bool = False) -> Any:
+    """Tells editors that `env` is the one argument that needs no keyword."""
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, positional))
+class Configurable:
+    """Collects a class's settings and writes its signature and help text from them."""
+
+    declared: ClassVar[dict[str, Setting]] = {}
+
+    def __init_subclass__(cls) -> None:
+        declared: dict[str, Setting] = {}
+        for base in reversed(cls.__mro__):
+            for name, value in vars(base).items():
+                if isinstance(value, Setting):
+                    declared[name] = value
+                elif name in declared:
+                    declared[name] = dataclasses.replace(declared[name], default=value)
+        cls.declared = declared
+        parameter = inspect.Parameter
+        cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [parameter("env", parameter.POSITIONAL_OR_KEYWORD)]
+            + [parameter(n, parameter.KEYWORD_ONLY, default=s.default) for n, s in declared.items()]
+        )
+        lines = (
+            textwrap.fill(
+                f"{n}={s.default!r}: {s.help}", 96, initial_indent="  ", subsequent_indent="      "
+            )
+            for n, s in declared.items()
+        )
+        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + "\n\nSettings:\n" + "\n".join(lines)
+
+
+def resolve(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting of `cls`, checked, with defaults where none was given."""
+    for name in given:
+        if name not in cls.declared:
+            raise SettingError(f"{cls.__name__} has no setting {name!r}. {_advice(cls, name)}")
+    values = {name: given.get(name, s.default) for name, s in cls.declared.items()}
+    for name, declaration in cls.declared.items():
+        if declaration.check:
+            values[name] = checked(name, values[name], declaration.check)
+    return values
+
+
+def _advice(cls: type[Configurable], name: str) -> str:
+    known = [other for other in FOREIGN_NAMES.get(name, "").split() if other in cls.declared]
+    nearest = known or difflib.get_close_matches(name, cls.declared, n=1, cutoff=0.7)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Its settings are: {', '.join(sorted(cls.declared))}."

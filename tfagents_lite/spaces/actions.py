@@ -1,0 +1,122 @@
+"""Actions as codes: one float32 row of categorical indices followed by continuous values."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfagents_lite.errors import EnvError
+from tfagents_lite.spaces import tree
+from tfagents_lite.spaces.declared import CompositeAction, Position
+
+# An integer Box with more values than this per element is rounded from a continuous action.
+MAX_INTEGER_OPTIONS = 64
+# Wider bounds than this stand for "unbounded" and give no useful scale.
+MAX_BOUND = 1e8
+
+
+@dataclasses.dataclass
+class ActionLeaf:
+    key: str
+    space: Any
+    low: np.ndarray
+    high: np.ndarray
+    sizes: list[int]  # empty for a continuous leaf
+    columns: slice = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        low, high = self.low.astype(np.float64), self.high.astype(np.float64)
+        self.bounded = (np.abs(low) < MAX_BOUND) & (np.abs(high) < MAX_BOUND)
+        low, high = np.where(self.bounded, low, -1.0), np.where(self.bounded, high, 1.0)
+        self.center, self.radius = (high + low) / 2, (high - low) / 2
+        self.integral = self.space.dtype.kind != "f"
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        values = codes[:, self.columns]
+        if isinstance(self.space, Position):
+            values = np.concatenate(np.divmod(values, self.space.nvec[1]), axis=1)
+        values = values.reshape(len(codes), *self.space.shape)
+        if self.sizes:
+            return (values.astype(np.int64) + self.low).astype(self.space.dtype, copy=False)
+        values = values * self.radius + self.center
+        values = np.rint(values) if self.integral else values
+        return np.minimum(np.maximum(values, self.low), self.high).astype(self.space.dtype)
+
+
+class ActionCodec:
+    """Turns codes into members of an action space. Bounded continuous values span -1 to 1."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        paths, parts = zip(*tree.leaves(space, "action") or [((), None)], strict=True)
+        if parts[0] is None or not all(math.prod(part.shape) for part in parts):
+            raise EnvError(f"The action space {space} has an empty part; remove it.")
+        self.leaves = [
+            ActionLeaf(key, part, *tree.bounds(part), _option_counts(part))
+            for key, part in zip(tree.keys(list(paths), "action"), parts, strict=True)
+        ]
+        self.width = 0
+        for leaf in sorted(self.leaves, key=lambda leaf: not leaf.sizes):
+            leaf.columns = slice(self.width, self.width + (len(leaf.sizes) or leaf.low.size))
+            self.width = leaf.columns.stop
+        self.sizes = [size for leaf in self.leaves for size in leaf.sizes]
+        self.continuous = self.width - len(self.sizes)
+        self.bounded = all(leaf.sizes or leaf.bounded.all() for leaf in self.leaves)
+        self.usage = _usage(space) if isinstance(space, CompositeAction) else None
+        self.mask_sizes = self.sizes if self.usage is None else self.sizes[:1]
+        self._plain_start = int(space.start) if isinstance(space, spaces.Discrete) else None
+
+    def decode(self, codes: np.ndarray) -> list[Any]:
+        """One new action for each row of `codes`."""
+        if self._plain_start is not None:
+            return [int(code) + self._plain_start for (code,) in codes.tolist()]
+        return self.assemble([leaf.decode(codes) for leaf in self.leaves])
+
+    def assemble(self, batches: list[np.ndarray]) -> list[Any]:
+        """Actions from one batch of values per leaf."""
+        columns = [
+            batch.tolist()
+            if isinstance(leaf.space, spaces.Discrete)
+            else [batch[row, ...] for row in range(len(batch))]
+            for leaf, batch in zip(self.leaves, batches, strict=True)
+        ]
+        return [tree.join(self.space, iter(values)) for values in zip(*columns, strict=True)]
+
+    def flatten_mask(self, mask: Any) -> np.ndarray:
+        """A mask, flat or nested as for `Space.sample`, as one flag per option."""
+        flat, wanted = _flatten(mask), sum(self.mask_sizes)
+        if flat.size != wanted or flat.dtype.kind not in "biuf":
+            raise EnvError(f"action_mask needs {wanted} flags, one per option, but is {mask!r}")
+        if flat.dtype.kind != "b" and not ((flat == 0) | (flat == 1)).all():
+            raise EnvError(f"action_mask must hold only 0 and 1 (1 is legal), but is {mask!r}")
+        return flat
+
+
+def _flatten(mask: Any) -> np.ndarray:
+    if isinstance(mask, Mapping):
+        mask = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
+    if isinstance(mask, list | tuple) and mask and not np.isscalar(mask[0]):
+        return np.concatenate([_flatten(part) for part in mask if part is not None])
+    return np.asarray(mask).reshape(-1)
+
+
+def _option_counts(space: Any) -> list[int]:
+    if isinstance(space, Position):
+        return [int(space.nvec.prod())]
+    low, high = tree.bounds(space)
+    counts = high.astype(np.float64).reshape(-1) - low.reshape(-1) + 1
+    is_box = isinstance(space, spaces.Box)
+    if is_box and (space.dtype.kind == "f" or counts.max() > MAX_INTEGER_OPTIONS):
+        return []
+    return [int(count) for count in counts]
+
+
+def _usage(space: CompositeAction) -> np.ndarray:
+    arguments = [name for name, _ in tree.children(space)[1:]]
+    rows = [[name in used for name in arguments] for used in space.functions.values()]
+    return np.array(rows, np.float32).reshape(len(rows), len(arguments))

@@ -1,0 +1,115 @@
+"""Spaces as JSON, for saved agents and exported policies."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfagents_lite.spaces import tree
+from tfagents_lite.spaces.declared import CompositeAction, FeaturePlanes, Position
+from tfagents_lite.spaces.observations import Codec
+
+MAX_VALUES = 2**24
+
+
+def describe(space: Any) -> dict[str, Any]:
+    """Two spaces are encoded alike exactly when their descriptions are equal."""
+    if isinstance(space, FeaturePlanes):
+        planes = [list(item) for item in space.planes.items()]
+        return {"type": "FeaturePlanes", "planes": planes, "shape": list(space.shape)}
+    if isinstance(space, Position):
+        return {"type": "Position", "size": space.nvec.tolist()}
+    if isinstance(space, tree.LEAVES):
+        kind = next(cls for cls in tree.LEAVES if isinstance(space, cls)).__name__
+        low, high = map(_compact, tree.bounds(space))
+        shape, dtype = list(space.shape or ()), str(space.dtype)
+        return {"type": kind, "shape": shape, "dtype": dtype, "low": low, "high": high}
+    if isinstance(space, spaces.Dict):
+        items = [[key, describe(part)] for key, part in tree.children(space)]
+        if isinstance(space, CompositeAction):
+            functions = [[name, sorted(used)] for name, used in space.functions.items()]
+            return {"type": "CompositeAction", "items": items, "functions": functions}
+        return {"type": "Dict", "items": items}
+    kind = "OneOf" if isinstance(space, spaces.OneOf) else "Tuple"
+    return {"type": kind, "items": [[i, describe(part)] for i, part in enumerate(space.spaces)]}
+
+
+def count_values(description: dict[str, Any]) -> int:
+    if "items" in description:
+        return sum(count_values(part) for _, part in description["items"])
+    return math.prod(abs(int(size)) for size in description.get("shape", ()))
+
+
+def rebuild(description: dict[str, Any]) -> Any:
+    """The inverse of `describe`."""
+    if count_values(description) > MAX_VALUES:
+        raise ValueError(f"a space claims more than {MAX_VALUES:,} values")
+    kind = description["type"]
+    if kind == "FeaturePlanes":
+        return FeaturePlanes(dict(description["planes"]), description["shape"][:-1])
+    if kind == "Position":
+        return Position(*description["size"])
+    if "items" not in description:
+        return _rebuild_leaf(description)
+    parts = {key: rebuild(part) for key, part in description["items"]}
+    if kind == "CompositeAction":
+        del parts["function"]
+        arguments = {n: p if isinstance(p, Position) else int(p.n) for n, p in parts.items()}
+        return CompositeAction(dict(description["functions"]), arguments)
+    if kind == "Dict":
+        return spaces.Dict(parts)
+    return {"Tuple": spaces.Tuple, "OneOf": spaces.OneOf}[kind](parts.values())
+
+
+def _compact(bound: np.ndarray) -> list[Any]:
+    """One value if all are equal. JSON has no infinity, so that becomes a string."""
+    flat = bound.reshape(-1)
+    values = (flat[:1] if (flat == flat[:1]).all() else flat).tolist()
+    return [value if math.isfinite(value) else str(value) for value in values]
+
+
+def _rebuild_leaf(description: dict[str, Any]) -> Any:
+    kind, shape, dtype = description["type"], tuple(description["shape"]), description["dtype"]
+    low, high = (
+        np.resize(np.array(description[side], dtype if kind == "Box" else np.int64), shape)
+        for side in ("low", "high")
+    )
+    if kind == "Box":
+        return spaces.Box(low, high, shape, dtype)
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(shape)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
+    if kind == "Discrete":
+        return spaces.Discrete(int(high - low + 1), start=int(low), dtype=dtype)
+    raise ValueError(f"unknown space type {kind!r}")
+
+
+def describe_codec(codec: Codec) -> dict[str, Any]:
+    return {
+        "observation": describe(codec.observation_space),
+        "action": describe(codec.actions.space),
+        "mask_source": codec.mask_source,
+    }
+
+
+def rebuild_codec(description: dict[str, Any]) -> Codec:
+    parts = rebuild(description["observation"]), rebuild(description["action"])
+    return Codec(*parts, description["mask_source"])
+
+
+def find_difference(ours: Codec, theirs: Codec) -> str | None:
+    """In words, why an agent for `ours` cannot act in an environment with `theirs`."""
+    pairs = {
+        "observation": (ours.observation_space, theirs.observation_space),
+        "action": (ours.actions.space, theirs.actions.space),
+    }
+    for name, (own, other) in pairs.items():
+        if describe(own) != describe(other):
+            return f"the agent's {name} space is {own}, but the environment's is {other}"
+    if bool(ours.mask_source) != bool(theirs.mask_source):
+        return f"only the {'agent' if ours.mask_source else 'environment'} uses action masks"
+    return None

@@ -1,0 +1,203 @@
+"""Observations as blocks: one float32 row, one uint8 row for pixels, or both."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfagents_lite.errors import EnvError
+from tfagents_lite.spaces import tree
+from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces.declared import FeaturePlanes
+
+MASK_KEY = "action_mask"
+MIN_IMAGE_SIDE = 5
+_LARGEST = np.finfo(np.float32).max
+
+
+@dataclasses.dataclass
+class Field:
+    """One leaf of an observation, and its place in the blocks."""
+
+    key: str
+    label: str
+    space: Any
+    block: int = 0
+    columns: slice = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        space = self.space
+        self.shape: tuple[int, ...] = space.shape
+        self.low, self.high = tree.bounds(space)
+        self.is_bytes = isinstance(space, spaces.Box) and space.dtype in (np.uint8, np.bool_)
+        self.channel_axes = _channel_axes(space)
+        if isinstance(space, FeaturePlanes):
+            self.kind = "planes"
+        elif isinstance(space, spaces.Box):
+            vector = "scaled" if self.is_bytes else "continuous"
+            self.kind = vector if self.channel_axes is None else "image"
+        else:
+            self.kind = "scaled" if isinstance(space, spaces.MultiBinary) else "discrete"
+
+    def write(self, row: np.ndarray, value: Any) -> None:
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise EnvError(f"{self.label} is ragged; expected shape {self.shape}") from None
+        if array.dtype.kind not in "fiub":
+            raise EnvError(f"{self.label} is not numeric: {value!r:.80}")
+        if array.shape != self.shape and not array.size == 1 == math.prod(self.shape):
+            raise EnvError(f"{self.label} has shape {array.shape}, but its space has {self.shape}")
+        if self.kind == "discrete":
+            if array.dtype.kind == "f" and (array != np.floor(array)).any():
+                raise EnvError(f"{self.label} is {value!r:.80}, not a member of {self.space}")
+            array = array - self.low
+        elif self.is_bytes and array.dtype != self.space.dtype:
+            if not ((array >= 0) & (array <= 255) & (array == np.floor(array + 0.0))).all():
+                raise EnvError(f"{self.label} has values that its {self.space.dtype} cannot hold")
+        row[self.columns] = array.ravel()
+
+    def limits(self) -> tuple[Any, Any]:
+        """What a stored value may be. Box bounds are not enforced: many environments exceed them."""
+        if self.kind == "discrete":
+            return 0, (self.high - self.low).ravel()
+        if self.kind == "planes" or isinstance(self.space, spaces.MultiBinary):
+            return 0, np.minimum(self.high, _LARGEST).ravel()
+        return -_LARGEST, _LARGEST
+
+
+class Codec:
+    """The one encoding of an environment's observations, action masks and actions.
+
+    `mask_source` is None, "info", "observation" or "method". The mask ends the float32 block.
+    """
+
+    def __init__(self, observation_space: Any, action_space: Any, mask_source: str | None) -> None:
+        self.observation_space, self.mask_source = observation_space, mask_source
+        self.actions = ActionCodec(action_space)
+        if mask_source and not self.actions.mask_sizes:
+            raise EnvError(f"An action mask needs discrete actions, not {action_space}.")
+        self.input_space = observation_space
+        if mask_source == "observation" and len(observation_space) > 1:
+            rest = {key: part for key, part in observation_space.items() if key != MASK_KEY}
+            self.input_space = spaces.Dict(rest)
+        leaves = tree.leaves(self.input_space, "observation")
+        if not leaves or not all(math.prod(space.shape) for _, space in leaves):
+            raise EnvError(f"The observation space {observation_space} has an empty part.")
+        keys = tree.keys([path for path, _ in leaves], "observation")
+        self.fields = [
+            Field(key, tree.label("observation", path), space)
+            for key, (path, space) in zip(keys, leaves, strict=True)
+        ]
+        self.is_nested = not isinstance(observation_space, tree.LEAVES)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        floats = [field for field in self.fields if not field.is_bytes]
+        start = _place(floats, 0)
+        mask_width = sum(self.actions.mask_sizes) if self.mask_source else 0
+        self.mask_columns = slice(start, start + mask_width)
+        self.float_width = start + mask_width
+        self.byte_width = _place([f for f in self.fields if f.is_bytes], int(self.float_width > 0))
+        blocks = ((self.float_width, "float32"), (self.byte_width, "uint8"))
+        self.blocks = [(width, dtype) for width, dtype in blocks if width]
+        self.low, self.high = np.zeros((2, self.float_width), np.float32)
+        self.high[self.mask_columns] = 1
+        for field in floats:
+            self.low[field.columns], self.high[field.columns] = field.limits()
+        self._mask_starts = np.cumsum([0, *self.actions.mask_sizes[:-1]])
+
+    def empty(self, *leading: int) -> tuple[np.ndarray, ...]:
+        return tuple(np.zeros((*leading, width), dtype) for width, dtype in self.blocks)
+
+    def write(
+        self, rows: Sequence[np.ndarray], observation: Any, mask: Any = None, final: bool = False
+    ) -> None:
+        """Copy one observation into one row of each block. A `final` one needs no legal action."""
+        if self.is_nested:
+            values = tree.split(self.input_space, observation, "observation")
+            for field, value in zip(self.fields, values, strict=True):
+                field.write(rows[field.block], value)
+        else:
+            self.fields[0].write(rows[self.fields[0].block], observation)
+        if self.mask_source:
+            if mask is None and self.mask_source == "observation":
+                mask = observation.get(MASK_KEY)
+            rows[0][self.mask_columns] = self._legal_options(mask, final)
+
+    def _legal_options(self, mask: Any, final: bool) -> Any:
+        if mask is not None:
+            flags = self.actions.flatten_mask(mask)
+            if np.maximum.reduceat(flags, self._mask_starts).all():
+                return flags
+        if final:
+            return 1
+        if mask is None:
+            raise EnvError("action_mask is missing, and this environment's actions are masked")
+        raise EnvError("action_mask leaves no legal action, but the episode has not ended")
+
+    def find_fault(self, floats: np.ndarray) -> tuple[int, str] | None:
+        """The first of the float32 rows that holds an impossible value, and what is wrong."""
+        fine = (floats >= self.low) & (floats <= self.high)
+        if fine.all():
+            return None
+        row, column = np.argwhere(~fine)[0]
+        value = floats[row, column]
+        for field in self.fields:
+            if not field.is_bytes and field.columns.start <= column < field.columns.stop:
+                if not np.isfinite(value):
+                    return row, f"{field.label} contains {'NaN' if np.isnan(value) else 'infinity'}"
+                if field.kind == "discrete":
+                    value += field.low.ravel()[column - field.columns.start]
+                return row, f"{field.label} holds {value:g}, which is outside {field.space}"
+        return row, f"action_mask holds {value:g}"
+
+    def pack(self, observation: Any, mask: Any, need_mask: bool = True) -> tuple[np.ndarray, ...]:
+        """One observation from a user, checked, as a batch of one."""
+        if mask is not None and not self.mask_source:
+            raise EnvError("Got an action_mask, but this agent's environment has no masks.")
+        blocks = self.empty(1)
+        try:
+            self.write([block[0] for block in blocks], observation, mask, final=not need_mask)
+            if self.float_width and (fault := self.find_fault(blocks[0])):
+                raise EnvError(fault[1])
+        except EnvError as error:
+            is_pair = isinstance(observation, tuple) and observation[1:2] and len(observation) == 2
+            hint = ""
+            if is_pair and isinstance(observation[1], Mapping):
+                hint = " env.reset() returns (observation, info); pass only the observation."
+            elif "is missing" in str(error):
+                hint = " Pass action_mask=."
+            raise EnvError(f"{error}.{hint}") from None
+        return blocks
+
+
+def _place(fields: list[Field], block: int) -> int:
+    width = 0
+    for field in fields:
+        field.block, field.columns = block, slice(width, width + math.prod(field.shape))
+        width = field.columns.stop
+    return width
+
+
+def _channel_axes(space: Any) -> tuple[int, ...] | None:
+    """For an image, the axes that are not its height and width; None for anything else."""
+    if not isinstance(space, spaces.Box) or isinstance(space, FeaturePlanes):
+        return None
+    shape = space.shape
+    is_bytes = space.dtype in (np.uint8, np.bool_)
+    if len(shape) == 2 and is_bytes:
+        axes: tuple[int, ...] = ()
+    elif len(shape) in (3, 4) and (is_bytes or (space.low.min() == 0 and space.high.max() <= 255)):
+        # The two equal sides are height and width; failing that, the channels are the short end.
+        first = shape[1] == shape[2] != shape[0] or shape[1] != shape[0] < shape[2]
+        axes = (0, 3) if len(shape) == 4 else (0,) if first else (2,)
+    else:
+        return None
+    sides = [size for axis, size in enumerate(shape) if axis not in axes]
+    return axes if min(sides) >= MIN_IMAGE_SIDE else None

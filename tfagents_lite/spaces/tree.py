@@ -1,0 +1,114 @@
+"""Nested spaces as a flat list of leaves, in an order that ignores the order of dict keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfagents_lite.errors import EnvError
+from tfagents_lite.spaces.declared import CompositeAction
+
+LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def children(space: Any) -> list[tuple[Any, Any]]:
+    if isinstance(space, CompositeAction):
+        return sorted(space.items(), key=lambda item: (item[0] != "function", item[0]))
+    if isinstance(space, spaces.Dict):
+        return sorted(space.items(), key=lambda item: str(item[0]))
+    if isinstance(space, spaces.OneOf):
+        return [("which", spaces.Discrete(len(space.spaces))), *enumerate(space.spaces)]
+    return list(enumerate(space.spaces))
+
+
+def leaves(space: Any, root: str, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
+    """Each leaf space with its path."""
+    if isinstance(space, LEAVES):
+        return [(path, space)]
+    if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
+        return [leaf for key, part in children(space) for leaf in leaves(part, root, (*path, key))]
+    if type(space).__module__.startswith("gym."):
+        raise EnvError(f"{label(root, path)} is an old Gym space; use gymnasium.spaces.")
+    raise EnvError(
+        f"{label(root, path)} is a {type(space).__name__} space, which has no fixed size. Wrap the "
+        "environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary (pad to a "
+        "maximum length), alone or in a Dict, Tuple or OneOf."
+    )
+
+
+def label(root: str, path: tuple[Any, ...]) -> str:
+    """A leaf as a user would index it: `observation['arm'][0]`."""
+    return root + "".join(f"[{key!r}]" for key in path)
+
+
+def keys(paths: list[tuple[Any, ...]], root: str) -> list[str]:
+    """Distinct names for leaves, as Keras inputs and exported signatures use them: `arm_0`."""
+    names: list[str] = []
+    for path in paths:
+        name = "_".join(map(str, path)) or root
+        name = "".join(c if c.isascii() and c.isalnum() else "_" for c in name)
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A leaf's least and greatest values, in its own shape."""
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, np.int64), np.ones(space.shape, np.int64)
+    count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    start = np.asarray(space.start, np.int64)
+    return start, np.asarray(start + np.asarray(count, np.int64) - 1)
+
+
+def split(space: Any, value: Any, where: str) -> list[Any]:
+    """A member of `space` as one value per leaf."""
+    if isinstance(space, LEAVES):
+        return [value]
+    if isinstance(space, spaces.OneOf):
+        return _split_one_of(space, value, where)
+    parts = children(space)
+    if isinstance(space, spaces.Dict):
+        if not isinstance(value, Mapping):
+            raise EnvError(f"{where} should be a dict, not {type(value).__name__}")
+        if missing := [key for key, _ in parts if key not in value]:
+            raise EnvError(f"{where} has no key {missing[0]!r}")
+    elif not isinstance(value, tuple | list | np.ndarray) or len(value) != len(parts):
+        raise EnvError(f"{where} should be a tuple of {len(parts)} items")
+    return [leaf for key, part in parts for leaf in split(part, value[key], f"{where}[{key!r}]")]
+
+
+def _split_one_of(space: spaces.OneOf, value: Any, where: str) -> list[Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2 or value[0] not in range(len(space)):
+        raise EnvError(f"{where} should be (index below {len(space)}, value)")
+    values = [value[0]]
+    for index, part in enumerate(space.spaces):
+        if index == value[0]:
+            values += split(part, value[1], f"{where}[1]")
+        else:
+            values += [np.clip(0, *bounds(leaf)) for _, leaf in leaves(part, where)]
+    return values
+
+
+def join(space: Any, values: Iterator[Any]) -> Any:
+    """The inverse of `split`."""
+    if isinstance(space, LEAVES):
+        return next(values)
+    parts = {key: join(part, values) for key, part in children(space)}
+    if isinstance(space, spaces.Dict):
+        return {key: parts[key] for key in space.spaces}
+    if isinstance(space, spaces.OneOf):
+        return parts["which"], parts[int(parts["which"])]
+    return tuple(parts.values())
+
+
+def has_one_of(space: Any) -> bool:
+    if isinstance(space, LEAVES):
+        return False
+    return isinstance(space, spaces.OneOf) or any(has_one_of(p) for _, p in children(space))
