@@ -1,7 +1,6 @@
 import os
 
-# Before TensorFlow loads. Tests are short, so compiling dominates and optimising does not pay.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# These are read as the libraries load.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
