@@ -1,0 +1,230 @@
+"""The libraries under test in `benchmark.py`, each set up for the same work.
+
+Run as a program, this serves one library: it reads a JSON request per line and answers with a
+time. It imports nothing but the library asked for, so peers can live in another environment.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+# Trains for about this many steps, and returns how many it took.
+Run = Callable[[int], int]
+
+_DQN = {"n_envs": 1, "batch_size": 32, "train_every": 4, "learning_starts": 100}
+CASES: dict[str, dict[str, Any]] = {
+    "a2c": {"agent": "A2C", "n_envs": 8, "rollout_length": 5, "hidden": (64, 64)},
+    "dqn": {"agent": "DQN", **_DQN, "hidden": (64, 64)},
+    "dqn256": {"agent": "DQN", **_DQN, "hidden": (256, 256)},
+    "ppo": {
+        "agent": "PPO",
+        "n_envs": 8,
+        "rollout_length": 32,
+        "epochs": 20,
+        "batch_size": 256,
+        "hidden": (64, 64),
+    },
+    "sac": {
+        "agent": "SAC",
+        "env": "Pendulum-v1",
+        "n_envs": 1,
+        "batch_size": 256,
+        "train_every": 1,
+        "learning_starts": 100,
+        "hidden": (256, 256),
+    },
+}
+# Stable-Baselines3's algorithms, where this package's defaults differ.
+_AS_THE_PEERS = {
+    "A2C": {
+        "optimizer": "rmsprop",
+        "learning_rate": 7e-4,
+        "gae_lambda": 1.0,
+        "normalize_observations": False,
+        "normalize_rewards": False,
+    },
+    "PPO": {"learning_rate": 3e-4, "normalize_observations": False, "normalize_rewards": False},
+    "SAC": {"learning_rate": 3e-4, "n_step": 1},
+    "DQN": {
+        "learning_rate": 1e-4,
+        "n_step": 1,
+        "double_q": False,
+        "layer_norm": False,
+        "normalize_observations": False,
+        "loss": "huber",
+        "target_update_every": 250,
+        "epsilon": 0.05,
+    },
+}
+_BUFFER = 100_000
+
+
+def _make_env(env_id: str) -> Any:
+    import gymnasium
+
+    if env_id != "slow":
+        return gymnasium.make(env_id, disable_env_checker=True)
+
+    class Slow(gymnasium.Wrapper):
+        """Burns 1 ms of CPU a step."""
+
+        def step(self, action: Any) -> Any:
+            until = time.thread_time() + 1e-3
+            while time.thread_time() < until:
+                pass
+            return self.env.step(action)
+
+    return Slow(_make_env("CartPole-v1"))
+
+
+def ours(case: dict[str, Any], prefix: str = "", logged: bool = False) -> Run:
+    import tfagents_lite as tfl
+
+    name, env = case.pop("agent"), prefix + case.pop("env")
+    source = functools.partial(_make_env, env) if env == "slow" else env
+    agent = getattr(tfl, name)(source, seed=0, **{**_AS_THE_PEERS[name], **case})
+    folder = tempfile.TemporaryDirectory() if logged else None
+
+    def run(steps: int) -> int:
+        before = agent.steps
+        agent.fit(steps, verbose=0, log_dir=folder and folder.name)
+        return agent.steps - before
+
+    return run
+
+
+def environments_alone(case: dict[str, Any]) -> Run:
+    envs = [_make_env(case["env"]) for _ in range(case["n_envs"])]
+    actions = [envs[0].action_space.sample() for _ in range(997)]
+    for env in envs:
+        env.reset(seed=0)
+
+    def run(steps: int) -> int:
+        for step in range(steps):
+            env = envs[step % len(envs)]
+            if any(env.step(actions[step % len(actions)])[2:4]):
+                env.reset()
+        return steps
+
+    return run
+
+
+def baselines(library: Any, case: dict[str, Any], subprocesses: bool = False) -> Run:
+    """Stable-Baselines3 or SBX, which share an interface."""
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+
+    name = case["agent"]
+    options: dict[str, Any] = {"policy_kwargs": {"net_arch": list(case["hidden"])}}
+    renamed = {
+        "rollout_length": "n_steps",
+        "epochs": "n_epochs",
+        "train_every": "train_freq",
+        "batch_size": "batch_size",
+        "learning_starts": "learning_starts",
+    }
+    options.update({theirs: case[name] for name, theirs in renamed.items() if name in case})
+    if name in ("DQN", "SAC"):
+        options["buffer_size"] = _BUFFER
+    if name == "DQN":
+        options.update(target_update_interval=1000, exploration_initial_eps=0.05)
+    makers = [functools.partial(_make_env, case["env"])] * case["n_envs"]
+    envs = SubprocVecEnv(makers, "fork") if subprocesses else DummyVecEnv(makers)
+    model = getattr(library, name)("MlpPolicy", envs, seed=0, device="cpu", **options)
+
+    def run(steps: int) -> int:
+        before = model.num_timesteps
+        model.learn(steps, reset_num_timesteps=False, log_interval=None)
+        return model.num_timesteps - before
+
+    return run
+
+
+def sb3(case: dict[str, Any], subprocesses: bool = False) -> Run:
+    import stable_baselines3
+    import torch
+
+    torch.distributions.Distribution.set_default_validate_args(False)
+    train, speeds = baselines(stable_baselines3, case, subprocesses), {}
+
+    def run(steps: int) -> int:
+        # Its first runs try one thread and two; the rest use whichever was faster.
+        threads = next((n for n in (1, 2) if n not in speeds), None) or max(speeds, key=speeds.get)
+        torch.set_num_threads(threads)
+        start = time.perf_counter()
+        done = train(steps)
+        if steps > 300:
+            speeds.setdefault(threads, done / (time.perf_counter() - start))
+        return done
+
+    return run
+
+
+def sbx(case: dict[str, Any]) -> Run:
+    import sbx as library
+
+    return baselines(library, case)
+
+
+def rejax(case: dict[str, Any]) -> Run:
+    """Its PPO; with one epoch and one minibatch that is A2C's work."""
+    import jax
+    import rejax as library
+
+    per_rollout = case["n_envs"] * case["rollout_length"]
+    algorithm = library.PPO.create(
+        env=case["env"],
+        num_envs=case["n_envs"],
+        num_steps=case["rollout_length"],
+        num_epochs=case.get("epochs", 1),
+        num_minibatches=per_rollout // case.get("batch_size", per_rollout),
+        max_grad_norm=0.5,
+        agent_kwargs={"hidden_layer_sizes": case["hidden"], "activation": "tanh"},
+    )
+    loop = jax.jit(
+        lambda state, n: jax.lax.fori_loop(0, n, lambda _, s: algorithm.train_iteration(s), state)
+    )
+    start = algorithm.init_state(jax.random.PRNGKey(0))
+
+    def run(steps: int) -> int:
+        rollouts = -(-steps // per_rollout)
+        jax.block_until_ready(loop(start, rollouts))
+        return rollouts * per_rollout
+
+    return run
+
+
+CONTESTANTS: dict[str, Callable[[dict[str, Any]], Run]] = {
+    "gymnasium": ours,
+    "logged": lambda case: ours(case, logged=True),
+    "compiled": lambda case: ours(case, "tf/"),
+    "environments": environments_alone,
+    "sb3": sb3,
+    "sb3_subprocess": lambda case: sb3(case, subprocesses=True),
+    "sbx": sbx,
+    "rejax": rejax,
+}
+_IMPORTS = {"sb3": "stable_baselines3", "sbx": "sbx", "rejax": "rejax", "environments": "gymnasium"}
+
+
+def serve() -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr
+    runs: dict[str, Run] = {}
+    for line in sys.stdin:
+        request = json.loads(line)
+        contestant, key = request["contestant"], json.dumps([request["contestant"], request["case"]])
+        __import__(_IMPORTS.get(contestant.partition("_")[0], "tfagents_lite.agents"))
+        start = time.perf_counter()
+        if key not in runs:
+            runs[key] = CONTESTANTS[contestant]({"env": "CartPole-v1", **request["case"]})
+        steps = runs[key](request["steps"])
+        print(json.dumps([steps, time.perf_counter() - start]), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    serve()
