@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from tfagents_lite import schedules
 from tfagents_lite.errors import SettingError
 
 Check = Callable[[Any], Any]
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Wanted(Exception):
@@ -29,8 +32,9 @@ def number(low: float = 0.0, high: float = math.inf, *, above: bool = False) -> 
 
     def check(value: Any) -> float:
         if not _is_number(value) or not low <= value <= high or (above and value == low):
-            upper = f" and at most {high:g}" if high < math.inf else ""
-            raise Wanted(f"a number {'above' if above else 'of at least'} {low:g}{upper}")
+            lower = f" {'above' if above else 'of at least'} {low:g}" if low > -math.inf else ""
+            upper = f" {'and' if lower else 'of'} at most {high:g}" if high < math.inf else ""
+            raise Wanted(f"a number{lower}{upper}")
         return float(value)
 
     return check
@@ -115,7 +119,7 @@ def checked(name: str, value: Any, check: Check) -> Any:
         return check(value)
     except Wanted as wanted:
         raise SettingError(f"{name} must be {wanted}; got {value!r}.") from None
-    except SettingError as error:
+    except ValueError as error:
         raise SettingError(f"{name}: {error}") from None
 
 
@@ -124,6 +128,8 @@ def require_memory(size: float, what: str, remedy: str) -> None:
     if not hasattr(os, "sysconf"):
         return
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
+        total = min(total, int(CONTAINER_LIMIT.read_text()))
     if size > 0.8 * total:
         raise SettingError(
             f"{what} would take {size / 2**30:,.1f} GiB, and this machine has "

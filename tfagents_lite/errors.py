@@ -1,7 +1,19 @@
 """The errors and the warning that the package raises on purpose."""
 
 import importlib
+import re
 from types import ModuleType
+
+__all__ = [
+    "DivergenceError",
+    "EnvError",
+    "Error",
+    "LoadError",
+    "MissingExtraError",
+    "SettingError",
+    "TrainingWarning",
+    "WorkerError",
+]
 
 
 class Error(Exception):
@@ -49,5 +61,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def first_line(error: BaseException, limit: int = 300) -> str:
     """A library's long message, cut down to what fits in one of ours."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    # Keras puts the cause in bold, under a line for each layer that the error passed through.
+    text = re.sub(r"\x1b\[\d+m|Exception encountered when calling .*", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
     return (lines[0] if lines else type(error).__name__)[:limit]

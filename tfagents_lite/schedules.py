@@ -14,13 +14,15 @@ __all__ = ["Exponential", "InverseTime", "Linear", "Schedule"]
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """Base of the schedules. Call one with a step count, as a number or a float tensor."""
+    """The type of the three schedules. Call one with a step count: a number or a float tensor."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
                 raise SettingError(f"{self}: {name} must be a finite number, 0 or more.")
-        if not vars(self)["steps"]:
+            # A NumPy scalar would impose its own precision on a tensor.
+            object.__setattr__(self, name, value if type(value) is int else float(value))
+        if vars(self).get("steps") == 0:
             raise SettingError(f"{self}: steps must be more than 0.")
 
     def __call__(self, steps: Any) -> Any:
@@ -88,6 +90,11 @@ def parse(text: str) -> Schedule:
             f"{text!r} is not a schedule. Write linear:START,END,STEPS, "
             "exponential:START,END,STEPS or inverse_time:START,STEPS."
         ) from None
+
+
+def is_spelling(value: Any) -> bool:
+    """Whether `value` is text that sets out to be a schedule."""
+    return isinstance(value, str) and value.startswith(tuple(f"{kind}:" for kind in _KINDS))
 
 
 def spell(schedule: Schedule) -> str:

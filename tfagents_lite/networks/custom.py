@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import inspect
 import warnings
+import weakref
 from typing import Any
 
 import keras
 
 from tfagents_lite.checks import Wanted
 from tfagents_lite.errors import SettingError, TrainingWarning, first_line
+
+_HEAD_ACTIVATIONS = ("linear", "sigmoid", "tanh")
+_given_to_agents: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
 
 
 def check(value: Any) -> Any:
@@ -36,14 +40,10 @@ class CustomNetwork:
             if isinstance(inputs, dict)
             else tuple(inputs.shape[1:])
         )
-        model = self._source
-        if not isinstance(model, keras.Layer):
-            model = model(shapes) if _needs_argument(model) else model()
-            if not isinstance(model, keras.Layer):
-                raise SettingError(f"network returned a {type(model).__name__}, not a Keras model.")
+        model = self._source if isinstance(self._source, keras.Layer) else self._build(shapes)
         is_repeat = any(model is earlier for earlier in self._models)
+        model = _clone(model) if is_repeat else model
         try:
-            model = _clone(model) if is_repeat else model
             features = model(inputs)
         except Exception as error:
             raise SettingError(
@@ -56,22 +56,48 @@ class CustomNetwork:
             model.set_weights(self.model.get_weights())
         if not self._models:
             self._warn_of_head(model, features.shape[-1])
+            _warn_of_sharing(model)
         self._models.append(model)
         return features
+
+    def _build(self, shapes: Any) -> keras.Layer:
+        arguments = [shapes] if _needs_argument(self._source) else []
+        try:
+            model = self._source(*arguments)
+        except Exception as error:
+            raise SettingError(
+                f"network({', '.join(map(str, arguments))}) must return a Keras model, and raised "
+                f"{type(error).__name__}: {first_line(error)}"
+            ) from error
+        if not isinstance(model, keras.Layer):
+            raise SettingError(f"network returned a {type(model).__name__}, not a Keras model.")
+        return model
 
     def _warn_of_head(self, model: keras.Layer, width: int) -> None:
         last = model
         while getattr(last, "layers", None):
             last = last.layers[-1]
         activation = getattr(getattr(last, "activation", None), "__name__", "")
-        is_softmax = activation == "softmax" or isinstance(last, keras.layers.Softmax)
-        if is_softmax or (activation == "linear" and width in self._head_widths):
+        activation = "softmax" if isinstance(last, keras.layers.Softmax) else activation
+        fits_a_head = activation in _HEAD_ACTIVATIONS and width in self._head_widths
+        if fits_a_head or activation.endswith("softmax"):
             warnings.warn(
-                f"network ends in {width} {'softmax' if is_softmax else 'linear'} outputs, which "
+                f"network ends in {width} {activation} outputs, which "
                 "looks like an output head. The agent adds its own: end on the last hidden layer.",
                 TrainingWarning,
                 stacklevel=2,
             )
+
+
+def _warn_of_sharing(model: keras.Layer) -> None:
+    if model in _given_to_agents and model.trainable_weights:
+        warnings.warn(
+            "network is already part of another agent: training or loading either changes both. "
+            "For independent agents, pass a function that builds the model.",
+            TrainingWarning,
+            stacklevel=2,
+        )
+    _given_to_agents.add(model)
 
 
 def _needs_argument(function: Any) -> bool:
@@ -83,6 +109,12 @@ def _needs_argument(function: Any) -> bool:
 
 
 def _clone(model: keras.Layer) -> keras.Layer:
-    if isinstance(model, keras.Model):
-        return keras.models.clone_model(model, recursive=True)
-    return type(model).from_config(model.get_config())
+    try:
+        if isinstance(model, keras.Sequential | keras.Function):
+            return keras.models.clone_model(model, recursive=True)
+        return type(model).from_config(model.get_config())
+    except Exception as error:
+        raise SettingError(
+            f"This agent needs several copies of network, and Keras cannot copy it "
+            f"({first_line(error)}). Pass a function that builds the model."
+        ) from error

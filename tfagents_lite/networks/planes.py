@@ -9,6 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfagents_lite import checks
+
 
 @keras.saving.register_keras_serializable("tfagents_lite")
 class PlaneEncoder(keras.layers.Layer):
@@ -24,10 +26,19 @@ class PlaneEncoder(keras.layers.Layer):
         self, categories: Sequence[int], embedding_size: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.categories, self.embedding_size = tuple(map(int, categories)), embedding_size
+        self.categories = tuple(
+            checks.checked("each of categories", count, checks.integer(0)) for count in categories
+        )
+        self.embedding_size = checks.checked(
+            "embedding_size", embedding_size, checks.optional(checks.integer())
+        )
         # A dense layer on the last axis is a 1x1 convolution, and serves vectors too.
         self.embeddings = [
-            keras.layers.Dense(embedding_size or math.ceil(math.log2(count)) + 1, use_bias=False)
+            keras.layers.Dense(
+                self.embedding_size or math.ceil(math.log2(count)) + 1,
+                use_bias=False,
+                dtype=self.dtype_policy,
+            )
             for count in self.categories
             if count
         ]
