@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -20,3 +21,12 @@ def quiet_stderr() -> Iterator[None]:
         sys.stderr.flush()
         os.dup2(saved, 2)
         os.close(saved)
+
+
+def import_tensorflow_quietly() -> None:
+    """For processes that the package owns. Some start-up lines ignore TensorFlow's log level."""
+    if "tfagents_lite.agents" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        with quiet_stderr():
+            importlib.import_module("tfagents_lite.agents")
+            importlib.import_module("tensorflow").constant(0)  # looks for devices

@@ -1,0 +1,180 @@
+"""One command's absl flags, kept apart from absl's global ones."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import difflib
+import importlib
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from tfagents_lite import checks
+from tfagents_lite.errors import SettingError, first_line
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+class HelpWanted(Exception):
+    """Carries the text to print."""
+
+
+class CommandLine:
+    """Define flags, then `parse`; `line["name"]` is a flag's value."""
+
+    def __init__(self, usage: str, arguments: Sequence[str]) -> None:
+        self._usage = usage.strip()
+        self._arguments = [_normalized(argument) for argument in _expanded(arguments)]
+        self._flags = flags.FlagValues()
+        self._checks: dict[str, checks.Check] = {}
+        self._help: list[str] = []
+        self.wants_help = bool({"--help", "-h"} & set(self._arguments))
+
+    def text(self, name: str, default: str | None, help: str) -> None:
+        flags.DEFINE_string(name, default, help, self._flags)
+        self._describe(f"--{name}" + (f"={default}" if default else ""), help)
+
+    def switch(self, name: str, default: bool | None, help: str) -> None:
+        flags.DEFINE_boolean(name, default, help, self._flags)
+        self._describe(f"--[no]{name}" + (" (on)" if default else ""), help)
+
+    def repeated(self, name: str, help: str) -> None:
+        flags.DEFINE_multi_string(name, [], help, self._flags)
+        self._describe(f"--{name}", help)
+
+    def value(self, name: str, default: Any, help: str, check: checks.Check) -> None:
+        """A flag that is read as a Python literal and then checked."""
+        self.text(name, None if default is None else str(default), help)
+        self._checks[name] = check
+
+    def heading(self, text: str) -> None:
+        self._help.append(f"\n{text}")
+
+    def peek(self, name: str) -> str | None:
+        """A text flag's value, while flags that depend on it are still to be defined."""
+        early = flags.FlagValues()
+        flags.DEFINE_string(name, None, "", early)
+        early(["", *self._arguments], known_only=True)
+        return early[name].value
+
+    def parse(self, positional: bool = False) -> list[str]:
+        """The arguments that are not flags."""
+        if self.wants_help:
+            self._describe("--flagfile", "a file of more flags; later flags win")
+            raise HelpWanted("\n".join([self._usage, "", self._help.pop(), *self._help]))
+        try:
+            _, *rest = self._flags(["", *self._arguments])
+        except flags.UnrecognizedFlagError as error:
+            nearest = difflib.get_close_matches(error.flagname, list(self._flags), 1, 0.7)
+            advice = f"Did you mean --{nearest[0]}?" if nearest else "--help lists them."
+            raise UnknownFlag(error.flagname, advice) from None
+        except ValueError as error:
+            raise SettingError(f"{error}.") from None
+        if rest and not positional:
+            raise SettingError(f"Unexpected {rest[0]!r}. Write flags as --name=value.")
+        return rest
+
+    def given(self, name: str) -> bool:
+        return bool(self._flags[name].present)
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._flags[name].value
+        if name in self._checks and value is not None:
+            return checks.checked(f"--{name}", literal(value), self._checks[name])
+        return value
+
+    def _describe(self, spelling: str, help: str) -> None:
+        start = f"  {spelling:<26} "
+        self._help.append(
+            textwrap.fill(help, 100, initial_indent=start, subsequent_indent=" " * 29)
+        )
+
+
+class UnknownFlag(SettingError):
+    def __init__(self, name: str, advice: str) -> None:
+        super().__init__(f"No flag --{name}. {advice}")
+        self.name = name
+
+
+def literal(text: str) -> Any:
+    """A number, list or dict as Python or JSON spell it, true, false or none; else the text."""
+    text = text.strip()
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for read in (ast.literal_eval, json.loads):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return read(text)
+    return text
+
+
+def names(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def keywords(flag: str, texts: Sequence[str]) -> dict[str, Any]:
+    """From uses of a flag that are each a dict, `name=value`, or several of those with commas."""
+    found = {}
+    for text in texts:
+        if isinstance(whole := literal(text), dict):
+            found.update(whole)
+            continue
+        for pair in re.split(r",\s*(?=[\w/.-]+\s*=)", text):
+            name, equals, value = pair.partition("=")
+            if not equals or not name.strip():
+                raise SettingError(f"--{flag} takes name=value or a JSON object; got {text!r}.")
+            found[name.strip()] = literal(value)
+    return found
+
+
+def imported(text: str) -> Any:
+    """The object that `module:name` names."""
+    module, _, name = text.partition(":")
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise SettingError(f"Cannot import {text!r} as module:name: {first_line(error)}") from error
+
+
+def _normalized(argument: str) -> str:
+    name, equals, value = argument.partition("=")
+    if not name.startswith("--"):
+        return argument
+    return f"--{re.sub('^no-', 'no', name[2:]).replace('-', '_')}{equals}{value}"
+
+
+def _expanded(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[str]:
+    """absl's own reader keeps quotes, comments and byte-order marks as part of a flag."""
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, _, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield argument
+            continue
+        if not (value := value or next(remaining, "")):
+            raise SettingError("--flagfile needs the name of a file.")
+        path = Path(value).expanduser().resolve()
+        if path in within:
+            raise SettingError(f"{value} includes itself.")
+        yield from _expanded(list(_flags_in(path)), (*within, path))
+
+
+def _flags_in(path: Path) -> Iterator[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeError:
+        raise SettingError(f"{path} is not UTF-8 text; save it as that.") from None
+    for number, line in enumerate(lines, 1):
+        line = re.sub(r"(^|\s)(#|//).*|\s\\$", "", line.strip()).strip()
+        for flag in re.split(r"\s+(?=--[a-z])", line) if line else ():
+            if not (match := re.fullmatch(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?", flag)):
+                raise SettingError(f"{path}, line {number}: write --name=value, not {flag!r}.")
+            name, value = match.groups()
+            yield (
+                name if value is None else name + "=" + re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
+            )
