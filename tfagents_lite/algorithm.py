@@ -149,6 +149,10 @@ class Algorithm(AgentSettings):
         self._steps.assign_add(rollout.valid.shape.num_elements())
         return metrics
 
+    def _differs(self, *names: str) -> bool:
+        """Whether any of these settings is not at its default."""
+        return any(getattr(self, name) != self.declared[name].default for name in names)
+
     def _reward_scale(self) -> tf.Tensor | float:
         return self._reward_scaler.scale() if self._reward_scaler else 1.0
 

@@ -133,6 +133,12 @@ def check(value: Any) -> Any:
     raise checks.Wanted(f"a Keras 3 optimizer or one of {', '.join(map(repr, _NAMED))}")
 
 
+def is_elementwise(optimizer: keras.optimizers.Optimizer) -> bool:
+    """Whether each weight's change depends on that weight's gradients and nothing else."""
+    is_known = type(optimizer) in _NAMED.values()
+    return is_known and not (optimizer.weight_decay or optimizer.clipnorm or optimizer.use_ema)
+
+
 def create(template: Any) -> keras.optimizers.Optimizer:
     """A fresh optimizer from a name or an instance, so that agents never share one."""
     if isinstance(template, str):

@@ -48,16 +48,23 @@ def scramble(x: Any, xor: Callable[..., Any], shift_right: Callable[..., Any]) -
 class HostNoise:
     """Uniform noise `[length, copies, size]`; a copy's share does not depend on who holds it."""
 
-    def __init__(self, key: int, length: int, copies: range, size: int) -> None:
+    def __init__(self, key: int, length: int, copies: range, size: int, n_envs: int = 1) -> None:
         positions = np.arange(copies.start * size, copies.stop * size, dtype=np.uint64)
-        times = np.arange(length, dtype=np.uint64)[:, None, None]
-        grid = positions.reshape(len(copies), size) * POSITION_STRIDE + times * COUNTER_STRIDE
-        self._grid = grid + np.uint64(key)
+        # Small rollouts are drawn many at a time, because NumPy's overhead is per call.
+        self._ahead = max(1, 4096 // max(1, length * len(positions)))
+        self._stride = length * n_envs
+        times = np.arange(self._ahead)[:, None] * self._stride + np.arange(length)
+        offsets = times.astype(np.uint64)[..., None, None] * COUNTER_STRIDE + np.uint64(key)
+        self._grid = positions.reshape(len(copies), size) * POSITION_STRIDE + offsets
+        self._drawn: dict[int, np.ndarray] = {}
 
     def __call__(self, counter: int) -> np.ndarray:
-        x = self._grid + np.uint64(counter * int(COUNTER_STRIDE) % 2**64)
-        bits = scramble(x, np.bitwise_xor, np.right_shift) >> UNIFORM_SHIFT
-        return (bits.astype(np.float32) + 0.5) * UNIFORM_STEP
+        if counter not in self._drawn:
+            x = self._grid + np.uint64(counter * int(COUNTER_STRIDE) % 2**64)
+            bits = scramble(x, np.bitwise_xor, np.right_shift) >> UNIFORM_SHIFT
+            uniforms = (bits.astype(np.float32) + 0.5) * UNIFORM_STEP
+            self._drawn = {counter + i * self._stride: own for i, own in enumerate(uniforms)}
+        return self._drawn[counter]
 
 
 @contextlib.contextmanager

@@ -63,6 +63,8 @@ class DQN(QAgent, ReplayAgent):
             raise SettingError("Use normalize_rewards without target_norm and reward_clip.")
         if self.target_norm == "batch" and self.batch_size < 2:
             raise SettingError("target_norm='batch' needs a batch_size of 2 or more.")
+        if not self.prioritized and self._differs("priority_alpha", "priority_beta"):
+            raise SettingError("priority_alpha and priority_beta need prioritized=True.")
         self._popart = None
         if self.target_norm == "running":
             self._popart = PopArt(_POPART_UPDATES * self.batch_size)

@@ -38,6 +38,9 @@ class ReplayAgent(Agent):
     )
 
     def _build_replay(self, prioritized: bool = False) -> None:
+        width = 2 * (self._codec.float_width + self._codec.byte_width) + 4 * (self.n_step + 1)
+        what = f"A batch of {self.batch_size:,} transitions"
+        checks.require_memory(4 * width * self.batch_size, what, "Lower batch_size.")
         self._replay = ReplayBuffer(
             self._codec, self.n_envs, self.buffer_size, self.train_every, self.n_step, prioritized
         )

@@ -81,9 +81,11 @@ class PPO(ActorCritic):
             )
 
         stop = (lambda metrics: ~self._is_near(metrics["kl"])) if self.target_kl else None
+        before = self.optimizer.iterations.value.read_value()
         metrics = repeat(step, self.epochs * per_epoch, _METRICS, stop)
         return {
             **metrics,
+            "updates": self.optimizer.iterations - before,  # without the one that target_kl refused
             **self._entropy_metrics(metrics["entropy"]),
             "explained_variance": explained,
         }

@@ -109,7 +109,7 @@ class QAgent(Agent):
         self._samples.record("targets", targets)
         self._samples.record("q_values", taken)
         values = self._in_reward_units(taken)
-        return {"mean_q": tf.reduce_mean(values), "max_q": tf.reduce_max(tf.abs(values))}
+        return {"mean_q": tf.reduce_mean(values), "max_q": tf.reduce_max(values)}
 
     def _schedule_metrics(self) -> Metrics:
         metrics = {"epsilon": self.current(self.epsilon)}

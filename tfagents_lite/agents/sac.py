@@ -119,7 +119,7 @@ class SAC(ReplayAgent):
         self._samples.record("targets", targets)
         self._samples.record("q_values", q_values)
         q_values *= self._reward_scale()
-        sizes = tf.reduce_mean(q_values), tf.reduce_max(tf.abs(q_values))
+        sizes = tf.reduce_mean(q_values), tf.reduce_max(q_values)
         return dict(
             zip(_METRICS, (critic_loss, policy_loss, entropy, alpha, *sizes, norm), strict=True)
         )

@@ -29,6 +29,7 @@ class Moments(Part):
     def update(self, rows: tf.Tensor, weights: tf.Tensor) -> None:
         weights = tf.reshape(weights, [-1, 1])
         rows = tf.reshape(rows, [weights.shape[0], -1])
+        rows = tf.clip_by_value(rows, -1e18, 1e18)  # so that squares stay finite
         added = tf.reduce_sum(weights)
         shares = weights / tf.maximum(added, 1e-12)
         mean = tf.reduce_sum(rows * shares, 0)

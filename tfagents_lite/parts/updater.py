@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.ops import natural
-from tfagents_lite.optimizers import NaturalGradient
+from tfagents_lite.ops.shapes import flatten, unflatten
+from tfagents_lite.optimizers import NaturalGradient, is_elementwise
 from tfagents_lite.parts.state import Part, variable
 
 Scalar = Callable[[], tf.Tensor]
@@ -32,7 +36,13 @@ class Updater(Part):
         self._trained = list(variables)
         self._rate, self._max_norm, self._per_variable = rate, max_norm, per_variable
         self._accumulate, self._watch = accumulate, watch
-        optimizer.build(self._trained)
+        # A call into XLA pays for each variable, so where it makes no difference the optimizer
+        # sees a single one: the change to all weights, as a vector.
+        self._change = None
+        if is_elementwise(optimizer) and all(_is_plain(weight) for weight in self._trained):
+            zeros = np.zeros(sum(math.prod(weight.shape) for weight in self._trained), np.float32)
+            self._change = _Scratch(keras.Variable(zeros, name="change"))
+        optimizer.build([self._change.vector] if self._change else self._trained)
         if accumulate > 1:
             self.sums = [variable(v.shape) for v in variables]
             self.pending = variable(dtype=tf.int64)
@@ -63,11 +73,12 @@ class Updater(Part):
                 total.assign(tf.where(only_if, 0.0, gradient))
         if self._watch:
             self._watch(gradients)
-        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(gradient)) for gradient in gradients]))
+        gradient = flatten(gradients)
+        norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
         if only_if is None:
-            self._apply(gradients, norm, distance)
+            self._apply(gradient, norm, distance)
         else:
-            tf.cond(only_if, lambda: self._apply(gradients, norm, distance), lambda: None)
+            tf.cond(only_if, lambda: self._apply(gradient, norm, distance), lambda: None)
         return norm
 
     def just_applied(self) -> Any:
@@ -77,22 +88,41 @@ class Updater(Part):
     def _values(self) -> list[tf.Variable]:
         return [weight.value for weight in self._trained]
 
-    def _apply(self, gradients: list[tf.Tensor], norm: tf.Tensor, distance: Scalar | None) -> None:
-        if limit := self._max_norm:
-            norms = [tf.norm(g) if self._per_variable else norm for g in gradients]
-            gradients = [
-                g * (limit / tf.maximum(n, limit)) for g, n in zip(gradients, norms, strict=True)
-            ]
-        optimizer = self.optimizer
+    def _apply(self, gradient: tf.Tensor, norm: tf.Tensor, distance: Scalar | None) -> None:
+        optimizer, limit = self.optimizer, self._max_norm
+        if limit and self._per_variable:
+            parts = unflatten(gradient, self._trained)
+            gradient = flatten([g * (limit / tf.maximum(tf.norm(g), limit)) for g in parts])
+        elif limit:
+            gradient *= limit / tf.maximum(norm, limit)
         if distance and isinstance(optimizer, NaturalGradient):
-            product = natural.curvature_product(distance, self._values())
-            gradients = natural.natural_direction(
-                gradients,
-                product,
+            (gradient,) = natural.natural_direction(
+                [gradient],
+                natural.curvature_product(distance, self._values()),
                 optimizer.damping,
                 optimizer.solver_steps,
                 optimizer.target_distance,
             )
         if self._rate:
             optimizer.learning_rate = self._rate()
-        optimizer.apply(gradients, self._trained)
+        if not self._change:
+            optimizer.apply(unflatten(gradient, self._trained), self._trained)
+            return
+        vector = self._change.vector
+        vector.assign(tf.zeros_like(gradient))
+        optimizer.apply([gradient], [vector])
+        for weight, change in zip(
+            self._trained, unflatten(vector.value, self._trained), strict=True
+        ):
+            weight.assign_add(change)
+
+
+@dataclasses.dataclass
+class _Scratch:
+    """Holds a variable that is no state, out of sight of saving."""
+
+    vector: keras.Variable
+
+
+def _is_plain(weight: keras.Variable) -> bool:
+    return weight.dtype == "float32" and not weight.constraint

@@ -86,7 +86,8 @@ class Acting:
         return tf.concat([codes, state], -1) if self.agent.state_size else codes
 
     def flat_weights(self) -> tf.Tensor:
-        return flatten([weight.value for weight in self.weights])
+        """Matrices are transposed, which LiteRT would otherwise do again at every step."""
+        return flatten([_transposed(weight.value) for weight in self.weights])
 
     def read_weights(self) -> np.ndarray:
         return self._read_weights()[0].numpy()
@@ -107,12 +108,13 @@ class Acting:
         specs = self.specs(batch, explore)
         size = sum(math.prod(weight.shape) for weight in self.weights)
         specs.append(tf.TensorSpec([size], tf.float32, "weights"))
+        sent = [tf.TensorSpec(_transposed(w.value).shape, w.dtype) for w in self.weights]
         present = [spec for spec in specs if spec.shape.num_elements()]
 
         def act(*given: tf.Tensor) -> tf.Tensor:
             by_name = {spec.name: tensor for spec, tensor in zip(present, given, strict=True)}
             *inputs, flat = (by_name.get(spec.name, tf.zeros(spec.shape)) for spec in specs)
-            values = unflatten(flat, self.weights)
+            values = map(_transposed, unflatten(flat, sent))
             with keras.StatelessScope(list(zip(self.weights, values, strict=True))):
                 return self.packed(inputs, explore)
 
@@ -171,6 +173,10 @@ class Acting:
         outputs = self.choose(inputs[:-2], inputs[-2], noise)
         self.noise_size = noise.used
         return outputs
+
+
+def _transposed(weight: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(weight) if weight.shape.rank == 2 else weight
 
 
 def _needed_captures(graph: Any) -> set[int]:

@@ -12,7 +12,7 @@ import numpy as np
 from tfagents_lite import seeding
 from tfagents_lite.envs.batches import Batch, Start
 from tfagents_lite.errors import EnvError
-from tfagents_lite.runtime.layout import FIRST, INFO, VALID, Layout
+from tfagents_lite.runtime.layout import INFO, Layout
 from tfagents_lite.spaces.observations import MASK_KEY
 
 # (observation blocks, state, noise) -> (action codes, state)
@@ -39,20 +39,28 @@ class Plan:
 
 
 class Collector:
+    """A NumPy call costs a tenth of a CartPole step, so the loop makes few and defers the rest."""
+
     def __init__(self, plan: Plan, envs: Batch, actor: Actor) -> None:
         self._plan, self._envs, self.actor = plan, envs, actor
         layout, size = plan.layout, len(plan.copies)
-        self._codec = layout.codec
+        self._codec = codec = layout.codec
         key = seeding.derive(plan.seed, seeding.Stream.ACTING)
-        self._noise = seeding.HostNoise(key, plan.length, plan.copies, plan.noise_size)
+        self._noise = seeding.HostNoise(key, plan.length, plan.copies, plan.noise_size, plan.n_envs)
         self._rows = layout.empty(plan.length, size)
-        self._before, self._after = (layout.observations(self._rows, f) for f in (False, True))
+        self._current = codec.empty(size)
+        self._current_rows = list(zip(*self._current, strict=True))
+        self._before, self._after = (
+            list(zip(layout.observations(self._rows, following), self._current, strict=True))
+            for following in (False, True)
+        )
         self._actions = self._rows[0][..., layout.action]
         self._outcomes = self._rows[0][..., layout.outcome]
-        self._current = self._codec.empty(size)
-        self._current_rows = list(zip(*self._current, strict=True))
+        # Where any finite value will do, summing a few of them in Python is the quickest check.
+        is_free = (codec.low == -_LARGEST).all() and 0 < size * codec.float_width <= 128
+        self._summed = self._current[0].reshape(-1) if is_free else None
         self._state = np.zeros((size, layout.state_size), np.float32)
-        self._first = np.ones(size, np.float32)
+        self._starting = set(range(size))
         self._resetting: set[int] = set()
         self._step = 0
 
@@ -65,52 +73,50 @@ class Collector:
             seeds = [seeding.derive(*path, copy, steps) % 2**31 for copy in plan.copies]
             self._begin(self._envs.reset(seeds))
             self._resetting.clear()
-            self._state[:], self._first[:] = 0, 1
+            self._state[:], self._starting = 0, set(range(len(plan.copies)))
         if self._state.size:
             self._rows[0][0, :, plan.layout.state] = self._state
-        noise = self._noise(steps) if plan.noise_size else self._actions[..., :0]
-        for t in range(plan.length):
-            for rows, block in zip(self._before, self._current, strict=True):
+        outcomes: list[float] = []
+        for t, noise in enumerate(self._noise(steps)):
+            for rows, block in self._before:
                 rows[t] = block
-            self._actions[t], self._state = self.actor(self._current, self._state, noise[t])
-            self._advance(t)
+            codes, self._state = self.actor(self._current, self._state, noise)
+            self._actions[t] = codes
+            self._advance(t, self._codec.actions.decode(codes), outcomes)
             self._step += plan.n_envs
+        self._outcomes[..., :INFO].flat = outcomes
         return self._rows
 
-    def _advance(self, t: int) -> None:
-        write, resetting, masked = self._codec.write, self._resetting, self._codec.mask_source
-        results: list[tuple[Any, ...]] = []
-        ended = []
+    def _advance(self, t: int, actions: Sequence[Any], outcomes: list[float]) -> None:
+        write, masked, targets = self._codec.write, self._codec.mask_source, self._current_rows
+        starting, resetting, ended, i = self._starting, self._resetting, [], 0
         try:
-            for result in self._envs.step(self._codec.actions.decode(self._actions[t])):
-                observation, reward, terminated, truncated, info = result
-                i = len(results)
-                if type(reward) is not float or not abs(reward) <= _LARGEST:
+            for observation, reward, terminated, truncated, info in self._envs.step(actions):
+                if not isinstance(reward, float) or not abs(reward) <= _LARGEST:
                     reward = _number("reward", reward)
                 if type(terminated) is not bool or type(truncated) is not bool:
                     terminated = bool(_number("terminated", terminated))
                     truncated = bool(_number("truncated", truncated))
                 done = terminated or truncated
-                write(
-                    self._current_rows[i], observation, self._mask(info) if masked else None, done
-                )
+                write(targets[i], observation, self._mask(info) if masked else None, done)
                 if done:
                     ended.append(i)
-                    self._outcomes[t, i, INFO:] = self._logged(info)
-                step = (reward, terminated, truncated and not terminated, True)
-                results.append(_RESET_STEP if i in resetting else step)
+                    if self._plan.layout.info_keys:
+                        self._outcomes[t, i, INFO:] = self._logged(info)
+                if i in resetting:
+                    outcomes += (*_RESET_STEP, i in starting)
+                else:
+                    outcomes += (reward, terminated, done and not terminated, True, i in starting)
+                i += 1
         except EnvError as error:
-            raise self._fault(len(results), error) from None
+            raise self._fault(i, error) from None
         self._check_values()
-        for rows, block in zip(self._after, self._current, strict=True):
+        for rows, block in self._after:
             rows[t] = block
-        outcomes = self._outcomes[t]
-        outcomes[:, : VALID + 1] = results
-        outcomes[:, FIRST] = self._first
-        self._first[:] = 0
-        if ended or resetting:
-            fresh = [*ended, *resetting]
-            self._state[fresh], self._first[fresh] = 0, 1
+        self._starting = {*ended, *resetting}
+        if self._starting:
+            if self._state.size:
+                self._state[list(self._starting)] = 0
             self._resetting = set(ended) - self._begin(self._envs.restart(ended) if ended else ())
 
     def _begin(self, starts: Iterable[Start]) -> set[int]:
@@ -125,6 +131,8 @@ class Collector:
         return begun
 
     def _check_values(self, when: str = "") -> None:
+        if self._summed is not None and math.isfinite(sum(self._summed.tolist())):
+            return
         if self._codec.float_width and (fault := self._codec.find_fault(self._current[0])):
             raise self._fault(fault[0], when + fault[1])
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import constant_op
 
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.runtime.quiet import quiet_stderr
@@ -39,14 +41,19 @@ def compile_call(
     if eager:
         return lambda *arrays: function(*map(tf.constant, arrays))
     concrete = trace(function, specs, xla)
-    captured = concrete.captured_inputs
+    captured, count = concrete.captured_inputs, len(concrete.outputs)
+    eager_context = context.context()
     has_run = False
 
     def call(*arrays: Any) -> Sequence[tf.Tensor]:
         nonlocal has_run
+        # The Python layers of tf.constant and of calling a function cost half as much again as a
+        # small update, so this goes straight to what they end in.
+        inputs = [constant_op.convert_to_eager_tensor(array, eager_context) for array in arrays]
         try:
-            # A concrete function's own __call__ spends a third of a small update on type checks.
-            outputs = concrete.inference_fn.call_flat(*map(tf.constant, arrays), *captured)
+            outputs = execute.quick_execute(
+                concrete.name, count, inputs + captured, None, eager_context
+            )
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
             if has_run or not xla:
                 raise
