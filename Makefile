@@ -1,0 +1,39 @@
+# Each target installs what it needs into a virtual environment of its own.
+PYTHON ?= python3
+TRAIN ?= --agent=A2C --env=CartPole-v1 --seed=0
+BENCHMARK ?=
+PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
+
+# Without cached bytecode, every import of TensorFlow takes three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install train test lint benchmark clean
+
+install: .venv/installed
+
+train: .venv/installed
+	.venv/bin/tfagents-lite train $(TRAIN)
+
+test: lint
+	.venv-dev/bin/pytest -n 2 --dist loadfile
+
+lint: .venv-dev/installed
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
+
+benchmark: .venv/installed .venv-peers/installed
+	.venv/bin/python scripts/benchmark.py --peer_python=.venv-peers/bin/python $(BENCHMARK)
+
+clean:
+	rm -rf .venv .venv-dev .venv-peers
+
+.venv/installed: PACKAGES = -e '.[plot]'
+.venv-dev/installed: PACKAGES = -e '.[dev]'
+.venv-peers/installed: PACKAGES = $(PEERS)
+
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --no-compile $(PACKAGES)
+	touch $@
