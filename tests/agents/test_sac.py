@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import tfagents_lite as tfl
+from tests.agents import by_hand
+from tests.agents.by_hand import GAMMA, RATE, gradient, train
+from tests.agents.known_envs import Bandit, Scripted, Step
+
+ALPHA, REWARD = 0.5, 0.7
+# Evenly spaced quantiles turn an expectation over the policy's noise into a mean.
+NOISE = stats.norm.ppf((np.arange(4000) + 0.5) / 4000)
+
+
+def squashed(parameters):
+    """Actions over the policy's quantiles, and their log-densities by change of variables."""
+    mean, std = parameters[0], np.exp(parameters[1])
+    actions = np.tanh(mean + std * NOISE)
+    return actions, stats.norm.logpdf(NOISE) - np.log(std * (1 - actions**2))
+
+
+def policy_at(agent, state):
+    return agent.network(np.eye(4)[[state]])["policy"].numpy()[0].astype(np.float64)
+
+
+def critic_lines(agent, state):
+    """Each twin is a straight line in the action: `[intercepts, slopes]`."""
+    at_0, at_1 = agent.critics([np.eye(4)[[state, state]], np.array([[0.0], [1.0]])]).numpy()
+    return np.array([at_0, at_1 - at_0], np.float64)
+
+
+def soft_value(lines, parameters, alpha=ALPHA):
+    actions, log_densities = squashed(parameters)
+    return np.mean((lines[0] + lines[1] * actions[:, None]).min(-1) - alpha * log_densities)
+
+
+def make(step, **settings):
+    """The replay will hold one transition, so a large batch averages only the policy's noise."""
+    env = Scripted([step], action_space=spaces.Box(-1.0, 1.0, (1,)))
+    fixed = {"batch_size": 50_000, "initial_alpha": ALPHA, "tau": 0.25, "target_update_every": 1}
+    agent = tfl.SAC(env, **{**by_hand.REPLAY, **fixed, **settings})
+    targets = critic_lines(agent, step.following)
+    by_hand.scramble(agent.network, spread=0.3)
+    by_hand.scramble(agent.critics)
+    return agent, env, targets
+
+
+@pytest.mark.parametrize(
+    ("terminated", "truncated"), [(False, False), (False, True), (True, False), (True, True)]
+)
+def test_both_critics_move_toward_the_soft_value_of_the_smaller_target(terminated, truncated):
+    agent, env, targets = make(Step(0, REWARD, 1, terminated, truncated))
+    wanted = REWARD + (not terminated) * GAMMA * soft_value(targets, policy_at(agent, 1))
+    before = critic_lines(agent, 0)
+    train(agent)
+    features = np.array([1.0, env.actions[0][0]])
+    # The state's weight, the bias and the action's weight each take a step.
+    reach = RATE * (2 + features[1] ** 2)
+    implied = features @ before + features @ (critic_lines(agent, 0) - before) / reach
+    assert_allclose(implied, [wanted, wanted], atol=0.015)
+
+
+def test_the_policy_climbs_the_soft_value_of_the_smaller_online_critic():
+    agent, _, _ = make(Step(0, REWARD, 1))
+    before = policy_at(agent, 0)
+    metrics = train(agent)
+    lines = critic_lines(agent, 0)
+    slope = gradient(lambda parameters: soft_value(lines, parameters), before)
+    assert_allclose((policy_at(agent, 0) - before) / (2 * RATE), slope, atol=0.015)
+    assert metrics["entropy"] == pytest.approx(-squashed(before)[1].mean(), abs=0.015)
+
+
+@pytest.mark.parametrize(("setting", "target"), [(None, -1.0), (2.0, 2.0)])
+def test_the_temperature_moves_against_the_entropys_excess(setting, target):
+    agent, _, _ = make(Step(0, REWARD, 0), target_entropy=setting, batch_size=64)
+    first, second = train(agent), train(agent)
+    assert first["alpha"] == pytest.approx(ALPHA)
+    wanted = ALPHA * np.exp(-RATE * (first["entropy"] - target))
+    assert second["alpha"] == pytest.approx(wanted, rel=1e-5)
+
+
+def test_the_target_critics_move_by_tau():
+    """With frozen critics, the loss shows where the targets stand after each update."""
+    agent, env, targets = make(Step(0, REWARD, 0), learning_rate=0.0, initial_alpha=1e-9)
+    agent.network.set_weights([np.zeros((4, 2)), np.array([0.5, -20.0])])
+    online, action = critic_lines(agent, 0), np.array([1.0, np.tanh(0.5)])
+    for _ in range(3):
+        errors = action @ online - REWARD - GAMMA * (action @ targets).min()
+        assert train(agent)["critic_loss"] == pytest.approx(0.5 * errors @ errors, rel=2e-3)
+        targets = 0.25 * online + 0.75 * targets
+    assert_allclose(env.actions, action[1], atol=1e-3)
+
+
+def test_actions_are_uniform_until_learning_starts():
+    env = Bandit(spaces.Box(2.0, 6.0, ()), lambda action, noise: action)
+    sizes = {"n_envs": 4000, "buffer_size": 20_000, "learning_starts": 4000, "batch_size": 4}
+    agent = tfl.SAC(env, **{**by_hand.REPLAY, **sizes, "learning_rate": 0.0})
+    agent.network.set_weights([np.zeros((1, 2)), np.array([0.5, -1.0])])
+    early, late = (agent.fit(1, verbose=0).episode_returns for _ in range(2))
+    assert stats.kstest(early, stats.uniform(2, 4).cdf).statistic < 0.03
+    unsquashed = np.arctanh((late - 4) / 2)
+    assert stats.kstest(unsquashed, stats.norm(0.5, np.exp(-1)).cdf).statistic < 0.03
+    assert agent.act(0) == pytest.approx(4 + 2 * np.tanh(0.5))
