@@ -2,67 +2,94 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import math
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tfagents_lite.errors import first_line
 
-_KERAS_MODULES = (
-    "keras.activations",
-    "keras.constraints",
-    "keras.dtype_policies",
-    "keras.initializers",
-    "keras.layers",
-    "keras.ops",
-    "keras.optimizers",
-    "keras.random",
-    "keras.regularizers",
-    "keras.src.models.functional",
-    "keras.src.ops",
+_MODELLING_CLASSES = (
+    keras.DTypePolicy,
+    keras.Operation,  # layers and models too
+    keras.constraints.Constraint,
+    keras.initializers.Initializer,
+    keras.optimizers.Optimizer,
+    keras.optimizers.schedules.LearningRateSchedule,
+    keras.random.SeedGenerator,
+    keras.regularizers.Regularizer,
 )
-_TOP_LEVEL_CLASSES = {"DTypePolicy", "Functional", "Model", "Sequential"}
-_PLAIN_MARKERS = {"__tuple__", "__keras_tensor__", "__slice__", "__ellipsis__", "__numpy__"}
+_PLAIN_MARKERS = {"__ellipsis__", "__keras_tensor__", "__numpy__", "__slice__", "__tensor__"}
+_PLAIN_MARKERS |= {"__tuple__"}
 # These run code or read files that their configuration names.
 _REFUSED = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
-_REFUSED |= {"StringLookup", "IntegerLookup", "TextVectorization"}
+_REFUSED |= {"StringLookup", "IntegerLookup", "IndexLookup", "TextVectorization"}
+
+
+class TooManyWeights(ValueError):
+    pass
 
 
 def to_config(keras_object: Any) -> dict[str, Any]:
-    """Raises ValueError, with the reason, if `from_config` could not rebuild the object."""
+    """Raises ValueError, with the reason, if `from_config` would refuse the result."""
     try:
-        config = json.loads(json.dumps(keras.saving.serialize_keras_object(keras_object)))
-    except (NotImplementedError, TypeError, ValueError) as error:
+        text = json.dumps(keras.saving.serialize_keras_object(keras_object))
+    except Exception as error:  # from the user's get_config
         raise ValueError(first_line(error)) from error
+    config = json.loads(text, object_hook=_without_training_details)
+    if isinstance(keras_object, keras.Layer) and not isinstance(keras_object, keras.Model):
+        # "dense" would clash with the first layer that another process names.
+        config["config"]["name"] = "network"
     _inspect(config)
     return config
 
 
-def from_config(config: dict[str, Any], max_values: float) -> Any:
-    """Rebuild from Keras's own and registered classes, with at most `max_values` weights."""
+def from_config(config: dict[str, Any]) -> Any:
+    """Rebuild from Keras's own and registered classes only. Raises ValueError."""
     _inspect(config)
-    # Variables made in this scope have shapes but no storage, so a false size costs nothing.
-    with _Unallocated():
-        outline = keras.saving.deserialize_keras_object(config, safe_mode=True)
-    if sum(math.prod(variable.shape) for variable in outline.variables) > max_values:
-        raise ValueError("it describes more weights than the file holds")
-    return keras.saving.deserialize_keras_object(config, safe_mode=True)
+    try:
+        return keras.saving.deserialize_keras_object(config, safe_mode=True)
+    except TooManyWeights:
+        raise
+    except Exception as error:
+        # Keras puts the whole configuration first and the reason last.
+        reason = str(error).rpartition("Exception encountered: ")[2]
+        raise ValueError(first_line(ValueError(reason))) from error
 
 
-class _Unallocated(keras.StatelessScope):
-    def __init__(self) -> None:
-        super().__init__(initialize_variables=False)
+@contextlib.contextmanager
+def weight_limit(values: int) -> Iterator[None]:
+    """Keras weights beyond this many values in all are refused before they are allocated."""
+    remaining = values
 
-    def __exit__(self, *details: Any) -> None:
-        super().__exit__(*details)
-        # Keras would otherwise allocate these the next time it leaves any stateless scope.
-        keras.src.backend.common.global_state.set_global_attribute("uninitialized_variables", [])
+    def create(next_creator: Callable[..., Any], **options: Any) -> Any:
+        nonlocal remaining
+        if callable(initial := options["initial_value"]):
+            shape = tf.TensorShape(options.get("shape"))
+            if not shape.is_fully_defined():  # older Keras does not pass it
+                shape = tf.function(initial, autograph=False).get_concrete_function().output_shapes
+            remaining -= shape.num_elements() or 0
+            if remaining < 0:
+                raise TooManyWeights("it describes more weights than it holds")
+        return next_creator(**options)
+
+    with tf.variable_creator_scope(create):
+        yield
+
+
+def _without_training_details(node: dict[str, Any]) -> dict[str, Any]:
+    """A model's own loss and optimizer play no part in an agent."""
+    return {key: value for key, value in node.items() if key != "compile_config"}
 
 
 def _inspect(node: Any) -> None:
     if isinstance(node, dict):
+        if "compile_config" in node:
+            raise ValueError("it contains a compiled model")
         if "class_name" in node:
             _require_known(node)
         node = list(node.values())
@@ -72,25 +99,36 @@ def _inspect(node: Any) -> None:
 
 
 def _require_known(node: dict[str, Any]) -> None:
-    name, module = node["class_name"], str(node.get("module") or "")
+    name, module, registered = node["class_name"], node.get("module"), node.get("registered_name")
+    custom = keras.saving.get_custom_objects()
     if name in _REFUSED:
         raise ValueError(f"it contains a {name.strip('_')} layer, which could run code")
-    is_function = name == "function"
-    registered = node.get("config") if is_function else node.get("registered_name")
-    if isinstance(registered, str) and registered in keras.saving.get_custom_objects():
-        return
-    if is_function:
-        known = module in ("builtins", "keras.activations") and hasattr(
-            keras.activations, str(registered)
-        )
+    if name == "function":
+        name = node.get("config")
+        is_activation = module in ("builtins", "keras.activations") and name[:1] != "_"
+        known = name in custom or (is_activation and name in vars(keras.activations))
+    elif registered in custom:
+        known = getattr(custom[registered], "__name__", None) == name
     else:
-        known = (
-            name in _PLAIN_MARKERS
-            or (module in ("keras", "keras.models") and name in _TOP_LEVEL_CLASSES)
-            or any(module == m or module.startswith(m + ".") for m in _KERAS_MODULES)
-        )
+        known = name in _PLAIN_MARKERS or (registered in (None, name) and _is_keras(module, name))
     if not known:
         raise ValueError(
-            f"{registered or name} is neither part of Keras nor registered with "
+            f"{name} is neither part of Keras nor registered with "
             "@keras.saving.register_keras_serializable()"
         )
+
+
+def _is_keras(module: Any, name: str) -> bool:
+    """Looks among what is imported already, so that no name in a file causes an import."""
+    root, *path = str(module).split(".")
+    if root != "keras":
+        return False
+    home: Any = keras
+    for part in path:
+        home = getattr(home, "__dict__", {}).get(part)
+    found = getattr(sys.modules.get(module, home), "__dict__", {}).get(name)
+    return (
+        isinstance(found, type)
+        and issubclass(found, _MODELLING_CLASSES)
+        and not any(base.__name__ in _REFUSED for base in found.__mro__)
+    )

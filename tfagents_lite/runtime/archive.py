@@ -6,7 +6,10 @@ import contextlib
 import json
 import math
 import os
+import re
 import secrets
+import shutil
+import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,11 +17,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfagents_lite.errors import LoadError, first_line
+from tfagents_lite.errors import LoadError, SettingError, first_line
 
 FORMAT, VERSION = "tfagents_lite", 1
 HEADER = "agent.json"
 MAX_HEADER_BYTES = 64 * 2**20
+# A partial file that nobody has written to for this long was left by a killed process.
+ABANDONED_SECONDS = 3600
 _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
@@ -31,10 +36,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     target = Path(path).expanduser().resolve()
     if target.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"{path} is a device or a pipe; name a file.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    stem = f".{target.name[:50]}"
+    _remove_abandoned(target.parent, stem)
+    partial = target.with_name(f"{stem}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -43,28 +54,57 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def _remove_abandoned(folder: Path, stem: str) -> None:
+    for partial in folder.glob(".*.partial"):
+        if re.fullmatch(re.escape(stem) + r"\.[0-9a-f]{8}\.partial", partial.name):
+            with contextlib.suppress(OSError):
+                if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:
+                    partial.unlink()
+
+
 def write(
     path: str | os.PathLike[str], header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]
 ) -> None:
-    text = json.dumps({"format": FORMAT, "version": VERSION, **header}, indent=1)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        # A default ZipInfo carries a fixed date, so equal agents give equal files.
-        archive.writestr(zipfile.ZipInfo(HEADER), text)
         for name, array in arrays:
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+            with archive.open(_entry(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+        # No checksum covers the zip's own index, so the count shows if entries fall out of it.
+        count = len(archive.namelist())
+        text = json.dumps(
+            {"format": FORMAT, "version": VERSION, **header, "arrays": count}, indent=1
+        )
+        if len(text) > MAX_HEADER_BYTES:
+            raise SettingError(
+                f"This agent's settings and spaces take {len(text):,} bytes as JSON, and a saved "
+                f"file allows {MAX_HEADER_BYTES:,}. Keep large data out of them."
+            )
+        archive.writestr(_entry(HEADER), text)
+
+
+def _entry(name: str) -> zipfile.ZipInfo:
+    """It has a fixed date, so that equal agents give equal files."""
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr = 0o644 << 16
+    return entry
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Nothing is allocated beyond the file's own size, and every member's checksum is verified."""
-    with Path(path).expanduser().open("rb") as file:
+    source = Path(path).expanduser()
+    if source.is_dir():
+        raise LoadError(
+            f"{path} is a folder, and a saved agent is one file. (An exported SavedModel opens "
+            "with tfl.load_policy.)"
+        )
+    with source.open("rb") as file:
+        if file.read(8)[4:] == b"TFL3":
+            raise LoadError(f"{path} is an exported policy, which opens with tfl.load_policy.")
         try:
             with zipfile.ZipFile(file) as archive:
                 members = archive.infolist()
                 if HEADER not in archive.namelist():
-                    raise LoadError(
-                        f"{path} is not a saved tfagents_lite agent: it has no {HEADER}."
-                    )
+                    raise ValueError(f"it has no {HEADER}")
                 if any(member.compress_type != zipfile.ZIP_STORED for member in members):
                     raise ValueError("it has compressed members")
                 claimed = sum(max(member.file_size, member.compress_size) for member in members)
@@ -72,6 +112,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nda
                     raise ValueError("it claims more data than it holds")
                 header = _read_header(archive, path)
                 names = [name for name in archive.namelist() if name != HEADER]
+                if len(set(names)) != header["arrays"]:
+                    raise ValueError(f"it has {len(set(names))} of {header['arrays']} arrays")
                 return header, {n.removesuffix(".npy"): _read_array(archive, n) for n in names}
         except LoadError:
             raise
@@ -102,5 +144,5 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         size = archive.getinfo(name).file_size - member.tell()
         if dtype.kind not in "fiub" or math.prod(shape) * dtype.itemsize != size:
             raise ValueError(f"{name} claims shape {shape} of {dtype} in {size:,} bytes")
-        member.seek(0)
+    with archive.open(name) as member:
         return np.lib.format.read_array(member, allow_pickle=False)
