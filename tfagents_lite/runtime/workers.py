@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import time
@@ -10,12 +11,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
+import gymnasium
 import numpy as np
 
 from tfagents_lite.errors import SettingError, TrainingWarning, WorkerError, first_line
+from tfagents_lite.runtime import hosts
 from tfagents_lite.runtime.collector import Plan
-from tfagents_lite.runtime.hosts import HOSTS, Died, Host
 from tfagents_lite.runtime.worker import Failure
+
+# A worker has this long to start, or worker_timeout if that is longer.
+START_SECONDS = 60.0
 
 
 def pickle_factory(factory: Any) -> bytes:
@@ -26,6 +31,15 @@ def pickle_factory(factory: Any) -> bytes:
             f"The environment's factory cannot be sent to workers: {first_line(error)}. Create "
             "connections, locks and files inside it."
         ) from error
+
+
+def _pickle_registry() -> dict[str, bytes]:
+    """For a factory that calls `gymnasium.make` with an id that only this process knows."""
+    pickled = {}
+    for env_id, spec in gymnasium.registry.items():
+        with contextlib.suppress(Exception):
+            pickled[env_id] = cloudpickle.dumps(spec)
+    return pickled
 
 
 class WorkerPool:
@@ -41,58 +55,81 @@ class WorkerPool:
         count = settings["workers"]
         edges = [plan.n_envs * index // count for index in range(count + 1)]
         shares = itertools.starmap(range, itertools.pairwise(edges))
-        pickled = pickle_factory(factory)
-        self._arguments = [
-            (dataclasses.replace(plan, copies=share), pickled, model_for(len(share)))
+        pickled, registry = pickle_factory(factory), _pickle_registry()
+        self._preparations = [
+            (
+                cloudpickle.dumps(dataclasses.replace(plan, copies=share)),
+                pickled,
+                model_for(len(share)),
+                registry,
+            )
             for share in shares
         ]
-        self._start = HOSTS[settings["worker_backend"]]
+        self._new_host = hosts.HOSTS[settings["worker_backend"]]
         self._timeout, self._allowed = settings["worker_timeout"], settings["worker_restarts"]
-        self._hosts: list[Host] = []
+        self._hosts: list[hosts.Host] = []
         self._deaths = 0
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
         try:
             if not self._hosts:
                 restart, self._deaths = True, 0
-                self._hosts.extend(self._start(*arguments) for arguments in self._arguments)
+                self._hosts.extend(self._new_host() for _ in self._preparations)
+                for index in range(len(self._hosts)):
+                    self._prepare(index)
             for host in self._hosts:
-                host.submit(weights, steps, restart)
+                host.submit("collect", weights, steps, restart)
             deadline = time.monotonic() + self._timeout
             shares = [
                 self._wait(index, weights, steps, deadline) for index in range(len(self._hosts))
             ]
         except BaseException:
             # The others are in the middle of a rollout that nobody will read.
-            self.close(gently=False)
+            self.close()
             raise
         return [np.concatenate(arrays, axis=1) for arrays in zip(*shares, strict=True)]
 
-    def close(self, gently: bool = True) -> None:
-        while self._hosts:
-            self._hosts.pop().stop(gently)
+    def close(self) -> None:
+        running, self._hosts = self._hosts, []
+        hosts.stop(running)
+
+    def _prepare(self, index: int) -> None:
+        seconds = max(self._timeout, START_SECONDS)
+        while True:
+            self._hosts[index].submit("prepare", *self._preparations[index])
+            try:
+                return self._hosts[index].result(seconds)
+            except TimeoutError:
+                raise WorkerError(
+                    f"Worker {index} did not start within {seconds:g} seconds. On Ray, each "
+                    "worker needs a free CPU. The agent can still be saved."
+                ) from None
+            except hosts.Died as death:
+                self._replace(index, death)
 
     def _wait(
         self, index: int, weights: np.ndarray, steps: int, deadline: float
     ) -> list[np.ndarray]:
         while True:
             try:
-                result = self._hosts[index].result(max(deadline - time.monotonic(), 0.01))
+                # Replacing an earlier worker may have used up the time of one that has finished.
+                result = self._hosts[index].result(max(deadline - time.monotonic(), 1.0))
             except TimeoutError:
                 raise WorkerError(
                     f"Worker {index} returned no rollout within worker_timeout={self._timeout:g} "
                     "seconds. Its environment may hang. The agent can still be saved."
                 ) from None
-            except Died as death:
+            except hosts.Died as death:
                 self._replace(index, death)
-                self._hosts[index].submit(weights, steps, True)
+                self._prepare(index)
+                self._hosts[index].submit("collect", weights, steps, True)
                 deadline = time.monotonic() + self._timeout
                 continue
             if isinstance(result, Failure):
                 result.reraise()
             return result
 
-    def _replace(self, index: int, death: Died) -> None:
+    def _replace(self, index: int, death: hosts.Died) -> None:
         self._deaths += 1
         if self._deaths > self._allowed:
             raise WorkerError(
@@ -105,5 +142,5 @@ class WorkerPool:
             TrainingWarning,
             stacklevel=2,
         )
-        self._hosts[index].stop(gently=False)
-        self._hosts[index] = self._start(*self._arguments[index])
+        hosts.stop([self._hosts[index]])
+        self._hosts[index] = self._new_host()
