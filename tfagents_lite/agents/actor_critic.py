@@ -30,6 +30,8 @@ class Prediction(NamedTuple):
 
 
 class ActorCritic(RolloutAgent):
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
     entropy_weight: float | Schedule = setting(
         default=0.0, help="bonus for a less certain policy", check=checks.rate()
     )

@@ -21,6 +21,7 @@ from tfagents_lite.spaces.tensors import Observations
 class QAgent(Agent):
     activation: str = "relu"
     layer_norm: bool = True
+    normalize_observations: bool = True
     max_grad_norm: float | None = 10.0
     epsilon: float | Schedule = setting(
         default=Linear(1.0, 0.05, 20_000),

@@ -18,12 +18,17 @@ def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def weighted_variance(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    return weighted_mean(tf.square(values - weighted_mean(values, weights)), weights)
+    return weighted_mean(tf.square(_centred(values, weights)), weights)
 
 
 def standardize(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    spread = tf.sqrt(weighted_variance(values, weights))
-    return (values - weighted_mean(values, weights)) / (spread + 1e-8)
+    return _centred(values, weights) / (tf.sqrt(weighted_variance(values, weights)) + 1e-8)
+
+
+def _centred(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    # Measured from one of them, equal values give exactly 0, however their mean would round.
+    values -= tf.reshape(values, [-1])[0]
+    return values - weighted_mean(values, weights)
 
 
 def explained_variance(values: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

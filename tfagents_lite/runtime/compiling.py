@@ -67,14 +67,15 @@ def compile_call(
 @contextlib.contextmanager
 def quiet_conversion() -> Iterator[None]:
     """The converter reports its routine steps as warnings."""
-    logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("absl", "tensorflow"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with quiet_stderr():
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def to_litert(concrete: Any, owner: tf.Module | None = None) -> bytes:
