@@ -65,8 +65,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 @contextlib.contextmanager
 def _as_a_command() -> Iterator[None]:
+    received: list[int] = []
+
     def stop(number: int, frame: Any) -> None:
-        raise Stopped(number)
+        # Supervisors and impatient hands send several, and a second one must not spoil the save.
+        received.append(number)
+        if len(received) == 1:
+            raise Stopped(number)
 
     def show(message: Any, *where: Any, **more: Any) -> None:
         print("warning:", *str(message).split(), file=sys.stderr)

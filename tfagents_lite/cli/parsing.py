@@ -40,6 +40,15 @@ class CommandLine:
         flags.DEFINE_string(name, default, help, self._flags)
         self._describe(f"--{name}" + (f"={default}" if default else ""), help)
 
+    def optional_text(self, name: str, help: str) -> None:
+        """A text flag that may stand alone, and is then empty."""
+        following = [*self._arguments[1:], "--"]
+        self._arguments = [
+            argument + "=" * (argument == f"--{name}" and after.startswith("--"))
+            for argument, after in zip(self._arguments, following, strict=False)
+        ]
+        self.text(name, None, help)
+
     def switch(self, name: str, default: bool | None, help: str) -> None:
         flags.DEFINE_boolean(name, default, help, self._flags)
         self._describe(f"--[no]{name}" + (" (on)" if default else ""), help)
@@ -78,7 +87,15 @@ class CommandLine:
             raise SettingError(f"{error}.") from None
         if rest and not positional:
             raise SettingError(f"Unexpected {rest[0]!r}. Write flags as --name=value.")
+        for name in self._checks:
+            self[name]  # a wrong value is refused now, and not when it comes to be used
         return rest
+
+    def arguments_without(self, *skipped: str) -> list[str]:
+        """The flags that were given, spelled so that they can be given again."""
+        given = [self._flags[name] for name in self._flags if self.given(name)]
+        spelled = (flag.serialize() for flag in given if flag.name not in skipped)
+        return [argument for lines in spelled for argument in lines.splitlines()]
 
     def given(self, name: str) -> bool:
         return bool(self._flags[name].present)

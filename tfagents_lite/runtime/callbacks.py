@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import time
@@ -11,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfagents_lite import checks
-from tfagents_lite.errors import import_extra
-from tfagents_lite.runtime import plots
+from tfagents_lite.errors import LoadError, SettingError, import_extra
+from tfagents_lite.runtime import archive, plots
 from tfagents_lite.runtime.history import tables
+from tfagents_lite.runtime.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from tfagents_lite.agent import Agent
 
 Logs = dict[str, float]
+_any_number = checks.number(-math.inf)
 
 
 class Callback:
@@ -62,23 +65,30 @@ class Evaluate(Callback):
     ) -> None:
         super().__init__(every)
         self._episodes = checks.checked("episodes", episodes, checks.integer())
-        self._env, self._best_path, self._stop_at = env, best_path, stop_at
+        self._stop_at = checks.checked("stop_at", stop_at, checks.optional(_any_number))
+        self._env, self._best_path = env, best_path and _file_path(best_path)
         self.best = -math.inf
 
     def on_train_begin(self, logs: Logs) -> None:
-        # A resumed run must beat its earlier best before it replaces that file.
-        self.best = -math.inf
-        if self._best_path is None or os.path.exists(self._best_path):
-            self.best = max(self.agent.history.evaluations.get("mean", ()), default=-math.inf)
+        means: Any = self.agent.history.evaluations.get("mean", ())
+        if self._best_path:
+            # The file decides: a killed run may have saved it after its last checkpoint.
+            means = ()
+            with contextlib.suppress(LoadError, FileNotFoundError):
+                header, arrays = archive.read(self._best_path)
+                if header.get("run_id") == self.agent._runtime.run_id:
+                    means = arrays.get("history/evaluations/mean", np.empty(0))[-1:]
+        self.best = float(max(means, default=-math.inf))
 
     def on_period(self, logs: Logs) -> None:
         result = self.agent.evaluate(self._env, episodes=self._episodes)
         row = {"steps": self.agent.steps, "mean": result.mean, "std": result.std}
-        tables(self.agent.history)["evaluations"].extend(row)
-        if result.mean > self.best:
-            self.best = result.mean
-            if self._best_path is not None:
-                self.agent.save(self._best_path)
+        with uninterrupted():
+            tables(self.agent.history)["evaluations"].extend(row)
+            if result.mean > self.best:
+                self.best = result.mean
+                if self._best_path:
+                    self.agent.save(self._best_path)
         if self._stop_at is not None and result.mean >= self._stop_at:
             self.agent.stop_training = True
 
@@ -90,13 +100,14 @@ class Checkpoint(Callback):
         self, path: str | os.PathLike[str], every: int = 50_000, *, replay: bool = False
     ) -> None:
         super().__init__(every)
-        self._path, self._replay = os.fspath(path), replay
+        self._path, self._replay = _file_path(path), replay
 
     def on_period(self, logs: Logs) -> None:
         self.agent.save(self._path.replace("{steps}", str(self.agent.steps)), replay=self._replay)
 
     def on_train_end(self, logs: Logs) -> None:
-        self.on_period(logs)
+        with uninterrupted():
+            self.on_period(logs)
 
 
 class StopAtReturn(Callback):
@@ -104,7 +115,7 @@ class StopAtReturn(Callback):
 
     def __init__(self, target: float, *, episodes: int = 20, every: int = 1000) -> None:
         super().__init__(every)
-        self._target = checks.checked("target", target, checks.number(-math.inf))
+        self._target = checks.checked("target", target, _any_number)
         self._episodes = checks.checked("episodes", episodes, checks.integer())
 
     def on_period(self, logs: Logs) -> None:
@@ -121,6 +132,7 @@ class LivePlot(Callback):
     ) -> None:
         super().__init__(every)
         self._display = import_extra("IPython.display", "notebooks")
+        import_extra("matplotlib", "plot")
         self._metrics, self._seconds = metrics, seconds
 
     def on_train_begin(self, logs: Logs) -> None:
@@ -140,3 +152,10 @@ class LivePlot(Callback):
         else:
             self._handle.update(picture)
         self._due = time.monotonic() + self._seconds
+
+
+def _file_path(path: Any) -> str:
+    """Refuses at once what would otherwise fail only after a period of training."""
+    if not isinstance(path, str | os.PathLike) or os.path.isdir(os.path.expanduser(path) or "."):
+        raise SettingError(f'Name a file to save to, such as "run/last.agent"; got {path!r}.')
+    return os.fspath(path)

@@ -42,7 +42,8 @@ class EventLog:
             values = sample[np.isfinite(sample)].astype(np.float64)
             if not values.size:
                 continue
-            counts, edges = np.histogram(values, 30)
+            margin = 1e-6 * max(np.abs(values).max(), 1e-6)  # equal values need bins too
+            counts, edges = np.histogram(values, 30, (values.min() - margin, values.max() + margin))
             histogram = event.summary.value.add(tag=name).histo
             histogram.min, histogram.max, histogram.num = values.min(), values.max(), values.size
             histogram.sum, histogram.sum_squares = values.sum(), np.square(values).sum()

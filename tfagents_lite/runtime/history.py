@@ -17,6 +17,7 @@ from tfagents_lite.runtime import plots
 
 TABLES = ("episodes", "metrics", "evaluations")
 INFO_PREFIX = "info/"
+SETTINGS_FILE = "settings.json"
 
 
 class Table:
@@ -47,8 +48,8 @@ class Table:
         """Copies of the columns from `start` on."""
         return {name: np.array(values[start:]) for name, values in self._columns.items()}
 
-    def column(self, name: str, start: int = 0) -> np.ndarray:
-        return np.array(self._columns.get(name, [])[start:], np.float64)
+    def column(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return np.array(self._columns.get(name, [])[start:stop], np.float64)
 
 
 class History:
@@ -60,8 +61,9 @@ class History:
     @classmethod
     def read(cls, log_dir: str | os.PathLike[str]) -> History:
         """The history in a run folder, which may still be growing."""
-        paths = {name: Path(log_dir, f"{name}.csv") for name in TABLES}
-        if not any(path.is_file() for path in paths.values()):
+        folder = Path(log_dir).expanduser()
+        paths = {name: folder / f"{name}.csv" for name in TABLES}
+        if not any(path.is_file() for path in (folder / SETTINGS_FILE, *paths.values())):
             raise LoadError(f"{log_dir} is no run folder: it has no episodes.csv or metrics.csv.")
         return cls({name: _read_csv(path) for name, path in paths.items() if path.is_file()})
 
@@ -112,11 +114,9 @@ def tables(history: History) -> dict[str, Table]:
 
 def _read_csv(path: Path) -> dict[str, np.ndarray]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        lines = text.splitlines()
+        # What follows the last line end may be half a number: the run was killed, or is writing.
+        lines = path.read_text(encoding="utf-8-sig").split("\n")[:-1]
         header, *rows = [row for row in csv.reader(lines) if "".join(row).strip()] or [["steps"]]
-        if rows and not text.endswith("\n") and len(rows[-1]) < len(header):
-            rows.pop()  # the run was killed, or is still writing, in the middle of a line
         header = [name.strip() for name in header]
         if "steps" not in header or any(len(row) != len(header) for row in rows):
             raise ValueError("it needs comma-separated rows under a header with a steps column")

@@ -43,3 +43,10 @@ class Interrupts:
             self._waiting.append((number, frame))
         else:
             self._handlers[number](number, frame)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For a rare block outside the training loop."""
+    with Interrupts().installed() as interrupts, interrupts:
+        yield

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
 import json
 import math
 import os
 import time
-import warnings
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfagents_lite.errors import MissingExtraError, SettingError, TrainingWarning
+from tfagents_lite.errors import MissingExtraError, SettingError
 from tfagents_lite.runtime import saving
 from tfagents_lite.runtime.archive import replacing
 from tfagents_lite.runtime.events import EventLog
-from tfagents_lite.runtime.history import TABLES, tables
+from tfagents_lite.runtime.history import SETTINGS_FILE, TABLES, tables
+from tfagents_lite.runtime.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from tfagents_lite.runtime.core import Runtime
 
-SETTINGS_FILE = "settings.json"
 WRITE_SECONDS = 2.0
 HISTOGRAM_PERIOD = 10_000
 
@@ -37,13 +37,12 @@ class RunLog:
     def __init__(self, runtime: Runtime, directory: str | os.PathLike[str]) -> None:
         self._runtime, self._directory = runtime, Path(directory).expanduser()
         self._tables = tables(runtime.recorder.history)
-        previous = {}
-        if (settings := self._directory / SETTINGS_FILE).exists():
-            try:
-                previous = dict(json.loads(settings.read_text(encoding="utf-8")))
-            except (ValueError, TypeError):
-                previous = {"run_id": None}
-        if (previous or self._files()) and previous.get("run_id") != runtime.run_id:
+        if self._directory.is_file():
+            raise SettingError(f"log_dir must be a folder, and {self._directory} is a file.")
+        previous, settings = {}, self._directory / SETTINGS_FILE
+        with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+            previous = dict(json.loads(settings.read_bytes()))
+        if (settings.exists() or self._files()) and previous.get("run_id") != runtime.run_id:
             raise SettingError(
                 f"{self._directory} already holds another run. Choose a new log_dir, or resume "
                 "that run from its checkpoint."
@@ -60,9 +59,10 @@ class RunLog:
         try:
             self._events = EventLog(self._directory)
         except MissingExtraError as error:
-            warnings.warn(f"Logging to CSV only. {error}", TrainingWarning, stacklevel=2)
+            self._runtime.health.warn("Logging to CSV only, without TensorBoard.", str(error))
         self._due, self._histogram_steps = 0.0, self._runtime.steps
 
+    @uninterrupted()
     def __exit__(self, *details: Any) -> None:
         self._write(last=True)
         if self._events:
@@ -74,6 +74,7 @@ class RunLog:
             self._write(last=False)
             self._due = time.monotonic() + WRITE_SECONDS
 
+    @uninterrupted()
     def _write(self, last: bool) -> None:
         new = {name: table.rows(self._written[name]) for name, table in self._tables.items()}
         for name, table in self._tables.items():

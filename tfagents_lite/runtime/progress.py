@@ -7,18 +7,22 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tfagents_lite.errors import SettingError
+from tfagents_lite import checks
 
 _FORMAT = "{n:,}/{total:,} steps{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 
+def verbosity(value: Any) -> Any:
+    if value not in ("auto", 0, 1, 2):
+        raise checks.Wanted('"auto", 0, 1 or 2')
+    return value
+
+
 class Progress:
-    """`verbose`: 0 is silent, 1 a bar, 2 a line per tenth; "auto" is a bar where one can be drawn."""
+    """`verbose`: 0 is silent, 1 a bar, 2 a line per tenth, "auto" a bar where one can be drawn."""
 
     def __init__(self, verbose: Any, total: int) -> None:
-        if verbose not in ("auto", 0, 1, 2):
-            raise SettingError(f'verbose must be "auto", 0, 1 or 2; got {verbose!r}.')
-        if verbose == "auto":
+        if checks.checked("verbose", verbose, verbosity) == "auto":
             verbose = 1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 2
         self._verbose, self._total = verbose, total
         self._bar: Any = None

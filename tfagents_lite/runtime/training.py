@@ -6,11 +6,12 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfagents_lite import checks
 from tfagents_lite.errors import SettingError
 from tfagents_lite.runtime.callbacks import Callback
 from tfagents_lite.runtime.history import History, tables
@@ -37,12 +38,7 @@ class Training:
         log_dir: str | os.PathLike[str] | None,
         verbose: Any,
     ) -> None:
-        self._callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
-        for callback in self._callbacks:
-            if not isinstance(callback, Callback):
-                raise SettingError(
-                    f"callbacks must be tfl.callbacks.Callback objects: {callback!r}."
-                )
+        self._callbacks = _checked(callbacks)
         self._runtime, self._per_rollout = runtime, runtime.steps_per_rollout
         self._start = runtime.steps
         self._goal = runtime.steps + math.ceil(steps / self._per_rollout) * self._per_rollout
@@ -56,7 +52,7 @@ class Training:
         runtime, agent = self._runtime, self._runtime.agent
         marks = {name: len(table) for name, table in self._tables.items()}
         self._learning_starts = runtime.steps + agent._steps_until_learning()
-        if self._goal < self._learning_starts:
+        if self._start < self._goal < self._learning_starts:
             runtime.health.warn(
                 "This fit ends before learning starts.",
                 f"It reaches step {self._goal:,}, and the first update is at step "
@@ -67,10 +63,12 @@ class Training:
         with self._interrupts.installed(), contextlib.ExitStack() as cleanup:
             if self._log:
                 cleanup.enter_context(self._log)
+            begun: list[Callback] = []
+            cleanup.callback(self._end, begun)
             for callback in self._callbacks:
                 callback.agent = agent
                 callback.on_train_begin(self._logs())
-                cleanup.callback(lambda ending=callback: ending.on_train_end(self._logs()))
+                begun.append(callback)
             cleanup.callback(self._progress.close)
             cleanup.callback(self._digest, last=True)
             try:
@@ -81,6 +79,12 @@ class Training:
                 raise
         runtime.health.check(runtime.recorder.history, at_end=True)
         return History({name: table.rows(marks[name]) for name, table in self._tables.items()})
+
+    def _end(self, callbacks: Sequence[Callback]) -> None:
+        """In order, and each even if one before it raises: it may be the one that saves."""
+        with contextlib.ExitStack() as stack:
+            for callback in reversed(callbacks):
+                stack.callback(callback.on_train_end, self._logs())
 
     def _loop(self, runner: Any) -> None:
         runtime, pace = self._runtime, 1
@@ -128,3 +132,17 @@ class Training:
         if len(recent := self._tables["episodes"].column("return", -RECENT_EPISODES)):
             logs["recent_return"] = float(np.mean(recent))
         return logs
+
+
+def _checked(callbacks: Any) -> list[Callback]:
+    if callbacks is None:
+        return []
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in listed:
+        if not isinstance(callback, Callback):
+            raise SettingError(
+                f"callbacks must be instances of tfl.callbacks.Callback; got {callback!r}."
+            )
+        name = f"{type(callback).__name__}.every"
+        callback.every = checks.checked(name, callback.every, checks.integer())
+    return listed

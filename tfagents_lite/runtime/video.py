@@ -5,10 +5,13 @@ from __future__ import annotations
 import base64
 import contextlib
 import dataclasses
+import itertools
+import math
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -16,7 +19,9 @@ from tfagents_lite import checks
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
+from tfagents_lite.runtime.archive import replacing
 from tfagents_lite.runtime.policy import Policy
+from tfagents_lite.runtime.quiet import quiet_stderr
 from tfagents_lite.spaces.observations import MASK_KEY
 
 MAX_GIF_FPS = 25  # viewers slow faster GIFs down
@@ -47,30 +52,52 @@ def record(
     seed: int | None,
     max_steps: int,
 ) -> Video:
+    target = check_destination(path)
+    episodes = checks.checked("episodes", episodes, checks.integer())
+    seed = checks.checked("seed", seed, checks.optional(checks.integer(0)))
+    max_steps = checks.checked("max_steps", max_steps, checks.integer())
+    source = own if env is None else EnvSource(env)
+    is_training = source is own or own.shares_instance(source)
+    with contextlib.closing(_renderable(source, is_training)) as envs:
+        if not isinstance(envs, EnvList):
+            raise EnvError(
+                'Pass one environment with render_mode="rgb_array" as env=, not a VectorEnv.'
+            )
+        fps = getattr(envs.envs[0], "metadata", {}).get("render_fps") or 30
+        write = _write_gif if target.suffix.lower() == ".gif" else _write_mp4
+        with replacing(target) as file:
+            write(file, _frames(envs, policy, episodes, seed, max_steps), fps)
+    return Video(target)
+
+
+def check_destination(path: str | os.PathLike[str]) -> Path:
     target = Path(path).expanduser()
     if target.suffix.lower() not in (".gif", ".mp4"):
         raise SettingError(f"A video's name must end in .gif or .mp4, not {target.name!r}.")
-    episodes = checks.checked("episodes", episodes, checks.integer())
-    max_steps = checks.checked("max_steps", max_steps, checks.integer())
+    return target
+
+
+def _write_gif(file: IO[bytes], frames: Iterator[np.ndarray], fps: float) -> None:
+    # Pillow itself, because it takes frames one by one and keeps a third of each.
+    image, skip = import_extra("PIL.Image", "video"), math.ceil(fps / MAX_GIF_FPS)
+    pictures = map(image.fromarray, itertools.islice(frames, 0, None, skip))
+    next(pictures).save(
+        file, "GIF", save_all=True, append_images=pictures, duration=1000 * skip / fps, loop=0
+    )
+
+
+def _write_mp4(file: IO[bytes], frames: Iterator[np.ndarray], fps: float) -> None:
     imageio = import_extra("imageio.v2", "video")
-    with contextlib.closing(
-        _renderable(own if env is None else EnvSource(env), env is None)
-    ) as envs:
-        fps = getattr(envs.envs[0], "metadata", {}).get("render_fps") or 30
-        frames = _frames(envs, policy, episodes, seed, max_steps)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.suffix.lower() == ".gif":
-            skip = int(-(-fps // MAX_GIF_FPS))
-            kept = [frame for index, frame in enumerate(frames) if index % skip == 0]
-            imageio.mimsave(target, kept, duration=1000 * skip / fps, loop=0)
-        else:
-            import_extra("imageio_ffmpeg", "video")
-            with imageio.get_writer(
-                target, fps=fps, macro_block_size=2, ffmpeg_log_level="error"
-            ) as film:
-                for frame in frames:
-                    film.append_data(frame)
-    return Video(target)
+    import_extra("imageio_ffmpeg", "video")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "film.mp4")
+        with imageio.get_writer(
+            path, fps=fps, macro_block_size=1, ffmpeg_log_level="error"
+        ) as film:
+            for frame in frames:
+                to_even = [(0, size % 2) for size in frame.shape[:2]]  # as H.264 needs
+                film.append_data(np.pad(frame, [*to_even, (0, 0)], "edge"))
+        file.write(path.read_bytes())
 
 
 def _renderable(source: EnvSource, is_training: bool) -> Batch:
@@ -79,21 +106,22 @@ def _renderable(source: EnvSource, is_training: bool) -> Batch:
     if source.factory and source.instance is None:
         # A factory that takes no render_mode may still set it itself.
         with contextlib.suppress(TypeError, EnvError):
-            return EnvList([source.factory(render_mode="rgb_array")], owned=True)
+            drawing = EnvList([source.factory(render_mode="rgb_array")], owned=True)
+            if not is_training:
+                source.only_batch().close()
+            return drawing
     return source.separate_batch() if is_training else source.only_batch()
 
 
 def _frames(
-    envs: Batch, policy: Policy, episodes: int, seed: int | None, cap: int
+    envs: EnvList, policy: Policy, episodes: int, seed: int | None, cap: int
 ) -> Iterator[Any]:
-    if not isinstance(envs, EnvList):
-        raise EnvError(
-            'Pass one environment with render_mode="rgb_array" as env=, not a VectorEnv.'
-        )
     for episode_seed in np.random.SeedSequence(seed).generate_state(episodes):
         policy.reset()
         _, observation, info = next(envs.reset([int(episode_seed) >> 1]))
-        yield _render(envs.envs[0])
+        with quiet_stderr():  # SDL complains as it starts without a display, which it does not need
+            first = _render(envs.envs[0])
+        yield first
         for _ in range(cap):
             action = policy(observation, action_mask=info.get(MASK_KEY))
             observation, _, terminated, truncated, info = next(envs.step([action]))
@@ -117,4 +145,7 @@ def _render(env: Any) -> np.ndarray:
         raise EnvError(first_line(error)) from error
     if frame.ndim not in (2, 3):
         raise EnvError(f"render returned no picture. {advice}")
-    return frame.astype(np.uint8)
+    if frame.dtype.kind in "fb" and frame.max() <= 1:
+        frame = frame * 255
+    frame = np.atleast_3d(frame).astype(np.uint8)
+    return frame.repeat(3, axis=2) if frame.shape[2] == 1 else frame[..., :3]

@@ -1,0 +1,35 @@
+"""usage: tfagents-lite check-env --env=module:Id
+
+Plays random actions, and says what is wrong with the environment and how to mend it. The exit
+status is 1 for a fault that would stop training, and 0 if there is only advice or nothing to say.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+from tfagents_lite import checks
+from tfagents_lite.cli import parsing
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.errors import SettingError, TrainingWarning
+from tfagents_lite.runtime.env_check import check_env
+from tfagents_lite.runtime.quiet import import_tensorflow_quietly
+
+
+def run(line: parsing.CommandLine) -> None:
+    line.text("env", None, "an id, or module:Id for an id, class or factory in that module")
+    line.repeated("env_kwargs", "its arguments: name=value,name=value or a JSON object")
+    line.value("steps", 1000, "how many to play", checks.integer())
+    envs = line.parse(positional=True) + [line["env"]] * line.given("env")
+    if len(envs) != 1:
+        raise SettingError("check-env takes one environment, such as --env=CartPole-v1.")
+    if envs[0].startswith("tf/") or ":" in envs[0]:  # these may load TensorFlow
+        import_tensorflow_quietly()
+    source = EnvSource(envs[0], parsing.keywords("env_kwargs", line["env_kwargs"]))
+    if not source.tensor_env:
+        source.only_batch().close()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TrainingWarning)  # they are printed below
+        findings = check_env(source.factory, steps=line["steps"])
+    verdict = "can be trained on, but:" if findings else "passes every check."
+    print(f"{source.name} {verdict}", *(f"- {finding}" for finding in findings), sep="\n")

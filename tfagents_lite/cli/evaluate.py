@@ -1,0 +1,48 @@
+"""usage: tfagents-lite evaluate RUN_FOLDER_OR_FILE [--episodes=20] [--video=play.gif]
+
+Scores a saved agent's policy on whole episodes, and films one if asked.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tfagents_lite import checks
+from tfagents_lite.cli import parsing, saved
+from tfagents_lite.errors import SettingError
+from tfagents_lite.runtime import video
+
+if TYPE_CHECKING:
+    from tfagents_lite.runtime.evaluation import Evaluation
+
+
+def run(line: parsing.CommandLine) -> None:
+    line.text("env", None, "an id or module:Id; by default the one it was trained on")
+    line.repeated("env_kwargs", "replaces the stored ones: name=value,name=value or a JSON object")
+    line.value("episodes", 20, "how many to score", checks.integer())
+    line.value("seed", None, "fixes the episodes", checks.integer(0))
+    line.switch("explore", False, "score the exploring policy and not the greedy one")
+    line.value("max_steps", None, "cut longer episodes", checks.integer())
+    line.text("video", None, "a .gif or .mp4 to write, of one greedy episode")
+    saved.define_flags(line)
+    paths = line.parse(positional=True)
+    if len(paths) != 1:
+        raise SettingError("evaluate takes one run folder or saved agent: evaluate PATH.")
+    if line["video"]:
+        video.check_destination(line["video"])
+    kwargs = parsing.keywords("env_kwargs", line["env_kwargs"])
+    overrides = {"env_kwargs": kwargs} if line.given("env_kwargs") else {}
+    with saved.open_named(line, paths[0], line["env"], **overrides) as agent:
+        saved.require_env(agent)
+        options = {name: line[name] for name in ("seed", "max_steps") if line[name] is not None}
+        result = agent.evaluate(episodes=line["episodes"], explore=line["explore"], **options)
+        print(f"{type(agent).__name__} at step {agent.steps:,}: {describe(result)}")
+        if line["video"]:
+            print(f"Wrote {agent.record(line['video'], **options).path}")
+
+
+def describe(result: Evaluation) -> str:
+    return (
+        f"mean return {result.mean:.5g} +/- {result.std:.3g} over {len(result.returns)} episodes "
+        f"(lowest {result.returns.min():.5g}, highest {result.returns.max():.5g})"
+    )

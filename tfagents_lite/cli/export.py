@@ -1,0 +1,20 @@
+"""usage: tfagents-lite export RUN_FOLDER_OR_FILE policy.tflite
+
+Writes a saved agent's greedy policy as a .tflite file or, for any other name, a SavedModel folder.
+"""
+
+from __future__ import annotations
+
+from tfagents_lite.cli import parsing, saved
+from tfagents_lite.errors import SettingError
+
+
+def run(line: parsing.CommandLine) -> None:
+    line.text("output", None, "what to write, in place of the second argument")
+    saved.define_flags(line)
+    paths = line.parse(positional=True) + [line["output"]] * line.given("output")
+    if len(paths) != 2:
+        raise SettingError("export takes a saved agent and what to write: export PATH x.tflite.")
+    with saved.open_named(line, paths[0], None) as agent:
+        agent.export(paths[1])
+    print(f"Wrote {paths[1]}")

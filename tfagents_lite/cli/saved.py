@@ -1,0 +1,57 @@
+"""Opening the saved agent that a command names."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfagents_lite.cli import parsing
+from tfagents_lite.errors import EnvError, LoadError, SettingError
+from tfagents_lite.runtime.quiet import import_tensorflow_quietly
+
+if TYPE_CHECKING:
+    from tfagents_lite.agent import Agent
+
+LAST, BEST = "last.agent", "best.agent"
+
+
+def find(text: str) -> Path:
+    """The file itself, or a run folder's latest."""
+    path = Path(text).expanduser()
+    path = path / LAST if path.is_dir() else path
+    if not path.is_file():
+        raise LoadError(f"There is no saved agent at {path}.")
+    return path
+
+
+def define_flags(line: parsing.CommandLine) -> None:
+    line.text("imports", None, "modules that define the agent's class or register its layers")
+    line.text("network", None, "module:name of a network that the file could not store")
+
+
+def open_named(line: parsing.CommandLine, text: str, env: str | None, **overrides: Any) -> Agent:
+    """For commands that have called `define_flags`."""
+    path = find(text)
+    import_tensorflow_quietly()
+    for module in parsing.names(line["imports"]):
+        parsing.imported(f"{module}:__name__")
+    if line["network"]:
+        overrides["network"] = parsing.imported(line["network"])
+    return load(path, env, overrides)
+
+
+def load(path: Path, env: str | None, overrides: dict[str, Any]) -> Agent:
+    return importlib.import_module("tfagents_lite.loading").load(path, env, **overrides)
+
+
+def require_env(agent: Agent) -> None:
+    source = agent._runtime.source
+    try:
+        source.require()
+    except EnvError as error:
+        problem = str(error).partition("env=...).")[2]
+        raise SettingError(
+            f"Name this agent's environment ({source.name}) with --env=module:Id: a saved file "
+            f"imports nothing.{problem}"
+        ) from None

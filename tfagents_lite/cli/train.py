@@ -1,0 +1,175 @@
+"""usage: tfagents-lite train --agent=PPO --env=CartPole-v1 --steps=100000 --seed=0
+       tfagents-lite train --resume=runs/PPO_CartPole-v1_1
+
+Trains an agent and evaluates its greedy policy. The run folder gets the logs and last.agent, which
+is saved periodically, at the end, and on SIGINT or SIGTERM.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfagents_lite import checks, presets
+from tfagents_lite.cli import cluster, hyperparameters, parsing, saved
+from tfagents_lite.cli.evaluate import describe
+from tfagents_lite.errors import SettingError
+from tfagents_lite.runtime.callbacks import Callback, Checkpoint, Evaluate, Logs, StopAtReturn
+from tfagents_lite.runtime.progress import verbosity
+
+if TYPE_CHECKING:
+    from tfagents_lite.agent import Agent
+
+DEFAULT_AGENT, DEFAULT_STEPS = "A2C", 100_000
+
+
+def run(line: parsing.CommandLine) -> None:
+    _define_flags(line)
+    classes = hyperparameters.agent_classes(line.peek("agent"))
+    if len(classes) > 1:
+        raise SettingError("train takes one --agent; the compare command takes several.")
+    settings = hyperparameters.parse_with_settings(line, classes)
+    if line["ray_address"]:
+        settings.setdefault("worker_backend", "ray")
+    checkpoint = None
+    if line["resume"] is not None:
+        if not (source := line["resume"] or line["log_dir"]):
+            raise SettingError("--resume needs a run folder: --resume=FOLDER, or --log_dir.")
+        checkpoint = saved.find(source)
+    folder = _named_folder(line["log_dir"], checkpoint)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(cluster.joined(line["ray_address"]))
+        if checkpoint:
+            agent = _resume(line, checkpoint, classes, settings)
+        else:
+            agent = _start(line, classes or hyperparameters.agent_classes(DEFAULT_AGENT), settings)
+        stack.enter_context(agent)
+        if line["ray_address"] and not agent.workers:
+            raise SettingError("--ray_address runs rollout workers on Ray; add --workers=N.")
+        _fit(line, agent, folder)
+        if line["episodes"]:
+            print(f"Final evaluation: {describe(agent.evaluate(episodes=line['episodes']))}")
+
+
+def _define_flags(line: parsing.CommandLine) -> None:
+    count, whole = checks.integer(), checks.integer(0)
+    line.text("agent", None, "A2C (the default), PPO, DQN, NStepQ, GaussianQ, SAC, or module:Class")
+    line.text("env", None, "an id, or module:Id for an id, class or factory in that module")
+    line.value("steps", None, f"train until this total: the preset's, or {DEFAULT_STEPS:,}", count)
+    line.switch("preset", True, "start from tuned settings, if this agent and env have them")
+    line.text("log_dir", None, "the run folder; by default a new one in runs/")
+    line.optional_text("resume", "go on from this run folder or file; alone, from --log_dir")
+    line.value("checkpoint_every", 50_000, f"steps between saves of {saved.LAST}", count)
+    line.switch("save_replay", True, f"keep the replay buffer in {saved.LAST}")
+    line.value("evaluate_every", None, f"steps between evaluations that keep {saved.BEST}", count)
+    line.value("episodes", 20, "episodes per evaluation; 0 skips the final one", whole)
+    line.value(
+        "stop_at",
+        None,
+        "stop at this mean return: of an evaluation with --evaluate_every, else of training",
+        checks.number(-math.inf),
+    )
+    line.value("verbose", "auto", "0 for no progress, 1 for a bar, 2 for ten lines", verbosity)
+    line.text("ray_address", None, "run the --workers on this Ray cluster: HOST:PORT or auto")
+
+
+def _start(
+    line: parsing.CommandLine, classes: list[type[Agent]], settings: dict[str, Any]
+) -> Agent:
+    (cls,), env = classes, line["env"]
+    if not env:
+        raise SettingError("train needs --env, such as --env=CartPole-v1, or --resume.")
+    found = line["preset"] and presets.find(cls.__name__, env, settings)
+    budget, settings = found or (DEFAULT_STEPS, settings)
+    agent = cls(env, **settings)
+    agent._runtime.budget = line["steps"] or budget
+    if found:
+        _say(
+            f"Using the preset for {cls.__name__} on {env}, tuned for {budget:,} steps. "
+            "--nopreset uses the defaults."
+        )
+    return agent
+
+
+def _resume(
+    line: parsing.CommandLine, path: Path, classes: list[type[Agent]], settings: dict[str, Any]
+) -> Agent:
+    agent = saved.load(path, line["env"], settings)
+    if classes and type(agent) is not classes[0]:
+        raise SettingError(f"{path} holds {type(agent).__name__}, not {classes[0].__name__}.")
+    saved.require_env(agent)
+    agent._runtime.budget = line["steps"] or agent._runtime.budget
+    if agent._runtime.budget is None:
+        raise SettingError(
+            f"{path} is at step {agent.steps:,}; give the total to reach as --steps."
+        )
+    return agent
+
+
+def _named_folder(log_dir: str | None, checkpoint: Path | None) -> Path | None:
+    if not log_dir:
+        return checkpoint.parent if checkpoint and checkpoint.name == saved.LAST else None
+    last = Path(log_dir, saved.LAST).expanduser()
+    if last.exists() and not (checkpoint and last.samefile(checkpoint)):
+        raise SettingError(
+            f"{log_dir} already holds a run. Add --resume, or choose another --log_dir."
+        )
+    return last.parent
+
+
+def _new_folder(agent: Agent) -> Path:
+    stem = re.sub(r"[^\w-]", "_", f"{type(agent).__name__}_{agent._runtime.source.name}")
+    Path("runs").mkdir(exist_ok=True)
+    numbers = itertools.count(1)
+    while True:
+        # Making the folder claims it, also against a command started in the same moment.
+        with contextlib.suppress(FileExistsError):
+            (folder := Path("runs", f"{stem}_{next(numbers)}")).mkdir()
+            return folder
+
+
+def _fit(line: parsing.CommandLine, agent: Agent, folder: Path | None) -> None:
+    total = agent._runtime.budget or 0
+    if agent.steps >= total:
+        _say(f"This run is at step {agent.steps:,} already. A higher --steps trains it further.")
+        return
+    folder = folder or _new_folder(agent)
+    callbacks: list[Callback] = []
+    if every := line["evaluate_every"]:
+        episodes, best = line["episodes"] or 20, folder / saved.BEST
+        callbacks += [Evaluate(every, episodes=episodes, best_path=best, stop_at=line["stop_at"])]
+    elif line["stop_at"] is not None:
+        callbacks += [StopAtReturn(line["stop_at"])]
+    last = _Last(folder / saved.LAST, line["checkpoint_every"], replay=line["save_replay"])
+    _say(f"{agent!r}: training to step {total:,} in {folder}")
+    try:
+        agent.fit(
+            total - agent.steps,
+            callbacks=[*callbacks, last],
+            log_dir=folder,
+            verbose=line["verbose"],
+        )
+    except KeyboardInterrupt:
+        if last.is_saved:
+            again = [*line.arguments_without("resume", "log_dir"), f"--resume={folder}"]
+            _say(f"To go on: tfagents-lite train {shlex.join(again)}")
+        raise
+
+
+class _Last(Checkpoint):
+    is_saved = False
+
+    def on_train_end(self, logs: Logs) -> None:
+        super().on_train_end(logs)
+        self.is_saved = True
+        _say(f"Saved {self._path} at step {self.agent.steps:,}.")
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
