@@ -34,7 +34,7 @@ for name in tfl.__all__:
     getattr(tfl, name)
 assert global_state() == before
 assert set(absl.flags.FLAGS) == flags and not absl.flags.FLAGS.is_parsed()
-tensorflow.config.threading.set_intra_op_parallelism_threads(3)  # raises once TensorFlow has started
+tensorflow.config.threading.set_intra_op_parallelism_threads(3)  # raises if TensorFlow has started
 """
 
 

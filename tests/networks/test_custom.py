@@ -13,7 +13,8 @@ STATE = np.float32([0.1, -0.2, 0.05, 0.3])
 
 
 def make(network, agent=tfl.A2C, env="CartPole-v1", **settings):
-    return agent(env, network=network, **{"n_envs": 2, "seed": 0, "run_eagerly": True, **settings})
+    pinned = {"n_envs": 2, "seed": 0, "run_eagerly": True, "normalize_observations": False}
+    return agent(env, network=network, **{**pinned, **settings})
 
 
 def sequential():
@@ -61,6 +62,20 @@ def test_the_agent_adds_only_a_head_and_trains_all_but_frozen_layers():
     kernel, bias = agent.network.get_weights()[-2:]
     expected = model(STATE[None]).numpy()[0] @ kernel + bias
     np.testing.assert_allclose(agent.q_values(STATE), expected, atol=1e-6)
+
+
+def test_regularizers_and_constraints_of_weights_apply():
+    def kernel_after_a_step(**options):
+        layer = layers.Dense(7, "tanh", kernel_initializer="ones", **options)
+        settings = {"optimizer": "sgd", "learning_rate": 0.1, "max_grad_norm": None}
+        make(keras.Sequential([layer]), tfl.NStepQ, rollout_length=1, **settings).fit(2, verbose=0)
+        return layer.kernel.numpy()
+
+    plain = kernel_after_a_step()
+    decayed = kernel_after_a_step(kernel_regularizer=keras.regularizers.L2(0.5))
+    np.testing.assert_allclose(plain - decayed, 0.1, atol=1e-5)
+    limited = kernel_after_a_step(kernel_constraint=keras.constraints.MaxNorm(0.3))
+    np.testing.assert_allclose(np.linalg.norm(limited, axis=0), 0.3, atol=1e-5)
 
 
 def test_a_function_is_called_for_each_trunk_under_the_agents_seed():

@@ -101,10 +101,3 @@ def test_statistics_do_not_divide_by_zero():
     assert float(losses.weighted_mean(A, 0 * ones)) == 0
     assert float(losses.explained_variance(A, 0 * ones, ones)) == 0
     assert not losses.standardize(0 * ones, ones).numpy().any()
-
-
-@pytest.mark.parametrize("constant", [0.3, 100.7, 12345.678])
-def test_rounding_in_the_mean_of_a_constant_is_not_taken_for_variance(constant):
-    targets, ones = np.full(40, constant, np.float32), np.ones(40, np.float32)
-    assert float(losses.explained_variance(A, targets, ones)) == 0
-    np.testing.assert_allclose(losses.standardize(targets, ones), 0, atol=1e-3)

@@ -1,0 +1,56 @@
+import runpy
+import textwrap
+
+import pytest
+
+import tfagents_lite as tfl
+from tests.examples import FENCE, ROOT, broken_links, run_cheaply
+
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def python_blocks(path):
+    """Each block after as many blank lines as make a traceback's line numbers the page's."""
+    text = path.read_text("utf-8")
+    return [
+        (
+            str(path),
+            "\n" * text.count("\n", 0, block.start("code")) + textwrap.dedent(block["code"]),
+        )
+        for block in FENCE.finditer(text)
+        if block["kind"] == "python"
+    ]
+
+
+def name(path):
+    return path.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("path", list(filter(python_blocks, PAGES)), ids=name)
+def test_the_code_runs(path, tmp_path):
+    run_cheaply(python_blocks(path), tmp_path)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=name)
+def test_links_lead_somewhere(path):
+    assert not broken_links(path.read_text("utf-8"), path)
+
+
+def test_a_faulty_page_is_caught(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# A `real` heading\n[fine](#a-real-heading) [fine](page.md) `x[0](code)`\n"
+        "[gone](gone.md) [wrong](page.md#other)\n"
+        "```py\na fragment\n```\n```python\nx = 0\n```\n- item\n  ```python\n  1 / x\n  ```\n"
+    )
+    assert broken_links(page.read_text(), page) == ["gone.md", "page.md#other"]
+    with pytest.raises(ZeroDivisionError) as caught:
+        run_cheaply(python_blocks(page), tmp_path)
+    assert str(caught.traceback[-1].statement).strip() == "1 / x"
+
+
+def test_the_api_reference_is_current_and_complete():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    render = runpy.run_path(str(ROOT / "scripts/write_api.py"))["render"]
+    assert page == render(), "run scripts/write_api.py"
+    assert not [public for public in tfl.__all__ if f"`tfl.{public}`" not in page]
