@@ -11,9 +11,11 @@ __all__ = ["Beacon", "CueRecall", "TensorFlowEnv"]
 gymnasium.register("tfl/Beacon-v0", "tfagents_lite.envs.beacon:Beacon")
 gymnasium.register("tfl/CueRecall-v0", "tfagents_lite.envs.cue_recall:CueRecall")
 for _id in BUILT_IN:
+    _twin = gymnasium.spec(_id.removeprefix("tf/"))
     gymnasium.register(
         _id,
         "tfagents_lite.envs.as_gymnasium:make",
-        reward_threshold=gymnasium.spec(_id.removeprefix("tf/")).reward_threshold,
+        reward_threshold=_twin.reward_threshold,
+        max_episode_steps=_twin.max_episode_steps,
         kwargs={"env_id": _id},
     )

@@ -19,7 +19,9 @@ class GymnasiumView(gymnasium.Env):
     def __init__(self, env: TensorFlowEnv, render_mode: str | None = None) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.render_mode = render_mode
+        self.metadata = {**self.metadata, "render_fps": env.render_fps}
         self._env, self._elapsed = env, 0
+        self.state: Any = None  # a batch of one
         self._reset = tf.function(self._reset_tensors, autograph=False)
         self._step = tf.function(self._step_tensors, autograph=False)
 
@@ -33,22 +35,22 @@ class GymnasiumView(gymnasium.Env):
         return self._unbatch(*seen)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        leaves = tree.leaves(self.action_space, "action")
+        if self.state is None:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
         values = [
-            np.asarray(v, np.float32 if leaf.dtype.kind == "f" else np.int32).reshape(
-                1, *leaf.shape
-            )
-            for (_, leaf), v in zip(
-                leaves, tree.split(self.action_space, action, "action"), strict=True
-            )
+            np.reshape(value, (1, *leaf.shape)).astype("f4" if leaf.dtype.kind == "f" else "i4")
+            for leaf, value in _by_leaf(self.action_space, action, "action")
         ]
         self.state, reward, terminated, seen = self._step(self.state, values, self._counter())
         self._elapsed += 1
         truncated = self._elapsed >= (self._env.max_episode_steps or np.inf)
         observation, info = self._unbatch(*seen)
-        return observation, float(reward.numpy()[0]), bool(terminated.numpy()[0]), truncated, info
+        ended = bool(terminated.numpy().item())
+        return observation, float(reward.numpy().item()), ended, truncated, info
 
     def render(self) -> Any:
+        if self.render_mode is None:
+            return None
         return self._env.render(tf.nest.map_structure(lambda x: x.numpy()[0], self.state))
 
     def _counter(self) -> np.ndarray:
@@ -70,13 +72,26 @@ class GymnasiumView(gymnasium.Env):
 
     def _unbatch(self, observation: Any, info: dict[str, tf.Tensor]) -> tuple[Any, dict[str, Any]]:
         space = self.observation_space
-        batches = zip(
-            tree.leaves(space, ""), tree.split(space, observation, "observation"), strict=True
-        )
-        values = (batch.numpy().astype(leaf.dtype)[0] for (_, leaf), batch in batches)
+        values = (_member(*pair) for pair in _by_leaf(space, observation, "observation"))
         return tree.join(space, values), {key: value.numpy()[0] for key, value in info.items()}
+
+
+def _by_leaf(space: Any, value: Any, name: str) -> list[tuple[Any, Any]]:
+    leaves = [leaf for _, leaf in tree.leaves(space, name)]
+    return list(zip(leaves, tree.split(space, value, name), strict=True))
+
+
+def _member(leaf: Any, batch: tf.Tensor) -> Any:
+    values = batch.numpy()[0, ...]
+    if leaf.dtype.kind != "f" and not np.isfinite(values).all():
+        return values  # a cast would hide the fault from whoever checks it
+    values = (values if leaf.shape else values.reshape(())).astype(leaf.dtype)
+    return values[()] if isinstance(leaf, gymnasium.spaces.Discrete) else values
 
 
 def make(env_id: str, render_mode: str | None = None, **kwargs: Any) -> GymnasiumView:
     """The entry point of the `tf/` ids in Gymnasium's registry."""
-    return GymnasiumView(make_built_in(env_id, **kwargs), render_mode)
+    env = make_built_in(env_id, **kwargs)
+    # gymnasium.make adds the time limit, so that its max_episode_steps can lengthen it too.
+    env.max_episode_steps = None
+    return GymnasiumView(env, render_mode)

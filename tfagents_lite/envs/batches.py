@@ -6,7 +6,7 @@ the next call can overwrite it. A mask from `action_masks()` is moved into the i
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from tfagents_lite.errors import EnvError
-from tfagents_lite.spaces.observations import MASK_KEY
+from tfagents_lite.spaces.observations import MASK_KEY, holds_mask
 
 Start = tuple[int, Any, Mapping[str, Any]]
 OLD_API = (
@@ -24,16 +24,19 @@ OLD_API = (
     "(observation, reward, terminated, truncated, info) from step, or wrap the environment with "
     "the shimmy package"
 )
+_SEQUENCES = (tuple, list)
 
 
-def _reset(env: Any, **arguments: Any) -> tuple[Any, Mapping[str, Any]]:
+def _reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
     try:
         result = env.reset(**arguments)
     except TypeError as error:
-        if "unexpected keyword argument" not in str(error):
+        if not any(f"unexpected keyword argument '{n}'" in str(error) for n in ("seed", "options")):
             raise
         raise EnvError(f"{error}. {OLD_API}.") from error
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+    # The vector wrapper DictInfoToList gives a list of infos.
+    infos = (Mapping, list) if isinstance(env, VectorEnv) else Mapping
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], infos)):
         raise EnvError(f"reset did not return (observation, info). {OLD_API}.")
     return result[0], result[1]
 
@@ -41,7 +44,24 @@ def _reset(env: Any, **arguments: Any) -> tuple[Any, Mapping[str, Any]]:
 def _mask_method(env: Any) -> Any:
     while not hasattr(env, "action_masks") and hasattr(env, "env"):
         env = env.env
-    return getattr(env, "action_masks", None)
+    method = getattr(env, "action_masks", None)
+    if method is not None and not callable(method):
+        raise EnvError(f"{type(env).__name__}.action_masks must be a method that returns the mask.")
+    return method
+
+
+def _refuse_late_mask(info: Any) -> None:
+    """Masks are found at reset. One that comes only with `step` would be ignored in silence."""
+    if info and MASK_KEY in info:
+        raise EnvError('step gives info["action_mask"] but reset does not; return it from both')
+
+
+def require_distinct(envs: Sequence[Any]) -> None:
+    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
+        raise EnvError(
+            "The factory returned the same environment twice. Build a new one in each call, "
+            "as in lambda: gymnasium.make(...), or pass the environment itself."
+        )
 
 
 class EnvList:
@@ -55,17 +75,36 @@ class EnvList:
                     f"{type(envs[0]).__name__} has no {name}, so it is no Gymnasium environment."
                 )
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        for env in envs[1:]:
+            if env.action_space != self.action_space:
+                raise EnvError(
+                    f"The factory made the action spaces {self.action_space} and "
+                    f"{env.action_space}. All copies need the same one."
+                )
         self._masks = [_mask_method(env) for env in envs]
         self.has_mask_method = self._masks[0] is not None
+        self._began_unmasked = False
 
     def reset(self, seeds: Sequence[int]) -> Iterator[Start]:
-        return (self._start(index, seed=seed) for index, seed in enumerate(seeds))
+        for index, seed in enumerate(seeds):
+            start = self._start(index, seed=seed)
+            self._began_unmasked = MASK_KEY not in start[2]
+            yield start
 
     def step(self, actions: Sequence[Any]) -> Iterator[Any]:
+        look_for_mask, self._began_unmasked = self._began_unmasked, False
         for env, masks, action in zip(self.envs, self._masks, actions, strict=True):
-            result = env.step(action)
-            if not isinstance(result, tuple | list) or len(result) != 5:
+            try:
+                result = env.step(action)
+            except ValueError as error:
+                # Under a wrapper such as TimeLimit, it is the wrapper that trips over four values.
+                if "(expected 5, got 4)" not in str(error):
+                    raise
+                result = None
+            if not isinstance(result, _SEQUENCES) or len(result) != 5:
                 raise EnvError(f"step did not return five values. {OLD_API}")
+            if look_for_mask and not holds_mask(self.observation_space):
+                _refuse_late_mask(result[4])
             yield (*result[:4], {**result[4], MASK_KEY: masks()}) if masks else result
 
     def restart(self, ended: Sequence[int]) -> Iterator[Start]:
@@ -73,8 +112,9 @@ class EnvList:
         return map(self._start, ended)
 
     def close(self) -> None:
-        for env in self.envs if self._owned else ():
-            getattr(env, "close", lambda: None)()
+        with contextlib.ExitStack() as closers:
+            for env in self.envs if self._owned else ():
+                closers.callback(getattr(env, "close", lambda: None))
 
     def _start(self, index: int, **arguments: Any) -> Start:
         observation, info = _reset(self.envs[index], **arguments)
@@ -82,8 +122,24 @@ class EnvList:
         return index, observation, {**info, MASK_KEY: masks()} if masks else info
 
 
+class SyncBatch(EnvList):
+    """The members of a plain `SyncVectorEnv`, stepped directly.
+
+    Its own `step` casts bad values unseen, and loses a final observation that `reset` overwrites.
+    """
+
+    def __init__(self, env: SyncVectorEnv, owned: bool) -> None:
+        super().__init__(env.envs, owned)
+        self._env = env
+        self.observation_space = env.single_observation_space
+
+    def close(self) -> None:
+        if self._owned:
+            self._env.close()
+
+
 class VectorBatch:
-    """A `gymnasium.vector.VectorEnv`."""
+    """Any other `gymnasium.vector.VectorEnv`."""
 
     def __init__(self, env: VectorEnv, owned: bool) -> None:
         self.envs, self._env, self._owned, self.size = [env], env, owned, env.num_envs
@@ -106,6 +162,7 @@ class VectorBatch:
         ):
             self._masks = functools.partial(core.call, "action_masks")
         self.has_mask_method = self._masks is not None
+        self._began_unmasked = False
         if self.has_mask_method and self._mode == AutoresetMode.SAME_STEP:
             raise EnvError(
                 "Under SAME_STEP autoreset, action_masks() cannot give an episode's last mask. "
@@ -114,17 +171,27 @@ class VectorBatch:
 
     def reset(self, seeds: Sequence[int]) -> Iterator[Start]:
         seed = list(seeds) if self._standard else seeds[0]
-        return iter(self._separate(*_reset(self._env, seed=seed)))
+        starts = self._separate(*_reset(self._env, seed=seed))
+        self._began_unmasked = MASK_KEY not in starts[0][2]
+        return iter(starts)
 
     def step(self, actions: Sequence[Any]) -> Iterator[Any]:
         batch = concatenate(
             self.action_space, actions, create_empty_array(self.action_space, self.size)
         )
-        observations, rewards, terminated, truncated, infos = self._env.step(batch)
+        result = self._env.step(batch)
+        if len(result) != 5:
+            raise EnvError(f"step did not return five values. {OLD_API}")
+        observations, rewards, terminated, truncated, infos = result
         self._latest = self._separate(observations, infos)
+        if self._began_unmasked and not holds_mask(self.observation_space):
+            _refuse_late_mask(self._latest[0][2])
+        self._began_unmasked = False
         for i, observation, info in self._latest:
             if self._mode == AutoresetMode.SAME_STEP and (terminated[i] or truncated[i]):
-                observation, info = infos["final_obs"][i], info.get("final_info", {})
+                if "final_obs" not in info:
+                    raise EnvError('SAME_STEP autoreset needs info["final_obs"] as an episode ends')
+                observation, info = info["final_obs"], info.get("final_info", {})
             yield observation, rewards[i], terminated[i], truncated[i], info
 
     def restart(self, ended: Sequence[int]) -> Iterator[Start]:
@@ -140,16 +207,22 @@ class VectorBatch:
             self._env.close()
 
     def _separate(self, observations: Any, infos: Mapping[str, Any]) -> list[Start]:
-        if self._masks:
-            infos = {**infos, MASK_KEY: self._masks(), f"_{MASK_KEY}": None}
-        singles = iterate(self._env.observation_space, observations)
-        return [(i, single, _info_of(infos, i)) for i, single in enumerate(singles)]
+        try:
+            singles = list(iterate(self._env.observation_space, observations))
+        except KeyError as error:
+            raise EnvError(f"observation has no key {error}") from None
+        if len(singles) != self.size:
+            raise EnvError(f"got {len(singles)} observations from {self.size} environments")
+        own = [_info_of(infos, i) for i in range(self.size)]
+        for info, mask in zip(own, self._masks() if self._masks else (), strict=False):
+            info[MASK_KEY] = mask
+        return list(zip(range(self.size), singles, own, strict=True))
 
 
 def _info_of(infos: Any, index: int) -> dict[str, Any]:
     """One environment's share of a vector environment's info, where `_key` flags who has `key`."""
     if isinstance(infos, list):
-        return copy.copy(infos[index])
+        return dict(infos[index])
     own = {}
     for key, values in infos.items():
         present = infos.get(f"_{key}")
@@ -163,3 +236,12 @@ def _info_of(infos: Any, index: int) -> dict[str, Any]:
 
 
 Batch = EnvList | VectorBatch
+
+
+def as_batch(env: Any, owned: bool) -> Batch:
+    """One environment or one vector environment. `close` closes it only if it is `owned`."""
+    if not isinstance(env, VectorEnv):
+        return EnvList([env], owned)
+    if isinstance(env.unwrapped, SyncVectorEnv):
+        require_distinct(env.unwrapped.envs)
+    return SyncBatch(env, owned) if type(env) is SyncVectorEnv else VectorBatch(env, owned)

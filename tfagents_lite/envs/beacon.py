@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from tfagents_lite import checks
 from tfagents_lite.spaces import CompositeAction, FeaturePlanes, Position
 
 NO_OP, SELECT, MOVE = range(3)
@@ -18,7 +19,8 @@ _COLOURS = np.array([[235, 235, 225], [40, 90, 200], [230, 140, 20]], np.uint8)
 class Beacon(gymnasium.Env):
     """Select the unit, then move it onto the beacon, which pays 1 and jumps elsewhere.
 
-    `move` is available only while the unit is selected. The terrain's height is a distraction.
+    `move` is available only while the unit is selected, and does nothing before. The terrain's
+    height is a distraction.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
@@ -26,7 +28,10 @@ class Beacon(gymnasium.Env):
     def __init__(
         self, height: int = 6, width: int = 10, steps: int = 32, render_mode: str | None = None
     ) -> None:
-        self._size, self._steps, self.render_mode = (height, width), steps, render_mode
+        height = checks.checked("height", height, checks.integer(2))
+        width = checks.checked("width", width, checks.integer(2))
+        self._steps = checks.checked("steps", steps, checks.integer())
+        self._size, self.render_mode = (height, width), render_mode
         self._minimap_size = ((height + 1) // 2, (width + 1) // 2)
         self.observation_space = gymnasium.spaces.Dict(
             screen=FeaturePlanes({"occupant": 3, "selected": 2, "height": "scalar"}, self._size),
@@ -47,9 +52,7 @@ class Beacon(gymnasium.Env):
         return self._observe()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if action["function"] == MOVE:
-            if not self._selected:
-                raise ValueError("move is not available until the unit is selected.")
+        if action["function"] == MOVE and self._selected:
             stride = STRIDES[action["pace"]]
             self._unit = self._unit + np.clip(action["target"] - self._unit, -stride, stride)
         self._selected |= bool(action["function"] == SELECT)
@@ -72,6 +75,8 @@ class Beacon(gymnasium.Env):
         }
 
     def render(self) -> Any:
+        if self.render_mode is None:
+            return None
         cells = _COLOURS[self._observe()[0]["screen"][..., 0].astype(int)]
         return cells.repeat(32, 0).repeat(32, 1)
 

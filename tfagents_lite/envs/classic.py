@@ -24,7 +24,10 @@ class _Twin(TensorFlowEnv):
         self._twin: Any = gymnasium.make(self.twin_id, render_mode="rgb_array").unwrapped
         self.observation_space = self._twin.observation_space
         self.action_space = self._twin.action_space
-        self.max_episode_steps = max_episode_steps or gymnasium.spec(self.twin_id).max_episode_steps
+        self.render_fps = self._twin.metadata["render_fps"]
+        usual = gymnasium.spec(self.twin_id).max_episode_steps
+        self.max_episode_steps = usual if max_episode_steps is None else max_episode_steps
+        self._twin.reset(seed=0)  # drawing reads attributes that only reset sets
 
     def render(self, state: np.ndarray) -> np.ndarray:
         self._twin.state = state.astype(np.float64)
@@ -111,7 +114,7 @@ class Pendulum(_Twin):
 
 
 class Acrobot(_Twin):
-    """Two unit links with a motor between them (Sutton and Barto), in Runge-Kutta steps of 0.2 s."""
+    """Two unit links joined by a motor (Sutton and Barto), in Runge-Kutta steps of 0.2 s."""
 
     twin_id = "Acrobot-v1"
 

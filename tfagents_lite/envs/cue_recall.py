@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from tfagents_lite import checks
+
 
 class CueRecall(gymnasium.Env):
     """See one of `cues` cues, then nothing; name it `delay` steps later for a reward of 1.
@@ -15,6 +17,8 @@ class CueRecall(gymnasium.Env):
     """
 
     def __init__(self, delay: int = 10, cues: int = 2) -> None:
+        delay = checks.checked("delay", delay, checks.integer(0))
+        cues = checks.checked("cues", cues, checks.integer(2))
         self.observation_space = gymnasium.spaces.Box(0.0, 1.0, (cues + 1,))
         self.action_space = gymnasium.spaces.Discrete(cues)
         self._delay, self._cues = delay, cues

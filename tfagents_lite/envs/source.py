@@ -8,15 +8,20 @@ import difflib
 import functools
 import importlib
 from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from tfagents_lite.envs.batches import Batch, EnvList, VectorBatch
+from tfagents_lite.envs.batches import Batch, EnvList, as_batch, require_distinct
 from tfagents_lite.envs.tensor_env import BUILT_IN, TensorFlowEnv, make_built_in
 from tfagents_lite.errors import EnvError, SettingError, first_line
-from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.spaces.observations import MASK_KEY, Codec, holds_mask
+
+
+class NotCopyable(EnvError):
+    """An instance of which evaluation can get no copy."""
 
 
 @dataclasses.dataclass
@@ -53,9 +58,11 @@ class EnvSource:
             raise SettingError("env_kwargs needs an id or a factory; this environment is built.")
         # A factory's first product shows what kind of thing it makes.
         first = self.factory() if self.factory else env
-        if self.factory and not isinstance(first, VectorEnv | TensorFlowEnv):
+        if not hasattr(first, "step"):
+            raise EnvError(f"The factory must return an environment, but returned {first!r:.80}.")
+        if self.factory and not isinstance(first, TensorFlowEnv):
             self._spare = first
-        else:
+        if not self.factory or isinstance(first, VectorEnv | TensorFlowEnv):
             self.instance = first
         self._makes_new = isinstance(env, str | type)
         spec = getattr(first, "spec", None)
@@ -82,43 +89,49 @@ class EnvSource:
     def batch(self, size: int) -> Batch:
         """The environments to train on."""
         self.require()
-        if self.factory is None or self.instance is not None:
-            return _as_batch(self.instance, owned=False)
+        if self.factory is None:
+            return as_batch(self.instance, owned=False)
+        is_vector = self.instance is not None
+        size = 1 if is_vector else size
         envs = [] if self._spare is None else [self._spare]
         self._spare = None
         # A second call shows a factory that hands out one object, before evaluation meets it.
         envs += [self.factory() for _ in range(max(size, 2 - self._makes_new) - len(envs))]
-        if len({id(_core(env)) for env in envs}) < len(envs):
-            raise EnvError(
-                "The factory returned the same environment twice. Build a new one in each call, "
-                "as in lambda: gymnasium.make(...), or pass the environment itself."
-            )
-        if envs[size:]:
-            EnvList(envs[size:], owned=True).close()
-        return EnvList(envs[:size], owned=True)
+        require_distinct(envs)
+        for surplus in envs[size:]:
+            as_batch(surplus, owned=True).close()
+        return as_batch(envs[0], owned=True) if is_vector else EnvList(envs[:size], owned=True)
+
+    def shares_instance(self, other: EnvSource) -> bool:
+        """Whether both are the same built environment, under whatever wrappers."""
+        built = [source.instance for source in (self, other) if source.instance is not None]
+        return len(built) == 2 and _core(built[0]) is _core(built[1])
 
     def only_batch(self) -> Batch:
         """The one environment of a source that is not trained on."""
         env = self.instance if self._spare is None else self._spare
-        return _as_batch(env, owned=self.factory is not None)
+        return as_batch(env, owned=self.factory is not None)
 
     def separate_batch(self) -> Batch:
         """Environments that training does not use."""
         self.require()
         env = self.instance
         if self.factory:
-            return _as_batch(self.factory(), owned=True)
-        if isinstance(env, SyncVectorEnv | AsyncVectorEnv):
+            return as_batch(self.factory(), owned=True)
+        if type(env) in (SyncVectorEnv, AsyncVectorEnv):
             made = env.env_fns[0]()
-            if _core(made) not in map(_core, getattr(env, "envs", ())):
-                return _as_batch(made, owned=True)
+            if all(_core(made) is not _core(used) for used in getattr(env, "envs", ())):
+                return as_batch(made, owned=True)
         try:
-            return _as_batch(copy.deepcopy(env), owned=False)
+            copied = _deep_copy(env)
         except Exception as error:
-            raise EnvError(
+            raise NotCopyable(
                 f"{self.name} cannot be copied ({first_line(error)}), and using it here would "
-                "disturb training. Pass another one as env=."
+                "disturb training. Pass another one as env=. Or pass this one to evaluate, which "
+                "then ends training's current episodes."
             ) from error
+        # Not closed afterwards: a copy may share a window or a simulator with the original.
+        return as_batch(copied, owned=False)
 
 
 def discover_codec(batch: Batch, seed: int) -> Codec:
@@ -128,7 +141,7 @@ def discover_codec(batch: Batch, seed: int) -> Codec:
     can_mask = Codec(space, batch.action_space, None).actions.mask_sizes
     _, _, info = next(batch.reset([seed] * batch.size))
     source = None
-    if isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces and can_mask:
+    if holds_mask(space) and can_mask:
         source = "observation"
     elif MASK_KEY in info:
         source = "method" if batch.has_mask_method else "info"
@@ -139,8 +152,13 @@ def _core(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def _as_batch(env: Any, owned: bool) -> Batch:
-    return VectorBatch(env, owned) if isinstance(env, VectorEnv) else EnvList([env], owned)
+def _deep_copy(env: Any) -> Any:
+    # A copied pipe keeps its descriptor, and closes it under the original once it is collected.
+    for value in getattr(_core(env), "__dict__", {}).values():
+        parts = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(part, Connection) for part in parts):
+            raise TypeError("it talks to another process")
+    return copy.deepcopy(env)
 
 
 def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[..., Any]]:
@@ -152,8 +170,6 @@ def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[
             raise EnvError(f"Cannot import {module!r} for {text!r}: {error}.") from error
         if callable(found) and env_id not in gymnasium.registry:
             return text, functools.partial(found, **kwargs)
-    if env_id in BUILT_IN:
-        return env_id, functools.partial(_explained, make_built_in, env_id, **kwargs)
     versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == env_id]
     spec = gymnasium.registry.get(env_id) or max(
         versions, key=lambda s: s.version or 0, default=None
@@ -165,6 +181,8 @@ def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[
             + (f"Did you mean {nearest[0]!r}? " if nearest else "")
             + 'If a module registers it, import that first or write "module:Id".'
         )
+    if spec.id in BUILT_IN:
+        return spec.id, functools.partial(_explained, make_built_in, spec.id, **kwargs)
     # The spec and not the id, so that a worker process needs no registration of its own.
     kwargs = {"disable_env_checker": True, **kwargs}
     return spec.id, functools.partial(_explained, gymnasium.make, spec, **kwargs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,20 @@ import tensorflow as tf
 
 from tfagents_lite import checks
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
-from tfagents_lite.errors import EnvError, first_line
+from tfagents_lite.errors import EnvError, TrainingWarning, first_line
 from tfagents_lite.ops import Random
 from tfagents_lite.spaces import tensors, tree
-from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.spaces.observations import MASK_KEY, Codec, holds_mask
+
+_MISTAKES = (
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    tf.errors.InvalidArgumentError,
+)
+_UNSEEDED = ("Random", "Multinomial", "TruncatedNormal")
 
 
 class Stepped(NamedTuple):
@@ -44,18 +55,24 @@ class TensorBatch:
             "max_episode_steps", env.max_episode_steps, checks.optional(checks.integer())
         )
         space, source = env.observation_space, None
-        if isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces:
+        state = self.reset(Random(0, 0))
+        with self._calling("action_mask"):
+            has_mask = env.action_mask(state) is not None
+        if holds_mask(space) and Codec(space, env.action_space, None).actions.mask_sizes:
             source = "observation"
-        elif env.action_mask(self.reset(Random(0, 0))) is not None:
+        elif has_mask:
             source = "info"
         self.codec = Codec(space, env.action_space, source)
         # Tracing a step now reports wrong shapes at construction.
-        tf.function(self.trial, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64))
+        self.impurity = _find_impurity(self._trace(), self._trace())
+        if self.impurity:
+            warnings.warn(f"{name}: {self.impurity}", TrainingWarning, stacklevel=4)
 
     def trial(self, counter: tf.Tensor) -> list[tf.Tensor]:
         """One reset and one step."""
         random = Random(0, counter)
-        codes = tf.zeros([self.size, self.codec.actions.width])
+        # Zeros that the compiler cannot foresee, or it would skip the operations on them.
+        codes = tf.floor(random.uniform([self.size, self.codec.actions.width]))
         return tf.nest.flatten(self.step(self.reset(random), tf.zeros([self.size]), codes, random))
 
     def reset(self, random: Random) -> Any:
@@ -68,9 +85,12 @@ class TensorBatch:
     def observe(self, state: Any, final: tf.Tensor | None = None) -> tensors.Observations:
         codec = self.codec
         with self._calling("observe"):
-            observation, mask = self._env.observe(state), self._env.action_mask(state)
+            observation = self._env.observe(state)
             values = tree.split(codec.input_space, observation, "observation")
-            mask = observation[MASK_KEY] if codec.mask_source == "observation" else mask
+            mask = observation[MASK_KEY] if codec.mask_source == "observation" else None
+        if codec.mask_source == "info":
+            with self._calling("action_mask"):
+                mask = self._env.action_mask(state)
         leaves = [
             self._shaped(f.label, v, f.shape) for f, v in zip(codec.fields, values, strict=True)
         ]
@@ -93,17 +113,9 @@ class TensorBatch:
             result = self._env.step(state, action, random)
             if not isinstance(result, tuple | list) or len(result) != 3:
                 raise EnvError("it must return (state, rewards, terminated)")
-            tf.nest.assert_same_structure(state, result[0], check_types=False)
-            info = self._env.info(result[0]) if self._info_keys else {}
-        moved = tf.nest.pack_sequence_as(
-            state, list(map(tf.convert_to_tensor, tf.nest.flatten(result[0])))
-        )
-        for before, after in zip(tf.nest.flatten(state), tf.nest.flatten(moved), strict=True):
-            if before.dtype != after.dtype or before.shape != after.shape:
-                raise EnvError(
-                    f"{self.name}: step turns a state of shape {before.shape}, {before.dtype.name}, "
-                    f"into one of shape {after.shape}, {after.dtype.name}."
-                )
+            moved = _like(state, result[0])
+        with self._calling("info"):
+            info = self._env.info(moved) if self._info_keys else {}
         rewards = tf.cast(self._shaped("reward", result[1], ()), tf.float32)
         terminated = tf.cast(self._shaped("terminated", result[2], ()), tf.bool)
         truncated = (elapsed + 1 >= (self._env.max_episode_steps or math.inf)) & ~terminated
@@ -124,9 +136,17 @@ class TensorBatch:
             info=logged,
         )
 
+    def _trace(self) -> tf.Graph:
+        function = tf.function(self.trial, autograph=False)
+        return function.get_concrete_function(tf.TensorSpec([], tf.int64)).graph
+
     def _shaped(self, what: str, value: Any, shape: Sequence[int]) -> tf.Tensor:
-        tensor, wanted = tf.convert_to_tensor(value), (self.size, *shape)
-        if tuple(tensor.shape) not in (wanted, (self.size, 1) if not shape else wanted):
+        try:
+            tensor, wanted = tf.convert_to_tensor(value), (self.size, *shape)
+        except (TypeError, ValueError):
+            raise EnvError(f"{self.name}: {what} is no tensor, but {value!r:.80}.") from None
+        is_column = not shape and tensor.shape.is_compatible_with([self.size, 1])
+        if not is_column and not tensor.shape.is_compatible_with(wanted):
             raise EnvError(
                 f"{self.name}: {what} has shape {tensor.shape}, but should have {wanted}."
             )
@@ -136,14 +156,49 @@ class TensorBatch:
     def _calling(self, method: str) -> Iterator[None]:
         try:
             yield
-        except (
-            tf.errors.OperatorNotAllowedInGraphError,
-            AttributeError,
-            NotImplementedError,
-        ) as error:
+        except _MISTAKES as error:
+            where, problem = f"{self.name}.{method}", first_line(error)
+            if "symbolic" in problem.lower():
+                raise EnvError(
+                    f"{where} cannot be compiled: {problem.rstrip('.')}. Use TensorFlow operations "
+                    "only: tf.where in place of `if`, and no .numpy() or NumPy calls."
+                ) from error
+            kind = "" if isinstance(error, EnvError) else f"{type(error).__name__}: "
+            raise EnvError(f"{where}: {kind}{problem}") from error
+
+
+def _like(state: Any, moved: Any) -> Any:
+    """`moved` as tensors, if it has the structure, shapes and types of `state`."""
+    try:
+        tf.nest.assert_same_structure(state, moved, check_types=False)
+    except ValueError:
+        raise EnvError("it must return a state with the keys and parts that reset's has") from None
+    parts = []
+    for before, value in zip(tf.nest.flatten(state), tf.nest.flatten(moved), strict=True):
+        after = tf.convert_to_tensor(value)
+        if before.dtype != after.dtype or not after.shape.is_compatible_with(before.shape):
             raise EnvError(
-                f"{self.name}.{method} cannot be compiled: {first_line(error)} Use TensorFlow "
-                "operations only: tf.where in place of `if`, and no .numpy() or NumPy calls."
-            ) from error
-        except (TypeError, ValueError) as error:
-            raise EnvError(f"{self.name}.{method}: {first_line(error)}") from error
+                f"it turns a state of shape {before.shape}, {before.dtype.name}, "
+                f"into one of shape {after.shape}, {after.dtype.name}"
+            )
+        is_known = after.shape.is_fully_defined()
+        parts.append(after if is_known else tf.ensure_shape(after, before.shape))
+    return tf.nest.pack_sequence_as(state, parts)
+
+
+def _find_impurity(first: tf.Graph, second: tf.Graph) -> str | None:
+    """Given two traces of an environment, how it depends on more than its arguments."""
+
+    def constants(graph: tf.Graph) -> list[bytes]:
+        found = (op for op in graph.get_operations() if op.type == "Const")
+        return [op.get_attr("value").SerializeToString() for op in found]
+
+    if any(op.type.startswith(_UNSEEDED) for op in first.get_operations()):
+        return "tf.random ignores the agent's seed. Draw from the `random` argument instead."
+    if constants(first) != constants(second):
+        return (
+            "Its Python code gives other values each time, as np.random or a counter in self does, "
+            "but runs only once, when compiled. Draw from the `random` argument, and keep "
+            "whatever changes in the state."
+        )
+    return None

@@ -32,14 +32,15 @@ class TensorFlowEnv:
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     max_episode_steps: int | None = None
+    render_fps: int = 30
 
     def reset(self, n: int, random: Random) -> Any:
         """The starting state of `n` environments."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define reset(n, random).")
 
     def step(self, state: Any, action: Any, random: Random) -> tuple[Any, tf.Tensor, tf.Tensor]:
         """The next state, rewards `[n]` and terminations `[n]`. Actions are int32 or float32."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define step(state, action, random).")
 
     def observe(self, state: Any) -> Any:
         """What the agent sees; by default the state itself."""

@@ -27,11 +27,15 @@ def check_env(env: Any, *, steps: int = 1000) -> list[str]:
     """
     steps = checks.checked("steps", steps, checks.integer())
     source = EnvSource(env)
+    impurity = None
     if source.tensor_env:
         # Imported here, so that checking a Gymnasium environment needs no TensorFlow.
         batches = importlib.import_module("tfagents_lite.envs.tensor_batch")
         collectors = importlib.import_module("tfagents_lite.runtime.tensor_collector")
-        collectors.require_compilable(batches.TensorBatch(source.tensor_env, 3, source.name))
+        # An odd size, so that a mix-up of the batch axis with another is unlikely to fit.
+        batch = batches.TensorBatch(source.tensor_env, 13, source.name)
+        collectors.require_compilable(batch)
+        impurity = batch.impurity
         envs: Batch = EnvList([source.tensor_env.as_gymnasium()], owned=True)
     else:
         envs = source.batch(1)
@@ -47,14 +51,14 @@ def check_env(env: Any, *, steps: int = 1000) -> list[str]:
         first = [rows.copy() for rows in collector.collect(0, restart=True)]
         second = collector.collect(0, restart=True)
     findings = _findings(layout, first)
-    if not all(map(np.array_equal, first, second)):
+    if not impurity and not all(map(np.array_equal, first, second)):
         findings.append(
             "The same seed gave different episodes. Call super().reset(seed=seed) and draw all "
             "randomness from self.np_random."
         )
     for finding in findings:
         warnings.warn(f"{source.name}: {finding}", TrainingWarning, stacklevel=2)
-    return findings
+    return [*findings, impurity] if impurity else findings
 
 
 def _draw(codec: Codec, blocks: Sequence[np.ndarray], noise: np.ndarray) -> np.ndarray:
@@ -79,6 +83,8 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
         low, high = (bound.ravel().astype(np.float64) for bound in (field.low, field.high))
         if ((values < low - slack * abs(low)) | (values > high + slack * abs(high))).any():
             findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
+        if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
+            findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
         if field.kind == "continuous" and (largest := np.abs(values).max()) > 100:
             findings.append(
                 f"{field.label} reaches {largest:.3g}. Use normalize_observations=True."

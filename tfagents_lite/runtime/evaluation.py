@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import seeding
-from tfagents_lite.envs.batches import Batch
-from tfagents_lite.envs.source import EnvSource, discover_codec
+from tfagents_lite.envs.batches import Batch, EnvList, Start
+from tfagents_lite.envs.source import EnvSource, NotCopyable, discover_codec
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.errors import EnvError, TrainingWarning
 from tfagents_lite.runtime.collector import Collector, Plan
-from tfagents_lite.runtime.compiling import compile_call
+from tfagents_lite.runtime.compiling import NotCompilable, compile_call
 from tfagents_lite.runtime.layout import REWARD, TERMINATED, TRUNCATED, Layout
-from tfagents_lite.runtime.tensor_collector import TensorCollector
+from tfagents_lite.runtime.tensor_collector import TensorCollector, require_compilable
 from tfagents_lite.spaces.description import find_difference
 from tfagents_lite.spaces.observations import Codec
 
@@ -28,8 +29,10 @@ if TYPE_CHECKING:
     from tfagents_lite.runtime.core import Runtime
 
 DEFAULT_MAX_STEPS = 30_000
-# (counter, restart) -> outcomes [time, envs, columns]
-Play = Callable[[int, bool], np.ndarray]
+MAX_TENSOR_COPIES = 256
+KEPT_PROGRAMS = 8
+# From a seed, new episodes and the outcomes [envs, columns] of each step, without end.
+Play = Callable[[int], Iterator[np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +54,13 @@ class Evaluation:
         return f"Evaluation(mean={self.mean:.1f}, std={self.std:.1f}, episodes={len(self.returns)})"
 
 
+class _OneEpisode(EnvList):
+    """Leaves the reset to the next round, so that the environment sees one for each episode."""
+
+    def restart(self, ended: Sequence[int]) -> Iterator[Start]:
+        return iter(())
+
+
 class Evaluator:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -60,16 +70,14 @@ class Evaluator:
         self, env: Any, episodes: int, seed: int | None, explore: bool, max_steps: int | None
     ) -> Evaluation:
         runtime = self._runtime
-        path = (runtime.agent.seed, runtime.steps) if seed is None else (seed,)
+        root, *path = (runtime.agent.seed, runtime.steps) if seed is None else (seed,)
         returns, lengths, cut = [], [], 0
         with self._player(env, episodes, explore) as (play, size, time_limit):
             cap = max_steps or max(DEFAULT_MAX_STEPS, time_limit or 0)
             # Each round counts the first episode of every copy, so short ones get no head start.
             for index in range(math.ceil(episodes / size)):
-                counter = seeding.derive(path[0], seeding.Stream.EVALUATION, *path[1:], index) >> 1
-                total, length, running = _round(
-                    play, counter, min(size, episodes - index * size), cap
-                )
+                outcomes = play(seeding.derive(root, seeding.Stream.EVALUATION, *path, index))
+                total, length, running = _round(outcomes, min(size, episodes - index * size), cap)
                 returns.append(total)
                 lengths.append(length)
                 cut += running.sum()
@@ -81,45 +89,67 @@ class Evaluator:
             )
         return Evaluation(np.concatenate(returns), np.concatenate(lengths))
 
-    def plan(self, name: str, codec: Codec, length: int, size: int, explore: bool) -> Plan:
+    @contextlib.contextmanager
+    def _player(self, env: Any, episodes: int, explore: bool) -> Iterator[tuple[Play, int, Any]]:
+        own = self._runtime.source
+        source = own if env is None else EnvSource(env)
+        if source.tensor_env:
+            size = min(episodes, MAX_TENSOR_COPIES)
+            play = self._compiled_once(env, source, size, explore)
+            yield play, size, source.tensor_env.max_episode_steps
+            return
+        with contextlib.closing(self._open(source)) as envs:
+            time_limit = getattr(getattr(envs.envs[0], "spec", None), "max_episode_steps", None)
+            codec = self._runtime.codec if source is own else discover_codec(envs, 0)
+            yield self._play_on(envs, codec, source.name, explore), envs.size, time_limit
+
+    def _open(self, source: EnvSource) -> Batch:
+        own = self._runtime.source
+        if source is own:
+            return own.separate_batch()
+        if source.shares_instance(own):
+            try:
+                return source.separate_batch()
+            except NotCopyable:
+                self._runtime.close()  # so that training starts new episodes
+        return source.only_batch()
+
+    def _plan(self, name: str, codec: Codec, length: int, size: int, explore: bool) -> Plan:
         if difference := find_difference(self._runtime.codec, codec):
             raise EnvError(f"{name} does not fit: {difference}.")
         layout = Layout(codec, self._runtime.agent.state_size, ())
         noise_size = self._runtime.acting.noise_size if explore else 0
         return Plan(name, layout, length, range(size), size, 0, noise_size)
 
-    def play_on(self, envs: Batch, name: str, explore: bool) -> Play:
-        plan = self.plan(name, discover_codec(envs, 0), 1, envs.size, explore)
+    def _play_on(self, envs: Batch, codec: Codec, name: str, explore: bool) -> Play:
+        plan = self._plan(name, codec, 1, envs.size, explore)
         actor = self._runtime.acting.actor(envs.size, explore)
         actor.set_weights(self._runtime.acting.read_weights())
-        collector = Collector(plan, envs, actor)
-        return lambda counter, restart: collector.collect(counter, restart)[0][
-            ..., plan.layout.outcome
-        ]
+        if isinstance(envs, EnvList) and envs.size == 1:
+            envs = _OneEpisode(envs.envs, owned=False)
 
-    @contextlib.contextmanager
-    def _player(self, env: Any, episodes: int, explore: bool) -> Iterator[tuple[Play, int, Any]]:
-        own = self._runtime.source
-        source = own if env is None or env is own.instance else EnvSource(env)
-        if tensor_env := source.tensor_env:
-            key = (
-                source.env_id if source is not own and source.env_id else id(tensor_env),
-                episodes,
-                explore,
-            )
-            if key not in self._compiled:
-                batch = TensorBatch(tensor_env, min(episodes, 256), source.name)
-                # The environment is kept too, so that its id cannot be reused.
-                self._compiled[key] = tensor_env, self._compile(batch, explore)
-            yield self._compiled[key][1], min(episodes, 256), tensor_env.max_episode_steps
-            return
-        envs = source.separate_batch() if source is own else source.only_batch()
-        with contextlib.closing(envs):
-            time_limit = getattr(getattr(envs.envs[0], "spec", None), "max_episode_steps", None)
-            yield self.play_on(envs, source.name, explore), envs.size, time_limit
+        def play(seed: int) -> Iterator[np.ndarray]:
+            collector = Collector(dataclasses.replace(plan, seed=seed), envs, actor)
+            for steps in itertools.count(0, envs.size):
+                yield collector.collect(steps, steps == 0)[0][0, :, plan.layout.outcome]
 
-    def _compile(self, envs: TensorBatch, explore: bool) -> Play:
-        plan = self.plan(envs.name, envs.codec, 32, envs.size, explore)
+        return play
+
+    def _compiled_once(self, env: Any, source: EnvSource, size: int, explore: bool) -> Play:
+        env = None if env is self._runtime.source.instance else env
+        key = (env if isinstance(env, str) else id(env), size, explore)
+        # `env` is kept too, so that its id cannot be reused. The latest entry goes last.
+        self._compiled[key] = self._compiled.pop(key, None) or (
+            env,
+            self._compile(source, size, explore),
+        )
+        for stale in list(self._compiled)[:-KEPT_PROGRAMS]:
+            del self._compiled[stale]
+        return self._compiled[key][1]
+
+    def _compile(self, source: EnvSource, size: int, explore: bool) -> Play:
+        envs = TensorBatch(source.instance, size, source.name)
+        plan = self._plan(envs.name, envs.codec, 32, size, explore)
         collector = TensorCollector(plan, envs, self._runtime.acting)
 
         def collect(counter: tf.Tensor) -> list[tf.Tensor]:
@@ -128,24 +158,28 @@ class Evaluator:
 
         call = compile_call(collect, [tf.TensorSpec([], tf.int64)], self._runtime.agent.run_eagerly)
 
-        def play(counter: int, restart: bool) -> np.ndarray:
-            if restart:
-                collector.restart(counter)
-            floats, sound = (output.numpy() for output in call(np.int64(counter)))
-            if not sound and (fault := collector.find_fault(floats, 0)):
-                raise fault
-            return floats[..., plan.layout.outcome]
+        def play(seed: int) -> Iterator[np.ndarray]:
+            origin = seed >> 1  # with room to count upward in int64
+            collector.restart(origin)
+            for time in itertools.count(0, plan.length):
+                try:
+                    floats, sound = (output.numpy() for output in call(np.int64(origin + time)))
+                except NotCompilable:
+                    require_compilable(envs)
+                    raise
+                if not sound and (fault := collector.find_fault(floats, time * size)):
+                    raise fault
+                yield from floats[..., plan.layout.outcome]
 
         return play
 
 
-def _round(play: Play, counter: int, count: int, cap: int) -> tuple[np.ndarray, ...]:
+def _round(outcomes: Iterator[np.ndarray], count: int, cap: int) -> tuple[np.ndarray, ...]:
     totals, lengths, running = np.zeros(count), np.zeros(count, np.int64), np.ones(count, bool)
-    elapsed = 0
-    while elapsed < cap and running.any():
-        for outcome in play(counter + elapsed, elapsed == 0)[: cap - elapsed, :count]:
-            totals += outcome[:, REWARD] * running
-            lengths += running
-            running &= outcome[:, TERMINATED] + outcome[:, TRUNCATED] == 0
-            elapsed += 1
+    for outcome in itertools.islice(outcomes, cap):
+        totals += outcome[:count, REWARD] * running
+        lengths += running
+        running &= outcome[:count, TERMINATED] + outcome[:count, TRUNCATED] == 0
+        if not running.any():
+            break
     return totals, lengths, running

@@ -32,7 +32,10 @@ class ActionLeaf:
     def __post_init__(self) -> None:
         low, high = self.low.astype(np.float64), self.high.astype(np.float64)
         self.bounded = (np.abs(low) < MAX_BOUND) & (np.abs(high) < MAX_BOUND)
-        low, high = np.where(self.bounded, low, -1.0), np.where(self.bounded, high, 1.0)
+        # Otherwise centre on 0, or 1 inside a bound that is nearer: past it all actions are alike.
+        middle = np.minimum(np.maximum(0.0, low + 1), high - 1)
+        low = np.where(self.bounded, low, middle - 1)
+        high = np.where(self.bounded, high, middle + 1)
         self.center, self.radius = (high + low) / 2, (high - low) / 2
         self.integral = self.space.dtype.kind != "f"
 
@@ -56,6 +59,8 @@ class ActionCodec:
         paths, parts = zip(*tree.leaves(space, "action") or [((), None)], strict=True)
         if parts[0] is None or not all(math.prod(part.shape) for part in parts):
             raise EnvError(f"The action space {space} has an empty part; remove it.")
+        if tree.has_part(space, CompositeAction):
+            raise EnvError("A CompositeAction must be the whole action space, not a part of one.")
         self.leaves = [
             ActionLeaf(key, part, *tree.bounds(part), _option_counts(part))
             for key, part in zip(tree.keys(list(paths), "action"), parts, strict=True)
@@ -65,6 +70,7 @@ class ActionCodec:
             leaf.columns = slice(self.width, self.width + (len(leaf.sizes) or leaf.low.size))
             self.width = leaf.columns.stop
         self.sizes = [size for leaf in self.leaves for size in leaf.sizes]
+        tree.require_enumerable("The action space", sum(self.sizes))
         self.continuous = self.width - len(self.sizes)
         self.bounded = all(leaf.sizes or leaf.bounded.all() for leaf in self.leaves)
         self.usage = _usage(space) if isinstance(space, CompositeAction) else None
@@ -101,13 +107,14 @@ def _flatten(mask: Any) -> np.ndarray:
     if isinstance(mask, Mapping):
         mask = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
     if isinstance(mask, list | tuple) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([_flatten(part) for part in mask if part is not None])
+        parts = [_flatten(part) for part in mask if part is not None]
+        return np.concatenate(parts) if parts else np.empty(0)
     return np.asarray(mask).reshape(-1)
 
 
 def _option_counts(space: Any) -> list[int]:
     if isinstance(space, Position):
-        return [int(space.nvec.prod())]
+        return [math.prod(space.nvec.tolist())]
     low, high = tree.bounds(space)
     counts = high.astype(np.float64).reshape(-1) - low.reshape(-1) + 1
     is_box = isinstance(space, spaces.Box)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from tfagents_lite.errors import EnvError
+
+
+def _is_count(value: Any, least: int = 1) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least
 
 
 class FeaturePlanes(spaces.Box):
@@ -20,12 +25,14 @@ class FeaturePlanes(spaces.Box):
     """
 
     def __init__(self, planes: Mapping[str, int | str], size: Sequence[int] = ()) -> None:
-        self.planes = {n: k if isinstance(k, str) else int(k) for n, k in planes.items()}
-        for name, kind in self.planes.items():
-            if kind != "scalar" and (isinstance(kind, str) or kind < 2):
+        if not isinstance(planes, Mapping) or not planes:
+            raise EnvError('FeaturePlanes needs a dict such as {"owner": 3, "health": "scalar"}.')
+        for name, kind in planes.items():
+            if kind != "scalar" and not _is_count(kind, 2):
                 raise EnvError(f'Plane {name!r} needs "scalar" or 2 or more categories: {kind!r}.')
-        if not planes or len(size) not in (0, 2):
-            raise EnvError("FeaturePlanes needs planes, and a size of (height, width) or none.")
+        if np.shape(size) not in ((0,), (2,)) or not all(map(_is_count, size)):
+            raise EnvError(f"FeaturePlanes needs a size of (height, width) or none, not {size!r}.")
+        self.planes = {n: k if isinstance(k, str) else int(k) for n, k in planes.items()}
         self.categories = [0 if isinstance(k, str) else k for k in self.planes.values()]
         highs = np.array([n - 1 if n else np.inf for n in self.categories], np.float32)
         super().__init__(0.0, np.broadcast_to(highs, (*size, len(planes))).copy())
@@ -42,6 +49,10 @@ class Position(spaces.MultiDiscrete):
     """A `[row, column]` on a map, chosen as one of its `height * width` cells."""
 
     def __init__(self, height: int, width: int) -> None:
+        if not (_is_count(height) and _is_count(width)):
+            raise EnvError(
+                f"Position needs a height and width of 1 or more: {height!r}, {width!r}."
+            )
         super().__init__([height, width])
 
     def __repr__(self) -> str:
@@ -62,13 +73,30 @@ class CompositeAction(spaces.Dict):
     def __init__(
         self, functions: Mapping[str, Sequence[str]], arguments: Mapping[str, int | Position]
     ) -> None:
-        self.functions = {name: list(used) for name, used in functions.items()}
-        if not functions or "function" in arguments:
-            raise EnvError('CompositeAction needs functions, and no argument named "function".')
+        if not isinstance(functions, Mapping) or not functions or "function" in arguments:
+            raise EnvError(
+                'CompositeAction needs a dict of functions, and no argument named "function".'
+            )
+        self.functions = {
+            name: [used] if isinstance(used, str) else list(used)
+            for name, used in functions.items()
+        }
         for name, used in self.functions.items():
             if unknown := set(used) - set(arguments):
                 raise EnvError(f"Function {name!r} uses undeclared arguments {sorted(unknown)}.")
         parts: dict[str, spaces.Space] = {"function": spaces.Discrete(len(functions))}
         for name, kind in arguments.items():
+            if not isinstance(kind, Position) and not _is_count(kind):
+                raise EnvError(
+                    f"Argument {name!r} needs a number of options or a Position, not {kind!r}."
+                )
             parts[name] = kind if isinstance(kind, Position) else spaces.Discrete(kind)
         super().__init__(parts)
+
+    def __repr__(self) -> str:
+        arguments = {
+            name: part if isinstance(part, Position) else int(part.n)
+            for name, part in self.spaces.items()
+            if name != "function" and isinstance(part, Position | spaces.Discrete)
+        }
+        return f"CompositeAction({self.functions}, {arguments})"

@@ -16,7 +16,7 @@ MAX_VALUES = 2**24
 
 
 def describe(space: Any) -> dict[str, Any]:
-    """Two spaces are encoded alike exactly when their descriptions are equal."""
+    """Spaces with equal descriptions are encoded alike."""
     if isinstance(space, FeaturePlanes):
         planes = [list(item) for item in space.planes.items()]
         return {"type": "FeaturePlanes", "planes": planes, "shape": list(space.shape)}
@@ -40,7 +40,10 @@ def describe(space: Any) -> dict[str, Any]:
 def count_values(description: dict[str, Any]) -> int:
     if "items" in description:
         return sum(count_values(part) for _, part in description["items"])
-    return math.prod(abs(int(size)) for size in description.get("shape", ()))
+    shape = description.get("shape", ())
+    if "planes" in description:
+        shape = [*shape[:-1], len(description["planes"])]
+    return math.prod(abs(int(size)) for size in shape)
 
 
 def rebuild(description: dict[str, Any]) -> Any:

@@ -17,6 +17,7 @@ from tfagents_lite.spaces.declared import FeaturePlanes
 
 MASK_KEY = "action_mask"
 MIN_IMAGE_SIDE = 5
+MIN_GREY_FLOAT_SIDE = 16  # a smaller matrix of floats is more likely a table than a picture
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -57,13 +58,17 @@ class Field:
             if array.dtype.kind == "f" and (array != np.floor(array)).any():
                 raise EnvError(f"{self.label} is {value!r:.80}, not a member of {self.space}")
             array = array - self.low
-        elif self.is_bytes and array.dtype != self.space.dtype:
-            if not ((array >= 0) & (array <= 255) & (array == np.floor(array + 0.0))).all():
-                raise EnvError(f"{self.label} has values that its {self.space.dtype} cannot hold")
+        elif self.is_bytes and array.dtype != self.space.dtype and not _fits_bytes(array):
+            raise EnvError(f"{self.label} has values that its {self.space.dtype} cannot hold")
         row[self.columns] = array.ravel()
 
+    def one_hot_size(self) -> float:
+        if self.kind == "planes":
+            return sum(self.space.categories)
+        return (self.high - self.low + 1.0).sum() if self.kind == "discrete" else 0
+
     def limits(self) -> tuple[Any, Any]:
-        """What a stored value may be. Box bounds are not enforced: many environments exceed them."""
+        """What a stored value may be. Box bounds do not count: many environments exceed them."""
         if self.kind == "discrete":
             return 0, (self.high - self.low).ravel()
         if self.kind == "planes" or isinstance(self.space, spaces.MultiBinary):
@@ -94,6 +99,8 @@ class Codec:
             Field(key, tree.label("observation", path), space)
             for key, (path, space) in zip(keys, leaves, strict=True)
         ]
+        for field in self.fields:
+            tree.require_enumerable(field.label, field.one_hot_size())
         self.is_nested = not isinstance(observation_space, tree.LEAVES)
         self._lay_out()
 
@@ -177,6 +184,14 @@ class Codec:
         return blocks
 
 
+def holds_mask(observation_space: Any) -> bool:
+    return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
+
+
+def _fits_bytes(array: np.ndarray) -> bool:
+    return bool(((array >= 0) & (array <= 255) & (array == np.floor(array + 0.0))).all())
+
+
 def _place(fields: list[Field], block: int) -> int:
     width = 0
     for field in fields:
@@ -190,14 +205,15 @@ def _channel_axes(space: Any) -> tuple[int, ...] | None:
     if not isinstance(space, spaces.Box) or isinstance(space, FeaturePlanes):
         return None
     shape = space.shape
-    is_bytes = space.dtype in (np.uint8, np.bool_)
-    if len(shape) == 2 and is_bytes:
-        axes: tuple[int, ...] = ()
-    elif len(shape) in (3, 4) and (is_bytes or (space.low.min() == 0 and space.high.max() <= 255)):
-        # The two equal sides are height and width; failing that, the channels are the short end.
-        first = shape[1] == shape[2] != shape[0] or shape[1] != shape[0] < shape[2]
-        axes = (0, 3) if len(shape) == 4 else (0,) if first else (2,)
-    else:
+    if len(shape) not in (2, 3, 4) or space.low.min() < -1 or space.high.max() > 255:
         return None
+    if len(shape) == 2:
+        is_bytes = space.dtype in (np.uint8, np.bool_)
+        return () if min(shape) >= (MIN_IMAGE_SIDE if is_bytes else MIN_GREY_FLOAT_SIDE) else None
+    # The two equal sides are height and width; failing that, the channels are the short end.
+    first, middle, last = shape[-3:]
+    channels_first = middle == last != first or middle != first < last
+    frames = (0,) if len(shape) == 4 else ()
+    axes = (*frames, len(frames) + (0 if channels_first else 2))
     sides = [size for axis, size in enumerate(shape) if axis not in axes]
     return axes if min(sides) >= MIN_IMAGE_SIDE else None

@@ -22,6 +22,7 @@ def pack(codec: Codec, leaves: Sequence[tf.Tensor], mask: tf.Tensor | None) -> O
     for field, leaf in zip(codec.fields, leaves, strict=True):
         leaf = tf.reshape(leaf, [-1, math.prod(field.shape)])
         if field.kind == "discrete" and field.low.any():
+            leaf = leaf if leaf.dtype.is_floating else tf.cast(leaf, tf.int64)
             leaf -= tf.constant(field.low.ravel(), leaf.dtype)
         parts[field.block].append(tf.cast(leaf, codec.blocks[field.block][1]))
     if mask is not None:

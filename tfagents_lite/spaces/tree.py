@@ -12,6 +12,7 @@ from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.declared import CompositeAction
 
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MAX_OPTIONS = 2**24  # float32 holds every whole number up to this
 
 
 def children(space: Any) -> list[tuple[Any, Any]]:
@@ -32,11 +33,21 @@ def leaves(space: Any, root: str, path: tuple[Any, ...] = ()) -> list[tuple[tupl
         return [leaf for key, part in children(space) for leaf in leaves(part, root, (*path, key))]
     if type(space).__module__.startswith("gym."):
         raise EnvError(f"{label(root, path)} is an old Gym space; use gymnasium.spaces.")
+    if not isinstance(space, spaces.Space):
+        raise EnvError(f"The {root} space must come from gymnasium.spaces, but is {space!r:.80}.")
     raise EnvError(
         f"{label(root, path)} is a {type(space).__name__} space, which has no fixed size. Wrap the "
         "environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary (pad to a "
         "maximum length), alone or in a Dict, Tuple or OneOf."
     )
+
+
+def require_enumerable(where: str, options: float) -> None:
+    if options > MAX_OPTIONS:
+        raise EnvError(
+            f"{where} has {options:,.0f} options, and a network takes at most {MAX_OPTIONS:,}. "
+            "Use a Box, or a MultiDiscrete of smaller parts."
+        )
 
 
 def label(root: str, path: tuple[Any, ...]) -> str:
@@ -108,7 +119,11 @@ def join(space: Any, values: Iterator[Any]) -> Any:
     return tuple(parts.values())
 
 
+def has_part(space: Any, kind: type) -> bool:
+    """Whether a space of this kind lies anywhere inside `space`."""
+    parts = [] if isinstance(space, LEAVES) else [part for _, part in children(space)]
+    return any(isinstance(part, kind) or has_part(part, kind) for part in parts)
+
+
 def has_one_of(space: Any) -> bool:
-    if isinstance(space, LEAVES):
-        return False
-    return isinstance(space, spaces.OneOf) or any(has_one_of(p) for _, p in children(space))
+    return isinstance(space, spaces.OneOf) or has_part(space, spaces.OneOf)
