@@ -70,7 +70,7 @@ def together(envs):
 
 
 class Tabular(tfl.TensorFlowEnv):
-    """A finite MDP. `transitions` is `[S, A, S]`; arriving in a `terminal` state ends an episode."""
+    """A finite MDP with `transitions` `[S, A, S]`. Reaching a `terminal` state ends an episode."""
 
     def __init__(self, transitions, rewards, *, starts, terminal=(), legal=None, limit=None):
         size, actions = np.shape(rewards)
@@ -96,7 +96,7 @@ class Tabular(tfl.TensorFlowEnv):
 
 
 class Bandit(tfl.TensorFlowEnv):
-    """Episodes of one step from the observation 0. `pay` maps float actions and noise to rewards."""
+    """One-step episodes from the observation 0. `pay` maps float actions and noise to rewards."""
 
     observation_space = spaces.Discrete(1)
 

@@ -95,7 +95,7 @@ def test_n_step_targets_stop_at_the_newest_transition(n_step):
 
 @pytest.mark.parametrize(("beta", "wanted"), [(1.0, 1.0), (0.0, 4 / (1 + 3**0.5))])
 def test_weights_undo_the_bias_of_prioritised_sampling(beta, wanted):
-    """Drawing the rewards 0, 0, 0, 4 by their errors balances at 3q² = (4 - q)², not at the mean."""
+    """Drawing rewards 0, 0, 0, 4 by their errors balances at 3q² = (4 - q)², not at the mean."""
     env = Scripted([Step(0, r, 1, True) for r in (0.0, 0.0, 0.0, 4.0)], action_space=ONE_ACTION)
     settings = {"train_every": 4, "updates_per_train": 16, "batch_size": 8000}
     agent = make(env, prioritized=True, priority_alpha=1.0, priority_beta=beta, **settings)

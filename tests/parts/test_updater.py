@@ -1,0 +1,83 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tfagents_lite.optimizers import RMSProp
+from tfagents_lite.parts.updater import Updater
+
+OPTIMIZERS = keras.optimizers
+
+
+def make_weights(**options):
+    layer = keras.layers.Dense(2, **options)
+    layer.build((None, 3))
+    layer.set_weights([np.arange(6.0).reshape(3, 2) - 2, np.array([4.0, -1.0])])
+    return layer.weights
+
+
+def loss_of(weights):
+    return tf.reduce_sum(tf.sin(weights[0]) * weights[1])
+
+
+def minimize(updater, weights, **options):
+    with tf.GradientTape() as tape:
+        loss = loss_of(weights)
+    return updater.minimize(tape, loss, **options)
+
+
+@pytest.mark.parametrize(
+    ("make_optimizer", "layer_options"),
+    [
+        (lambda: OPTIMIZERS.Adam(0.1), {}),
+        (lambda: OPTIMIZERS.Adam(0.1, weight_decay=0.5), {}),
+        (lambda: OPTIMIZERS.AdamW(0.1, weight_decay=0.5), {}),
+        (lambda: OPTIMIZERS.Lamb(0.1), {}),
+        (lambda: OPTIMIZERS.SGD(0.1, momentum=0.9, nesterov=True), {}),
+        (lambda: OPTIMIZERS.SGD(0.1, clipnorm=0.5), {}),
+        (lambda: OPTIMIZERS.SGD(0.1, use_ema=True, ema_overwrite_frequency=2), {}),
+        (lambda: RMSProp(0.1, momentum=0.5, centered=True), {}),
+        (lambda: OPTIMIZERS.SGD(0.1), {"kernel_constraint": "non_neg"}),
+        (lambda: OPTIMIZERS.SGD(0.1), {"kernel_regularizer": "l2"}),
+    ],
+)
+def test_steps_are_those_of_the_keras_optimizer_used_directly(make_optimizer, layer_options):
+    ours, theirs = make_weights(**layer_options), make_weights(**layer_options)
+    updater, optimizer = Updater(ours, make_optimizer(), None, None), make_optimizer()
+    penalty = 0.01 if "kernel_regularizer" in layer_options else 0.0
+    for _ in range(3):
+        minimize(updater, ours)
+        with tf.GradientTape() as tape:
+            loss = loss_of(theirs) + penalty * tf.reduce_sum(tf.square(theirs[0]))
+        optimizer.apply(tape.gradient(loss, theirs), theirs)
+    for one, other in zip(ours, theirs, strict=True):
+        assert_allclose(one.numpy(), other.numpy(), atol=1e-5)
+
+
+def test_a_refused_step_changes_neither_weights_nor_optimizer():
+    weights = make_weights()
+    updater = Updater(weights, OPTIMIZERS.Adam(0.1), None, None)
+    state = [*weights, *updater.optimizer.variables]
+    before = [variable.numpy() for variable in state]
+    assert minimize(updater, weights, only_if=tf.constant(False)) > 0
+    for variable, value in zip(state, before, strict=True):
+        assert (variable.numpy() == value).all()
+
+
+def test_the_accumulated_sum_is_clipped_and_not_its_parts():
+    weights = make_weights()
+    before = np.concatenate([np.ravel(weight) for weight in weights])
+    updater = Updater(weights, OPTIMIZERS.SGD(1.0), None, max_norm=0.1, accumulate=3)
+    norms = [float(minimize(updater, weights)) for _ in range(3)]
+    assert norms[2] == pytest.approx(3 * norms[0])
+    moved = np.concatenate([np.ravel(weight) for weight in weights]) - before
+    assert np.linalg.norm(moved) == pytest.approx(0.1, rel=1e-4)
+
+
+def test_a_loss_that_is_no_scalar_is_refused():
+    weights = make_weights()
+    with tf.GradientTape() as tape:
+        loss = tf.square(weights[1])
+    with pytest.raises(ValueError, match="scalar"):
+        Updater(weights, OPTIMIZERS.SGD(), None, None).minimize(tape, loss)
