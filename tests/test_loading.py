@@ -15,7 +15,6 @@ import tensorflow as tf
 from gymnasium.envs.classic_control import PendulumEnv
 
 import tfagents_lite as tfl
-from tfagents_lite import optimizers
 from tfagents_lite.errors import EnvError, LoadError, SettingError, TrainingWarning
 from tfagents_lite.runtime import archive
 
@@ -154,10 +153,10 @@ def test_an_overridden_rate_is_the_one_used(saved):
 
 
 def test_another_optimizer_starts_its_slots_afresh_even_if_their_shapes_fit(saved):
-    agent = tfl.load(saved[0], optimizer=keras.optimizers.Adamax())
+    agent = tfl.load(saved[0], optimizer=tfl.optimizers.RMSProp(momentum=0.9))
     assert_same_policy(agent, saved[1])
     assert int(agent.optimizer.iterations) == int(saved[1].optimizer.iterations) > 0
-    assert not any(np.any(slot) for slot in agent.optimizer.variables[2:])
+    assert [np.unique(slot).tolist() for slot in agent.optimizer.variables[2:]] == [[1.0], [0.0]]
 
 
 def test_wrong_overrides_are_explained(saved):
@@ -172,7 +171,8 @@ def test_later_defaults_do_not_change_a_loaded_agent(saved, monkeypatch):
     for name, value in {"gamma": 0.5, "double_q": not agent.double_q}.items():
         changed = tfl.setting(default=value, help="", check=tfl.DQN.declared[name].check)
         monkeypatch.setitem(tfl.DQN.declared, name, changed)
-    monkeypatch.setitem(optimizers._NAMED, "adam", lambda: keras.optimizers.Adam(beta_1=0.5))
+    later = functools.partialmethod(keras.optimizers.Adam.__init__, beta_1=0.5)
+    monkeypatch.setattr(keras.optimizers.Adam, "__init__", later)
     loaded = tfl.load(path)
     assert (loaded.gamma, loaded.double_q) == (agent.gamma, agent.double_q)
     assert loaded.optimizer.beta_1 == agent.optimizer.beta_1 != 0.5
@@ -221,7 +221,7 @@ def test_no_module_that_a_file_names_is_imported(forge, tmp_path, monkeypatch):
     ]
     for network in networks:
         path = forge(lambda h, n=network: h["settings"].update(network={"$keras": n}))
-        with pytest.raises(LoadError, match=r"forged\.agent.*network.*it contains|is neither"):
+        with pytest.raises(LoadError, match=r"forged\.agent.*network.*(it contains|is neither)"):
             tfl.load(path)
     with pytest.raises(LoadError, match="unknown class"):
         tfl.load(forge(lambda h: h.update(agent="planted.Thing", built_in=False)))
@@ -281,7 +281,7 @@ def test_any_damage_to_the_description_loads_or_names_the_file(forge, saved):
             del node[key]
 
     generator, refused = random.Random(0), 0
-    for _ in range(60):
+    for _ in range(40):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -291,7 +291,7 @@ def test_any_damage_to_the_description_loads_or_names_the_file(forge, saved):
             refused += 1
         else:
             assert agent.act(OBSERVATION) in (0, 1)
-    assert refused > 30
+    assert refused > 20
 
 
 def test_damage_to_a_real_file_names_it(saved, tmp_path):

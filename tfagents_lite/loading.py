@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +21,7 @@ from tfagents_lite.errors import Error, LoadError, SettingError, first_line
 from tfagents_lite.networks import config
 from tfagents_lite.runtime import archive, saving, setting_values
 from tfagents_lite.settings import resolve
-from tfagents_lite.spaces.description import find_difference, rebuild_codec
+from tfagents_lite.spaces.description import MAX_VALUES, find_difference, rebuild_codec
 
 # Beyond what the file holds: room for the slots of another optimizer, and for small misfits, which
 # `restore` explains better.
@@ -77,7 +78,24 @@ def _agent_class(header: Mapping[str, Any]) -> type[Agent]:
 
 def _stored_env(header: Mapping[str, Any]) -> Absent:
     name, env_id = header["env"]["name"], header["env"]["id"]
+    if (
+        max(_count_options(header["spaces"][side]) for side in ("observation", "action"))
+        > MAX_VALUES
+    ):
+        raise ValueError(f"a space claims more than {MAX_VALUES:,} options")
     return Absent(rebuild_codec(header["spaces"]), str(name), env_id and str(env_id))
+
+
+def _count_options(space: Mapping[str, Any]) -> float:
+    """Each option of a discrete space takes a column, however short the space's description."""
+    if "items" in space:
+        return sum(_count_options(part) for _, part in space["items"])
+    if space["type"] == "Position":
+        return math.prod(map(float, space["size"]))
+    if space["type"] in ("Discrete", "MultiDiscrete"):
+        counts = np.array(space["high"], float) - np.array(space["low"], float) + 1
+        return float(counts.mean()) * math.prod(map(float, space["shape"]))
+    return 0
 
 
 def _stored_settings(

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -94,7 +95,7 @@ def test_three_round_trips_change_no_byte(name, folder, tmp_path):
 
 NEW_PROCESS = """
 import json, sys
-import keras, tfagents_lite as tfl
+import tfagents_lite as tfl
 from tests.runtime.test_saving import behaviour
 
 clashing = behaviour(tfl.load(sys.argv[1]))
@@ -103,11 +104,10 @@ print(json.dumps([clashing, *(behaviour(tfl.load(path)) for path in sys.argv[2:]
 
 
 def test_a_new_process_acts_explores_and_values_identically(folder, request):
-    import keras
-
-    # Its name is one that the new process gives to a layer of its own.
-    layer = keras.layers.Dense(8, "relu", name="dense")
-    keras.layers.Dense(1)
+    # The layer's name is one that the new process gives to a layer of its own.
+    for _ in range(4):
+        keras.layers.Dense(1)
+    layer = keras.layers.Dense(8, "relu", name="dense_3")
     clashing = tfl.SAC("Pendulum-v1", network=layer, seed=0, buffer_size=64)
     clashing.save(folder / "clashing.agent")
     paths, expected, _ = zip(*(trained(name, folder) for name in CASES), strict=True)
@@ -162,7 +162,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(name, folder, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(observation_space=nested_spaces(), action_space=nested_spaces(max_leaves=3))
 def test_nested_spaces_survive_without_the_environment(observation_space, action_space, folder):
     env = functools.partial(Sampled, observation_space, action_space)

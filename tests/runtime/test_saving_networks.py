@@ -8,8 +8,8 @@ import pytest
 from keras import layers
 
 import tfagents_lite as tfl
-from tfagents_lite.errors import LoadError, TrainingWarning
 from tests.runtime.sampled_env import shake
+from tfagents_lite.errors import LoadError, TrainingWarning
 
 SMALL = {"seed": 0, "n_envs": 2, "run_eagerly": True}
 OBSERVATION = np.array([0.1, -0.2, 0.05, 0.3], np.float32)
@@ -124,5 +124,7 @@ def test_an_unregistered_optimizer_goes_on_when_given_again(tmp_path):
         agent.save(tmp_path / "own.agent")
     loaded = tfl.load(tmp_path / "own.agent", optimizer=Own())
     assert loaded.learning_rate == 0.25
-    for ours, theirs in zip(loaded.optimizer.variables[2:], agent.optimizer.variables[2:], strict=True):
+    for ours, theirs in zip(
+        loaded.optimizer.variables[2:], agent.optimizer.variables[2:], strict=True
+    ):
         np.testing.assert_array_equal(ours, theirs)

@@ -44,7 +44,7 @@ def run(name, workers):
         return experience_and_weights(agent, 240)
 
 
-@pytest.mark.parametrize(("name", "workers"), [("A2C", 1), ("A2C", 2), ("DQN", 2)])
+@pytest.mark.parametrize(("name", "workers"), [("DQN", 1), ("DQN", 2), ("A2C", 2)])
 def test_workers_collect_the_same_experience_and_learn_the_same_weights(name, workers):
     for theirs, ours in zip(run(name, workers), run(name, 0), strict=True):
         np.testing.assert_allclose(theirs, ours, rtol=1e-4, atol=1e-4)

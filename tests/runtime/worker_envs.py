@@ -39,7 +39,13 @@ class Remote(gymnasium.Wrapper):
         observation, reward, terminated, truncated, info = super().step(action)
         if self._order and not self._countdown:
             observation = self._obey(observation)
-        return observation, reward, terminated, truncated, {"tensorflow": "tensorflow" in sys.modules}
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            {"tensorflow": "tensorflow" in sys.modules},
+        )
 
     def close(self):
         self._report("closed")

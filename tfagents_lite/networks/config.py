@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.errors import first_line
@@ -27,7 +28,7 @@ _PLAIN_MARKERS = {"__ellipsis__", "__keras_tensor__", "__numpy__", "__slice__", 
 _PLAIN_MARKERS |= {"__tuple__"}
 # These run code or read files that their configuration names.
 _REFUSED = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
-_REFUSED |= {"StringLookup", "IntegerLookup", "IndexLookup", "TextVectorization"}
+_REFUSED |= {"FeatureSpace", "IndexLookup", "IntegerLookup", "StringLookup", "TextVectorization"}
 
 
 class TooManyWeights(ValueError):
@@ -103,6 +104,8 @@ def _require_known(node: dict[str, Any]) -> None:
     custom = keras.saving.get_custom_objects()
     if name in _REFUSED:
         raise ValueError(f"it contains a {name.strip('_')} layer, which could run code")
+    if name in ("__numpy__", "__tensor__") and np.dtype(node["config"]["dtype"]).kind not in "fiub":
+        raise ValueError("it contains an array that is not numeric")
     if name == "function":
         name = node.get("config")
         is_activation = module in ("builtins", "keras.activations") and name[:1] != "_"

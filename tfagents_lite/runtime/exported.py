@@ -31,10 +31,11 @@ def signature(codec: Codec, state_size: int) -> dict[str, tuple[tuple[int, ...],
     inputs = {}
     for field in codec.fields:
         dtype = "uint8" if field.is_bytes else "int32" if field.kind == "discrete" else "float32"
-        inputs[f"observation_{field.key}" if codec.is_nested else "observation"] = (
-            field.shape,
-            dtype,
-        )
+        # TensorFlow does not tell input names apart by their case.
+        name = f"observation_{field.key.lower()}" if codec.is_nested else "observation"
+        while name in inputs:
+            name += "_"
+        inputs[name] = field.shape, dtype
     if codec.mask_source:
         inputs["action_mask"] = (sum(codec.actions.mask_sizes),), "float32"
     if state_size:
@@ -46,12 +47,23 @@ def output_name(codec: Codec, leaf: ActionLeaf) -> str:
     return "action" if leaf.space is codec.actions.space else f"action_{leaf.key}"
 
 
+class _AlignedBuffer(schema.BufferT):
+    """The schema asks for 16-byte alignment, which its generated Python code leaves out."""
+
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        if self.data is not None:
+            builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
 def with_metadata(content: bytes, description: str) -> bytes:
     model = schema.ModelT.InitFromPackedBuf(content, 0)
-    buffer, entry = schema.BufferT(), schema.MetadataT()
-    buffer.data = np.frombuffer(description.encode(), np.uint8)
+    entry = schema.MetadataT()
     entry.name, entry.buffer = METADATA_NAME, len(model.buffers)
-    model.buffers.append(buffer)
+    data = [*(b.data for b in model.buffers), np.frombuffer(description.encode(), np.uint8)]
+    model.buffers = [_AlignedBuffer() for _ in data]
+    for buffer, values in zip(model.buffers, data, strict=True):
+        buffer.data = values
     model.metadata = [*(model.metadata or ()), entry]
     builder = flatbuffers.Builder(len(content))
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")

@@ -15,6 +15,7 @@ from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.runtime import exported
 from tfagents_lite.runtime.archive import replacing
 from tfagents_lite.runtime.compiling import quiet_conversion, to_litert, trace
+from tfagents_lite.runtime.litert import open_model
 from tfagents_lite.spaces import tensors
 from tfagents_lite.spaces.description import describe_codec
 
@@ -32,14 +33,16 @@ def export(runtime: Runtime, path: str | os.PathLike[str]) -> None:
     if target.suffix.lower() == ".tflite":
         module, concrete = _frozen_policy(runtime, batch=1)
         try:
-            content = to_litert(concrete, module)
+            content = exported.with_metadata(to_litert(concrete, module), description)
+            # The converter can succeed with a model that has no signature or cannot be run.
+            open_model(content).get_signature_runner()
         except Exception as error:
             raise SettingError(
                 f"LiteRT cannot run this network ({first_line(error)}). Export to a folder "
                 "instead, as a SavedModel."
             ) from error
         with replacing(target) as file:
-            file.write(exported.with_metadata(content, description))
+            file.write(content)
         return
     if target.suffix.lower() in (".onnx", ".h5", ".keras", ".pb", ".agent", ".zip"):
         raise SettingError(
