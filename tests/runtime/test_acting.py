@@ -20,7 +20,7 @@ WARNING = tfl.errors.TrainingWarning
 
 class Unconvertible(keras.layers.Layer):
     def call(self, inputs):
-        return tf.math.lgamma(2.0 + tf.square(inputs))  # XLA has this operation; LiteRT does not
+        return tf.math.bessel_i0e(inputs)  # XLA has this operation; LiteRT does not
 
 
 def make(env, *layers, **settings):

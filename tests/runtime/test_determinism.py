@@ -48,7 +48,7 @@ class Meddler(tfl.callbacks.Callback):
     def on_period(self, logs):
         self.agent.act(np.zeros(4), explore=True)
         self.agent.value(np.ones(4))
-        keras.utils.set_random_seed(int(logs["steps"]))
+        random.random(), np.random.random(), keras.random.normal([2])
 
 
 def test_a_disturbed_run_in_pieces_equals_a_plain_one_in_another_process(tmp_path):
