@@ -141,7 +141,7 @@ def keywords(flag: str, texts: Sequence[str]) -> dict[str, Any]:
         if isinstance(whole := literal(text), dict):
             found.update(whole)
             continue
-        for pair in re.split(r",\s*(?=[\w/.-]+\s*=)", text):
+        for pair in re.split(r",\s*(?=[\w/.:-]+\s*=)", text):
             name, equals, value = pair.partition("=")
             if not equals or not name.strip():
                 raise SettingError(f"--{flag} takes name=value or a JSON object; got {text!r}.")
@@ -187,11 +187,23 @@ def _flags_in(path: Path) -> Iterator[str]:
     except UnicodeError:
         raise SettingError(f"{path} is not UTF-8 text; save it as that.") from None
     for number, line in enumerate(lines, 1):
-        line = re.sub(r"(^|\s)(#|//).*|\s\\$", "", line.strip()).strip()
-        for flag in re.split(r"\s+(?=--[a-z])", line) if line else ():
+        for flag in _split_line(line):
             if not (match := re.fullmatch(r"(--?[\w-]+)(?:(?:\s*=\s*|\s+)(.*))?", flag)):
                 raise SettingError(f"{path}, line {number}: write --name=value, not {flag!r}.")
             name, value = match.groups()
             yield (
                 name if value is None else name + "=" + re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
             )
+
+
+def _split_line(line: str) -> list[str]:
+    """A line's flags, without its comment. Whatever is in quotes stays whole."""
+    found: list[str] = []
+    for word in re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", line):
+        if word.startswith(("#", "//")):
+            break
+        if not found or word.startswith("--"):
+            found.append(word)
+        elif word != "\\":  # a shell's line continuation
+            found[-1] += f" {word}"
+    return found

@@ -48,8 +48,8 @@ class Health:
         )
         if not (has_seen_enough if at_end else self._steps_per_env >= PATIENCE):
             return
-        is_bandit = self._terminations == self._steps
-        if self._checksums[0] == self._checksums[1] and not is_bandit:
+        is_bandit = set(episodes.column("length", -100)) == {1}
+        if self._checksums[0] == self._checksums[1] < math.inf and not is_bandit:
             self.warn(
                 "Observations never change, so the agent cannot tell states apart.",
                 "Check that step returns the new state.",

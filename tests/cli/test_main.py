@@ -1,0 +1,142 @@
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tfagents_lite as tfl
+from tests.runtime.clockwork import episode_ends
+from tfagents_lite import presets
+from tfagents_lite.cli.main import COMMANDS, main
+from tfagents_lite.cli.plot import group_by_settings
+
+CLOCK = "--env=tests.runtime.clockwork:Clock"
+TRAIN = f"train --agent=tests.runtime.clockwork:Tally {CLOCK} --episodes=1"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        found, output = main(shlex.split(command)), capsys.readouterr()
+        assert found == status, output.err
+        return output
+
+    return run
+
+
+def settings(folder):
+    return json.loads(Path(folder, "settings.json").read_text())["settings"]
+
+
+def test_train_evaluate_plot_and_export(run):
+    out, err = run(f"{TRAIN} --steps=1e2 --env_kwargs=scale=2 --rollout_length=10 --log_dir=r")
+    assert "100/100 steps" in err and out.startswith("Final evaluation: mean return 56 ")
+    assert settings("r")["rollout_length"] == 10
+    assert "at step 100: mean return 56 " in run(f"evaluate r {CLOCK} --video=a.gif").out
+    assert "mean return 84 " in run(f"evaluate r/last.agent {CLOCK} --env_kwargs=scale=3").out
+    assert "--env=module:Id" in run("evaluate r", 2).err
+    run("plot r --metrics=rollouts")
+    run("export r policy.tflite --imports=tests.runtime.clockwork")
+    assert tfl.load_policy("policy.tflite")(np.zeros(1)) == 0
+    assert Path("a.gif").read_bytes()[:3] == b"GIF" and Path("curves.png").stat().st_size
+
+
+def test_resume_trains_up_to_a_total_and_nothing_is_overwritten(run):
+    command = f"{TRAIN} --steps=70 --log_dir=r --evaluate_every=70"
+    run(command)
+    first = Path("r/last.agent").read_bytes()
+    assert "already holds a run" in run(command, 2).err
+    assert "already holds a run" in run(f"{command} --resume=r/best.agent", 2).err
+    assert "at step 70 already" in run(f"{command} --resume").err
+    assert "not DQN" in run(f"train --resume=r --agent=DQN {CLOCK}", 2).err
+    assert Path("r/last.agent").read_bytes() == first
+    run(f"train --resume r {CLOCK} --steps=140 --gamma=0.5 --episodes=0")
+    assert tfl.History.read("r").episode_steps.tolist() == episode_ends(140)
+    assert settings("r")["gamma"] == 0.5
+
+
+def test_a_preset_is_announced_and_can_be_declined(run, monkeypatch):
+    monkeypatch.setattr(
+        presets, "table", lambda: {"Tally": {"CartPole-v1": {"steps": 30, "gamma": 0.3}}}
+    )
+    command = f"{TRAIN} --env=CartPole-v1 --run_eagerly"
+    assert "Using the preset" in run(f"{command} --seed=0").err
+    assert "preset" not in run(f"{command} --nopreset --steps=10").err
+    run(f"{command} --seed=1 --stop_at=1000")
+    first, second, third = sorted(Path("runs").iterdir())
+    assert tfl.load(first / "last.agent").steps == 30
+    assert group_by_settings([first, second, third]) == {
+        "Tally, gamma=0.3": [first, third],
+        "Tally, gamma=0.99": [second],
+    }
+    run("plot runs --output=all.svg")
+    assert "gamma=0.3 (2 runs)" in Path("all.svg").read_text()
+
+
+def test_compare_prints_a_table_and_draws_it(run):
+    out, err = run(
+        "compare --agents=tests.runtime.clockwork:Tally --envs=tests.runtime.clockwork:Clock "
+        "--seeds=2 --first_seed=7 --steps=20 --episodes=1 --processes=0 --run_eagerly "
+        "--env_kwargs=scale=2 --solved_at=tests.runtime.clockwork:Clock=50 --plot=a.png"
+    )
+    assert "seeds 7, 8" in out and "| 2/2 at 50 | 56.0, 56.0" in out and "[2/2]" in err
+    assert Path("a.png").exists()
+
+
+def test_check_env_finds_a_module_in_the_current_folder(run):
+    Path("clock_of_mine.py").write_text("from tests.runtime.clockwork import Clock\n")
+    assert "passes every check" in run("check-env clock_of_mine:Clock").out
+    assert "normalize_rewards" in run(f"check-env {CLOCK} --env_kwargs=scale=1e4").out
+    assert "reward is inf" in run(f"check_env {CLOCK} --env_kwargs=scale=1e999", 1).err
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_lists_the_flags(run, command):
+    assert command in run("").out
+    out = run(f"{command} --help").out
+    assert out.startswith(f"usage: tfagents-lite {command}") and "--flagfile" in out
+    assert ("--clip_ratio" in out) == (command in ("train", "compare"))
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("trian", 2, "Choose from train"),
+        ("train", 2, "needs --env"),
+        ("train CartPole-v1", 2, "--name=value"),
+        ("train --env", 2, "Missing value"),
+        ("train --env=Cartpole-v1", 1, "Did you mean 'CartPole-v1'"),
+        ("train --env=nowhere:Env", 1, "Cannot import"),
+        ("train --env=CartPole-v1 --agent=A3C", 2, "one of A2C"),
+        ("train --env=CartPole-v1 --agent=nowhere:Agent", 2, "Cannot import"),
+        ("train --env=CartPole-v1 --gama=1", 2, "Did you mean --gamma"),
+        ("train --env=CartPole-v1 --ent_coef=1", 2, "Did you mean --entropy_weight"),
+        ("train --env=CartPole-v1 --gamma=2", 2, "gamma must be"),
+        ("train --env=CartPole-v1 --gamma=0,9", 2, "gamma must be"),
+        ("train --env=CartPole-v1 --dueling", 2, "no setting 'dueling'"),
+        ("train --env=CartPole-v1 --layer_norm=maybe", 2, "layer_norm"),
+        ("train --env=CartPole-v1 --steps=10k", 2, "--steps must be"),
+        ("train --env=CartPole-v1 --learning_rate=linear:1", 2, "not a schedule"),
+        ("train --env=CartPole-v1 --env_kwargs=g", 2, "name=value"),
+        ("train --env=CartPole-v1 --env_kwargs=g=1", 1, "Cannot make"),
+        (f"train {CLOCK} --env_kwargs=g=1", 1, "'g'"),
+        ("train --flagfile=absent", 1, "No such file"),
+        ("train --resume", 2, "needs a run folder"),
+        ("train --resume=.", 1, "no saved agent"),
+        ("train --env=CartPole-v1 --workers=1 --ray_address=local", 2, "running cluster"),
+        ("evaluate", 2, "evaluate PATH"),
+        ("evaluate absent", 1, "no saved agent"),
+        ("evaluate absent --video=a.avi", 2, ".gif or .mp4"),
+        ("export absent", 2, "what to write"),
+        ("plot .", 1, "no run folder"),
+        ("compare --agents=A2C", 2, "--envs"),
+        ("compare --agents=A2C --envs=CartPole-v1 --plot=a.txt", 2, ".png"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_leaves_nothing_behind(run, command, status, message):
+    out, err = run(command, status)
+    assert not out and err.count("\n") == 1 and err.startswith("error: ") and message in err
+    assert not list(Path().iterdir())

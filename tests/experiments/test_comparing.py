@@ -1,0 +1,177 @@
+import json
+import multiprocessing
+import os
+import threading
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+
+import tfagents_lite as tfl
+from tests.runtime.clockwork import RETURN, Clock, Tally
+from tfagents_lite import presets
+from tfagents_lite.errors import LoadError, SettingError, WorkerError
+from tfagents_lite.experiments import executors
+from tfagents_lite.experiments.cells import make_cells
+
+QUICK = {"steps": 10, "episodes": 2, "processes": 0, "verbose": False, "run_eagerly": True}
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Notes each run that is really made."""
+    made, run_trial = [], executors.run_trial
+
+    def noting(cell, seed):
+        made.append((cell.label, seed))
+        return run_trial(cell, seed)
+
+    monkeypatch.setattr(executors, "run_trial", noting)
+    return made
+
+
+@pytest.fixture
+def registered():
+    gymnasium.register("Clock-v0", Clock, reward_threshold=RETURN)
+    yield "Clock-v0"
+    del gymnasium.registry["Clock-v0"]
+
+
+def test_a_score_is_that_of_the_same_agent_trained_by_hand(tmp_path):
+    class Lottery(Clock):
+        def step(self, action):
+            self.scale = self.np_random.normal()
+            return super().step(action)
+
+    comparison = tfl.compare(Tally, Lottery, seeds=[5, 2, 9], solved_at=0, **QUICK)
+    by_hand = []
+    for seed in (5, 2, 9):
+        agent = Tally(Lottery, seed=seed, run_eagerly=True)
+        agent.fit(10, verbose=0)
+        by_hand.append(agent.evaluate(episodes=2).mean)
+    cell = comparison["Tally", "Lottery"]
+    assert (cell.seeds, cell.scores.tolist()) == ((5, 2, 9), by_hand) and len(set(by_hand)) > 1
+    assert (cell.median, cell.solved) == (sorted(by_hand)[1], sum(s >= 0 for s in by_hand) / 3)
+    assert "Scores of seeds 5, 2, 9" in str(comparison)
+    _, finals = comparison.plot(tmp_path / "a.png").axes
+    assert finals.lines[0].get_ydata().tolist() == by_hand
+
+
+def test_the_table_has_a_row_per_cell(registered):
+    agents = {"plain": Tally, "doubled": (Tally, {"env_kwargs": {"scale": 2}})}
+    comparison = tfl.compare(agents, {"known": registered, "own": Clock}, seeds=2, **QUICK)
+    rows = [
+        [text.strip() for text in line.split("|")[1:-1]] for line in str(comparison).split("\n")
+    ]
+    assert rows[2:] == [
+        ["known", "plain", "10", "no", "28.0", "28.0 (28.0 to 28.0)", "2/2 at 28", "28.0, 28.0"],
+        ["known", "doubled", "10", "no", "56.0", "56.0 (56.0 to 56.0)", "2/2 at 28", "56.0, 56.0"],
+        ["own", "plain", "10", "no", "28.0", "28.0 (28.0 to 28.0)", "-", "28.0, 28.0"],
+        ["own", "doubled", "10", "no", "56.0", "56.0 (56.0 to 56.0)", "-", "56.0, 56.0"],
+    ]
+
+
+def test_a_folder_resumes_and_refuses_other_conditions(tmp_path, runs, monkeypatch):
+    def compare(env=Clock, **changes):
+        return tfl.compare(Tally, {"a/b": env}, directory=tmp_path, **{**QUICK, **changes})
+
+    compare(seeds=1)
+    assert compare(seeds=2, gamma=Tally.declared["gamma"].default)["Tally", "a/b"].seeds == (0, 1)
+    assert runs == [("Tally", 0), ("Tally", 1)]
+    path = tmp_path / "a_b" / "Tally" / "seed-1.json"
+    assert json.loads(path.read_text())["returns"] == [RETURN, RETURN]
+    for name, value in {"gamma": 0.5, "steps": 20, "episodes": 1, "env": "CartPole-v1"}.items():
+        with pytest.raises(SettingError, match=f"was run with {name}="):
+            compare(seeds=[7], **{name: value})
+    path.write_text('{"seed": 1')
+    with pytest.raises(LoadError, match=r"seed-1\.json"):
+        compare(seeds=2)
+    monkeypatch.setitem(Tally.declared, "gamma", tfl.setting(default=0.1, help="a new default"))
+    with pytest.raises(SettingError, match="was run with gamma="):
+        compare(seeds=1)
+    assert len(runs) == 2
+
+
+def test_factories_optimizers_and_networks_count_by_what_they_hold(tmp_path, runs):
+    def compare(scale=1, momentum=0.0, units=3):
+        tfl.compare(
+            Tally,
+            lambda: Clock(scale),
+            seeds=1,
+            directory=tmp_path,
+            optimizer=keras.optimizers.SGD(momentum=momentum),
+            network=lambda: keras.Sequential([keras.layers.Dense(units, "relu")]),
+            **{**QUICK, "hidden": None},
+        )
+
+    compare()
+    compare()
+    for change in ({"scale": 2}, {"momentum": 0.5}, {"units": 4}):
+        with pytest.raises(SettingError, match="never mixed"):
+            compare(**change)
+    assert len(runs) == 1
+
+
+def test_presets_give_way_to_settings_and_settings_go_to_agents_that_have_them(monkeypatch):
+    table = {"PPO": {"CartPole-v1": {"steps": 70, "gamma": 0.7, "epochs": 7}}}
+    monkeypatch.setattr(presets, "table", lambda: json.loads(json.dumps(table)))
+
+    def cells(agents, steps, use_presets):
+        made = make_cells(agents, "tf/CartPole-v1", {"epochs": 2}, steps, 1, use_presets)
+        return [(cell.steps, cell.preset, cell.settings) for cell in made]
+
+    assert cells("ppo", None, True) == [(70, True, {"gamma": 0.7, "epochs": 2})]
+    assert cells(["ppo", "nstep-q"], 5, False) == [(5, False, {"epochs": 2}), (5, False, {})]
+
+
+def test_a_diverged_seed_is_scored_and_reported():
+    class Diverging(Tally):
+        def learn(self, rollout):
+            return {"loss": rollout.rewards[0, 0] * np.inf}
+
+    comparison = tfl.compare(Diverging, Clock, seeds=2, **QUICK)
+    assert comparison["Diverging", "Clock"].scores.tolist() == [RETURN, RETURN]
+    assert "- Diverging on Clock, seeds 0, 1: Training diverged" in str(comparison)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"agents": "A3C"}, "one of A2C"),
+        ({"agents": []}, "at least one agent"),
+        ({"agents": [Tally, Tally]}, "same name"),
+        ({"agents": {"a": (Tally, 3)}}, "pair"),
+        ({"agents": [Tally, "SAC"]}, "SAC"),
+        ({"envs": Clock()}, "id or a factory"),
+        ({"steps": None}, "needs steps"),
+        ({"seeds": [1, 1]}, "different seeds"),
+        ({"seed": 1}, "choose them with seeds"),
+        ({"gama": 1}, "Did you mean 'gamma'"),
+        ({"solved_at": {"Clok": 1}}, "Clok"),
+        ({"processes": 1, "env_kwargs": {"scale": threading.Lock()}}, "processes=0"),
+    ],
+)
+def test_mistakes_are_refused_before_any_run(arguments, message, runs):
+    with pytest.raises(tfl.errors.Error, match=message):
+        tfl.compare(**{"agents": Tally, "envs": Clock, **QUICK, **arguments})
+    assert not runs
+
+
+def test_one_process_takes_many_runs_and_its_death_loses_no_finished_one(tmp_path, registered):
+    parent = os.getpid()
+
+    class Fatal(Clock):
+        def step(self, action):
+            os._exit(1)
+
+    envs = {"id": registered, "pid": lambda: Clock(os.getpid()), "fatal": Fatal}
+    options = {**QUICK, "seeds": 2, "processes": 1, "directory": tmp_path}
+    with pytest.raises(WorkerError, match="process died"):
+        tfl.compare(Tally, envs, **options)
+    assert not multiprocessing.active_children()
+    del envs["fatal"]
+    comparison = tfl.compare(Tally, envs, **options)
+    assert comparison["Tally", "id"].solved == 1
+    (pid,) = set(comparison["Tally", "pid"].scores / RETURN)
+    assert round(pid) != parent
