@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 CELLS = {"gru": keras.layers.GRUCell, "lstm": keras.layers.LSTMCell}
+LONGEST_FIRST_MEMORY = 50  # steps
 
 
 class Memory(keras.layers.Layer):
@@ -30,6 +32,7 @@ class Memory(keras.layers.Layer):
         self.initial = self.add_weight((self.state_size - 1,), "zeros", name="initial")
         for cell in self.cells:
             cell.build(features_shape)
+            _spread_time_scales(cell)
             features_shape = (None, cell.units)
 
     def call(
@@ -65,3 +68,19 @@ class Memory(keras.layers.Layer):
             x, own = cell(x, parts[index * self._per_cell : (index + 1) * self._per_cell])
             updated += own
         return x, tf.concat(updated, -1)
+
+
+def _spread_time_scales(cell: keras.layers.Layer) -> None:
+    """Start the units' gates at memories of 2 to 50 steps (Tallec and Ollivier, 2018).
+
+    With Keras's biases a GRU halves its state at every step, and a cue is gone before any
+    gradient can ask for it.
+    """
+    keep = np.linspace(0.0, np.log(LONGEST_FIRST_MEMORY - 1), cell.units)
+    bias = cell.bias.numpy()
+    gates = bias.reshape(-1, cell.units)
+    if isinstance(cell, keras.layers.LSTMCell):
+        gates[0], gates[1] = -keep, keep  # input and forget
+    else:
+        gates[0] = keep  # update
+    cell.bias.assign(bias)
