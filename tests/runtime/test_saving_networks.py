@@ -128,3 +128,12 @@ def test_an_unregistered_optimizer_goes_on_when_given_again(tmp_path):
         loaded.optimizer.variables[2:], agent.optimizer.variables[2:], strict=True
     ):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_sac_loads_its_own_network_into_all_three_trunks(tmp_path):
+    def network():
+        return keras.Sequential([layers.Dense(8, "relu")])
+
+    agent = tfl.SAC("Pendulum-v1", **SMALL, network=network, hidden=(8,), buffer_size=64)
+    agent.save(tmp_path / "own.agent")
+    assert tfl.load(tmp_path / "own.agent").value(OBSERVATION[:3]) == agent.value(OBSERVATION[:3])

@@ -36,7 +36,7 @@ class Remote(gymnasium.Wrapper):
         if self._is_remote and not self._countdown:
             self._order, self._countdown = self._take_order(), 3
         self._countdown = self._countdown - 1 if self._order else 0
-        observation, reward, terminated, truncated, info = super().step(action)
+        observation, reward, terminated, truncated, _ = super().step(action)
         if self._order and not self._countdown:
             observation = self._obey(observation)
         return (
