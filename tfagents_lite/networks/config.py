@@ -107,7 +107,7 @@ def _require_known(node: dict[str, Any]) -> None:
     if name in ("__numpy__", "__tensor__") and np.dtype(node["config"]["dtype"]).kind not in "fiub":
         raise ValueError("it contains an array that is not numeric")
     if name == "function":
-        name = node.get("config")
+        name = str(node.get("config"))
         is_activation = module in ("builtins", "keras.activations") and name[:1] != "_"
         known = name in custom or (is_activation and name in vars(keras.activations))
     elif registered in custom:
