@@ -51,6 +51,19 @@ def test_a_model_is_used_itself_and_copied_for_a_second_trunk(build):
     np.testing.assert_array_equal(copy, own)
 
 
+@pytest.mark.parametrize("network", [functional, lambda: lambda: Subclassed(name="trunk")])
+def test_sac_gets_three_trunks_of_one_name(network):
+    def pendulum():
+        space = spaces.Box(-9, 9, (4,))
+        return gymnasium.wrappers.TransformObservation(
+            gymnasium.make("Pendulum-v1"), lambda x: np.resize(x, 4), space
+        )
+
+    agent = make(network(), tfl.SAC, pendulum, hidden=(3,), buffer_size=100)
+    weights = agent.network.weights + agent.critics.weights
+    assert len({id(w) for w in weights if tuple(w.shape) == (4, 7)}) == 3
+
+
 def test_the_agent_adds_only_a_head_and_trains_all_but_frozen_layers():
     frozen, trained = layers.Dense(6, "tanh", trainable=False), layers.Dense(7, "tanh")
     model = keras.Sequential([frozen, trained])

@@ -43,6 +43,9 @@ class CustomNetwork:
         model = self._source if isinstance(self._source, keras.Layer) else self._build(shapes)
         is_repeat = any(model is earlier for earlier in self._models)
         model = _clone(model) if is_repeat else model
+        if self._models:
+            # SAC's critics are one Keras model, whose parts must differ in name.
+            model.name = f"{model.name}_copy_{len(self._models)}"
         try:
             features = model(inputs)
         except Exception as error:
