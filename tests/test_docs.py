@@ -46,7 +46,7 @@ def test_a_faulty_page_is_caught(tmp_path):
     assert broken_links(page.read_text(), page) == ["gone.md", "page.md#other"]
     with pytest.raises(ZeroDivisionError) as caught:
         run_cheaply(python_blocks(page), tmp_path)
-    assert str(caught.traceback[-1].statement).strip() == "1 / x"
+    assert page.read_text().splitlines()[caught.traceback[-1].lineno] == "  1 / x"
 
 
 def test_the_api_reference_is_current_and_complete():
