@@ -93,6 +93,12 @@ def test_check_env_finds_a_module_in_the_current_folder(run):
     assert "reward is inf" in run(f"check_env {CLOCK} --env_kwargs=scale=1e999", 1).err
 
 
+def test_an_error_in_the_users_code_keeps_its_traceback(run):
+    Path("broken_simulator.py").write_text("def make():\n    open('absent.xml')\n")
+    with pytest.raises(FileNotFoundError):
+        run("check-env broken_simulator:make")
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_the_flags(run, command):
     assert command in run("").out

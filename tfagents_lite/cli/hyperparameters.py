@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfagents_lite import checks, schedules
 from tfagents_lite.cli import parsing
-from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments import cells
 from tfagents_lite.runtime.quiet import import_tensorflow_quietly
 from tfagents_lite.settings import FOREIGN_NAMES, Setting
@@ -76,9 +74,16 @@ def _define(line: parsing.CommandLine, name: str, having: list[type[Agent]], all
 
 def _is_switch(declaration: Setting) -> bool:
     if declaration.default is None and declaration.check:
-        with contextlib.suppress(checks.Wanted, SettingError):
-            return declaration.check(True) is True
+        return _accepts(declaration.check, True) and not _accepts(declaration.check, 2)
     return isinstance(declaration.default, bool)
+
+
+def _accepts(check: checks.Check, value: Any) -> bool:
+    try:
+        check(value)
+    except (checks.Wanted, ValueError, TypeError):
+        return False
+    return True
 
 
 def _read(name: str, text: Any, declaration: Setting) -> Any:

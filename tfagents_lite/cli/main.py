@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ USAGE = "\n".join([
     *(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items()),
     "\ntfagents-lite COMMAND --help lists a command's flags.",
 ])  # fmt: skip
+_FILE_HANDLERS = {"tfagents_lite", "absl", "matplotlib", "PIL"}
 
 
 class Stopped(KeyboardInterrupt):
@@ -53,6 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(wanted)
         return 0
     except (Error, flags.Error, OSError) as error:
+        if not isinstance(error, Error) and _passed_through_users_code(error):
+            raise
         text = str(error)
         if isinstance(error, OSError) and error.filename:
             text = f"{error.filename}: {error.strerror}."
@@ -61,6 +65,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print("Stopped.", file=sys.stderr)
         return 128 + (stop.args[0] if isinstance(stop, Stopped) else signal.SIGINT)
+
+
+def _passed_through_users_code(error: Exception) -> bool:
+    """A simulator's missing file needs its traceback; a path in a flag does not."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
+    return bool(packages - sys.stdlib_module_names - _FILE_HANDLERS)
 
 
 @contextlib.contextmanager

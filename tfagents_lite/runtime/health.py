@@ -31,8 +31,8 @@ class Health:
     def observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
         real = outcomes[..., VALID] > 0
         self._steps_per_env += len(outcomes)
-        self._terminations += np.count_nonzero(outcomes[..., TERMINATED][real])
-        self._steps += np.count_nonzero(real)
+        self._terminations += int(np.count_nonzero(outcomes[..., TERMINATED][real]))
+        self._steps += int(np.count_nonzero(real))
         self._rewards = _widen(self._rewards, outcomes[..., REWARD][real])
         self._checksums = _widen(self._checksums, checksums)
 

@@ -24,7 +24,8 @@ class Recorder:
         self._per_rollout = plan.length * plan.n_envs
         self.history = History()
         self.steps = 0
-        self.running = np.zeros((2, plan.n_envs))  # return and length of unfinished episodes
+        # The return and the length of unfinished episodes.
+        self.running: np.ndarray = np.zeros((2, plan.n_envs))
         self._outcomes: list[np.ndarray] = []
         self._reports: list[np.ndarray] = []
         self._window: list[np.ndarray] = []
