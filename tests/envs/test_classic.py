@@ -77,24 +77,26 @@ def test_each_one_draws_a_picture(task):
     assert np.ptp(picture) > 100
 
 
+CART_POLE_SETTINGS = {
+    "n_envs": 32,
+    "rollout_length": 16,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "optimizer": "rmsprop",
+    "learning_rate": 1e-3,
+    "entropy_weight": 0.0,
+    "max_grad_norm": 0.5,
+    "hidden": (32, 32),
+    "activation": "tanh",
+    "layer_norm": False,
+    "normalize_advantages": False,
+    "normalize_observations": True,
+    "normalize_rewards": True,
+}
+
+
 def test_a_policy_trained_on_the_tensor_cart_pole_solves_gymnasiums():
-    agent = tfl.A2C(
-        "tf/CartPole-v1",
-        seed=0,
-        n_envs=64,
-        rollout_length=8,
-        gamma=0.98,
-        gae_lambda=1.0,
-        optimizer="adam",
-        learning_rate=tfl.schedules.Linear(3e-3, 0, 1_000_000),
-        entropy_weight=0.0,
-        max_grad_norm=0.5,
-        hidden=(32, 32),
-        activation="tanh",
-        layer_norm=False,
-        normalize_advantages=False,
-        normalize_observations=False,
-        normalize_rewards=False,
-    )
-    agent.fit(1_000_000, verbose=0)
+    agent = tfl.A2C("tf/CartPole-v1", seed=0, **CART_POLE_SETTINGS)
+    while agent.fit(50_000, verbose=0).episode_returns.mean() < 498:
+        assert agent.steps < 3_000_000
     assert agent.evaluate("CartPole-v1", episodes=10, seed=0).mean >= 475

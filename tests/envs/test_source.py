@@ -80,6 +80,7 @@ def test_ids_name_the_environment_they_say(text, name, is_tensor_env):
         ("Zzzzzzzz", {}, 'No environment has the id.*"module:Id"'),
         ("no_such_module:Thing-v0", {}, "Cannot import 'no_such_module'"),
         ("CartPole-v1", {"env_kwargs": {"colour": 1}}, "Cannot make CartPole-v1.*colour"),
+        (Sampler, {"env_kwargs": {"colour": 1}}, "colour.*Check env_kwargs"),
         (7, {}, "env must be a Gymnasium id"),
         (Walk(), {"env_kwargs": {"colour": 1}}, "env_kwargs needs an id or a factory"),
         (Walk(), {"n_envs": 4}, "n_envs=4 needs an id or a factory"),

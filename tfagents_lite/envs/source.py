@@ -57,7 +57,7 @@ class EnvSource:
         elif kwargs:
             raise SettingError("env_kwargs needs an id or a factory; this environment is built.")
         # A factory's first product shows what kind of thing it makes.
-        first = self.factory() if self.factory else env
+        first = _first_product(self.factory) if self.factory else env
         if not hasattr(first, "step"):
             raise EnvError(f"The factory must return an environment, but returned {first!r:.80}.")
         if self.factory and not isinstance(first, TensorFlowEnv):
@@ -146,6 +146,15 @@ def discover_codec(batch: Batch, seed: int) -> Codec:
     elif MASK_KEY in info:
         source = "method" if batch.has_mask_method else "info"
     return Codec(space, batch.action_space, source)
+
+
+def _first_product(factory: Callable[..., Any]) -> Any:
+    try:
+        return factory()
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise  # from inside the user's code, and not from the call's arguments
+        raise EnvError(f"Cannot make the environment: {error}. Check env_kwargs.") from error
 
 
 def _core(env: Any) -> Any:
