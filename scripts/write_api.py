@@ -102,7 +102,7 @@ def entry(name: str, value: Any, constructed: bool = True) -> Iterator[str]:
     is_empty = dataclasses.is_dataclass(value) and not dataclasses.fields(value)
     if constructed and has_arguments and not is_empty:
         line = textwrap.fill(call(name, value.__init__ if is_class else value), 96)
-        yield "```py\n" + line.replace("\n", "\n    ") + "\n```"
+        yield "```text\n" + line.replace("\n", "\n    ") + "\n```"
     yield prose(value.__doc__ if constructed else re.split(r"\s+Args:", value.__doc__)[0])
     if is_class and not (constructed and dataclasses.is_dataclass(value)):
         yield member_table(members(value))
