@@ -176,10 +176,8 @@ class VectorBatch:
         return iter(starts)
 
     def step(self, actions: Sequence[Any]) -> Iterator[Any]:
-        batch = concatenate(
-            self.action_space, actions, create_empty_array(self.action_space, self.size)
-        )
-        result = self._env.step(batch)
+        empty: Any = create_empty_array(self.action_space, self.size)
+        result = self._env.step(concatenate(self.action_space, actions, empty))
         if len(result) != 5:
             raise EnvError(f"step did not return five values. {OLD_API}")
         observations, rewards, terminated, truncated, infos = result

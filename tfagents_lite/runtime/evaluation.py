@@ -139,10 +139,9 @@ class Evaluator:
         env = None if env is self._runtime.source.instance else env
         key = (env if isinstance(env, str) else id(env), size, explore)
         # `env` is kept too, so that its id cannot be reused. The latest entry goes last.
-        self._compiled[key] = self._compiled.pop(key, None) or (
-            env,
-            self._compile(source, size, explore),
-        )
+        if key not in self._compiled:
+            self._compiled[key] = env, self._compile(source, size, explore)
+        self._compiled[key] = self._compiled.pop(key)
         for stale in list(self._compiled)[:-KEPT_PROGRAMS]:
             del self._compiled[stale]
         return self._compiled[key][1]

@@ -12,7 +12,8 @@ from tfagents_lite.errors import EnvError
 
 
 def _is_count(value: Any, least: int = 1) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return is_whole and int(value) >= least
 
 
 class FeaturePlanes(spaces.Box):
@@ -35,7 +36,7 @@ class FeaturePlanes(spaces.Box):
         self.planes = {n: k if isinstance(k, str) else int(k) for n, k in planes.items()}
         self.categories = [0 if isinstance(k, str) else k for k in self.planes.values()]
         highs = np.array([n - 1 if n else np.inf for n in self.categories], np.float32)
-        super().__init__(0.0, np.broadcast_to(highs, (*size, len(planes))).copy())
+        super().__init__(0.0, np.broadcast_to(highs, (*size, len(planes))).copy(), dtype=np.float32)
 
     def sample(self, mask: None = None, probability: None = None) -> np.ndarray:
         whole = self.np_random.integers(np.maximum(self.categories, 1), size=self.shape)
