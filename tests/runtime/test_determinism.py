@@ -51,6 +51,7 @@ class Meddler(tfl.callbacks.Callback):
         random.random(), np.random.random(), keras.random.normal([2])
 
 
+@pytest.mark.filterwarnings("ignore:This fit ends before learning starts")
 def test_a_disturbed_run_in_pieces_equals_a_plain_one_in_another_process(tmp_path):
     code = f"import sys, {__name__} as runs; runs.save_plain_runs(sys.argv[1])"
     subprocess.run(
@@ -90,6 +91,7 @@ def test_two_fits_equal_one(name):
     start = flat_weights(whole)
     whole.fit(8, verbose=0)
     pieces.fit(1, verbose=0)
+    keras.utils.set_random_seed(1)
     pieces.fit(4, verbose=0)
     assert (flat_weights(whole) != start).any()
     assert_array_equal(flat_weights(pieces), flat_weights(whole))

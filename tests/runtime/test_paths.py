@@ -17,6 +17,7 @@ from tests.agents.known_envs import Drift
 STEPS = 32
 # Momentum shows that optimizer state carries over, and unlike Adam it does not magnify rounding.
 SHARED = {"seed": 3, "n_envs": 2, "hidden": (8,), "learning_rate": 0.02}
+SHARED |= {"normalize_observations": False, "normalize_rewards": False}
 REPLAY = {"train_every": 4, "updates_per_train": 2, "learning_starts": 16, "batch_size": 8}
 FALLING = tfl.schedules.Linear(0.9, 0.1, STEPS)
 SETTINGS = {
@@ -25,8 +26,9 @@ SETTINGS = {
     "PPO": {"rollout_length": 4, "epochs": 2, "batch_size": 4, "shared_trunk": True}
     | {"recurrent": "lstm", "recurrent_units": (3,)},
     "SAC": {**REPLAY, "buffer_size": 30},
-    "NStepQ": {"rollout_length": 4, "bootstrap": "sarsa", "epsilon": FALLING, "accumulate": 2},
-    "GaussianQ": {"rollout_length": 4, "normalize_rewards": True},
+    # GaussianQ is an NStepQ that also draws normal noise.
+    "GaussianQ": {"rollout_length": 4, "bootstrap": "sarsa", "accumulate": 2}
+    | {"normalize_rewards": True},
 }
 # Whether the environment is behind Gymnasium's interface, and the settings that choose the path.
 PATHS = {
