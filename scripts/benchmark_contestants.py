@@ -217,7 +217,8 @@ def serve() -> None:
     runs: dict[str, Run] = {}
     for line in sys.stdin:
         request = json.loads(line)
-        contestant, key = request["contestant"], json.dumps([request["contestant"], request["case"]])
+        contestant = request["contestant"]
+        key = json.dumps([contestant, request["case"]])
         __import__(_IMPORTS.get(contestant.partition("_")[0], "tfagents_lite.agents"))
         start = time.perf_counter()
         if key not in runs:

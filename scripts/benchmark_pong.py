@@ -20,7 +20,7 @@ STEPS = flags.DEFINE_integer("steps", 20_000, "environment steps in all", lower_
 LEARNING_STARTS = flags.DEFINE_integer("learning_starts", 1000, "steps before the first update")
 BUFFER_SIZE = flags.DEFINE_integer("buffer_size", 20_000, "rows of replay")
 SEED = flags.DEFINE_integer("seed", 0, "the agent's seed")
-TRAIN_EVERY = 4
+TRAIN_EVERY = flags.DEFINE_integer("train_every", 4, "steps per update", lower_bound=1)
 
 
 def make_pong() -> gymnasium.Env:
@@ -44,9 +44,10 @@ def timed_fit(agent: tfl.Agent, until: int) -> tuple[int, float]:
 def main(arguments: Sequence[str]) -> None:
     if arguments[1:]:
         raise app.UsageError(f"Unexpected arguments: {' '.join(arguments[1:])}")
-    warm = LEARNING_STARTS.value + TRAIN_EVERY
-    if warm + TRAIN_EVERY > STEPS.value:
-        raise app.UsageError(f"--steps must exceed --learning_starts by {2 * TRAIN_EVERY} or more.")
+    period = TRAIN_EVERY.value
+    warm = LEARNING_STARTS.value + period
+    if warm + period > STEPS.value:
+        raise app.UsageError(f"--steps must exceed --learning_starts by {2 * period} or more.")
     try:
         with make_pong() as env:
             space = env.observation_space
@@ -58,7 +59,7 @@ def main(arguments: Sequence[str]) -> None:
         n_envs=1,
         buffer_size=BUFFER_SIZE.value,
         learning_starts=LEARNING_STARTS.value,
-        train_every=TRAIN_EVERY,
+        train_every=period,
         updates_per_train=1,
         batch_size=32,
         learning_rate=1e-4,

@@ -176,9 +176,7 @@ class Agent(Algorithm):
             print(f"  {'/'.join(weight.path.split('/')[-2:]):<36} {tuple(weight.shape)}")
         print("settings (* differs from the default):")
         for name, value in self.settings.items():
-            print(
-                f"  {name:<{width}} {' ' if value == self.declared[name].default else '*'} {value!r}"
-            )
+            print(f"  {name:<{width}} {'*' if self._is_changed(name) else ' '} {value!r}")
 
     def close(self) -> None:
         """Stop workers and close the environments that the agent made. `fit` reopens them."""
@@ -197,10 +195,17 @@ class Agent(Algorithm):
         if "settings" not in vars(self):
             return f"{type(self).__name__}(not built)"
         changed = "".join(
-            f", {name}={value.name if isinstance(value, keras.Layer | keras.Optimizer) else repr(value)}"
+            f", {name}={_brief(value)}"
             for name, value in self.settings.items()
-            if value != self.declared[name].default
+            if self._is_changed(name) and (name, value) != ("learning_rate", None)
         )
         return (
             f"{type(self).__name__}({self._runtime.source.name!r}{changed}) at step {self.steps:,}"
         )
+
+    def _is_changed(self, name: str) -> bool:
+        return bool(self.settings[name] != self.declared[name].default)
+
+
+def _brief(value: Any) -> str:
+    return value.name if isinstance(value, keras.Layer | keras.Optimizer) else repr(value)

@@ -43,7 +43,7 @@ class DQN(QAgent, ReplayAgent):
     )
     target_norm: str | None = setting(
         default=None,
-        help="standardise targets by 'running' moments (PopArt), or per 'batch' (Q is then no return)",
+        help="standardise targets by 'running' moments (PopArt), or per 'batch' (Q is no return)",
         check=checks.optional(checks.one_of("batch", "running")),
     )
     prioritized: bool = setting(

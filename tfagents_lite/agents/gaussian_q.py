@@ -24,7 +24,7 @@ class GaussianQ(NStepQ):
 
     epsilon: float | Schedule = 0.04
     temperature: float | Schedule = setting(
-        default=1.0,
+        default=0.3,
         help="act on one draw per action, with the learnt standard deviation times this",
         check=checks.rate(),
     )

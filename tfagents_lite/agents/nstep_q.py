@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import tensorflow as tf
 
 from tfagents_lite import checks
@@ -31,7 +33,7 @@ class NStepQ(QAgent, RolloutAgent):
 
     _has_output_distance = True
     _soft_tau = 0.1
-    _heads = ("q",)
+    _heads: ClassVar[tuple[str, ...]] = ("q",)
 
     def build(self) -> None:
         self._build_q(0.1, self._heads)

@@ -28,7 +28,7 @@ class Memory(keras.layers.Layer):
         self._unrolled = unrolled
         self.state_size = 1 + sum(self._sizes)
 
-    def build(self, features_shape: Sequence[int]) -> None:
+    def build(self, features_shape: Sequence[int | None]) -> None:
         self.initial = self.add_weight((self.state_size - 1,), "zeros", name="initial")
         for cell in self.cells:
             cell.build(features_shape)

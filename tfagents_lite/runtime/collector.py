@@ -84,7 +84,7 @@ class Collector:
             self._actions[t] = codes
             self._advance(t, self._codec.actions.decode(codes), outcomes)
             self._step += plan.n_envs
-        self._outcomes[..., :INFO].flat = outcomes
+        self._outcomes[..., :INFO].flat[:] = outcomes
         return self._rows
 
     def _advance(self, t: int, actions: Sequence[Any], outcomes: list[float]) -> None:

@@ -41,6 +41,8 @@ def compile_call(
     if eager:
         return lambda *arrays: function(*map(tf.constant, arrays))
     concrete = trace(function, specs, xla)
+    if xla and _trains_convolutions_in_a_loop(concrete):
+        concrete, xla = trace(function, specs), False
     captured, count = concrete.captured_inputs, len(concrete.outputs)
     eager_context = context.context()
     has_run = False
@@ -62,6 +64,12 @@ def compile_call(
         return outputs
 
     return call
+
+
+def _trains_convolutions_in_a_loop(concrete: Any) -> bool:
+    """In a loop or a branch, XLA's convolution gradients are ten times slower than a graph's."""
+    bodies = concrete.graph.as_graph_def().library.function
+    return any("Conv" in n.op and "Backprop" in n.op for body in bodies for n in body.node_def)
 
 
 @contextlib.contextmanager

@@ -77,4 +77,8 @@ class TrainStep:
 def _checksum(rollout: Rollout) -> tf.Tensor:
     """Lets the host notice observations that never change, without fetching them."""
     blocks = [tf.cast(block[:, 0], tf.float32) for block in rollout.observations]
-    return tf.add_n([tf.reduce_sum(b * np.linspace(1, 2, b.shape[-1], dtype="f4")) for b in blocks])
+    sums = tf.add_n(
+        [tf.reduce_sum(b * np.linspace(1, 2, b.shape[-1], dtype="f4"), -1) for b in blocks]
+    )
+    # Infinity says that they change within this rollout, as a cycle's sum need not.
+    return tf.where(tf.reduce_any(tf.not_equal(sums, sums[0])), np.inf, sums[0])
