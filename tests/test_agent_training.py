@@ -57,13 +57,13 @@ def test_dropout_and_batch_statistics_act_in_training_only(name):
 def test_the_target_network_copies_batch_statistics():
     """At rate 0 only the statistics move. With one state, the batch itself normalises to 0."""
     env = Scripted([Step(0, 0.0, 0)], action_space=spaces.Discrete(1))
-    settings = {"learning_rate": 0.0, "target_update_every": 1, "tau": 1.0, "n_step": 1}
+    settings = {"learning_rate": 0.0, "target_update_every": 2, "tau": 1.0, "n_step": 1}
     settings["network"] = lambda: keras.layers.BatchNormalization(momentum=0.5)
     agent = tfl.NStepQ(env, **{**SETTINGS["NStepQ"], **settings})
     values = []
-    for _ in range(3):
+    for copied_at in (0, 0, 2, 2):
         values.append(agent.value(0))
-        assert train(agent)["loss"] == pytest.approx((GAMMA * values[-1]) ** 2, rel=1e-3)
+        assert train(agent)["loss"] == pytest.approx((GAMMA * values[copied_at]) ** 2, rel=1e-3)
     assert abs(values[2]) < 0.6 * abs(values[0])
 
 

@@ -72,6 +72,8 @@ def test_untaken_actions_get_no_gradient():
 def test_sarsa_values_the_action_really_taken_next(truncations, epsilon, n_step):
     """A rollout's last step waits for the next rollout, which shows what came after it."""
     agent, envs, born = make(None, truncations, bootstrap="sarsa", epsilon=epsilon, n_step=n_step)
+    # The next episode's first state must have another greedy action than the state at the cut.
+    agent.network.set_weights([5 * np.eye(3)[[0, 1, 2, 1]], np.zeros(3)])
     for times in (range(LENGTH - 1), range(LENGTH - 1, 2 * LENGTH - 1)):
         online = table(agent.q_values)
         train(agent)
