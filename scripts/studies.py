@@ -6,6 +6,8 @@ Finished runs are kept in --directory, so a study resumes where it was stopped.
 from __future__ import annotations
 
 import functools
+import importlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ import tfagents_lite as tfl
 # Settings were tuned on other seeds than these.
 FIRST_SEED = 100
 _STUDIES = flags.DEFINE_list("studies", None, "which to run; all of them take two hours")
+_CELLS = flags.DEFINE_list("cells", None, "of control_presets, only these, as AGENT:ENVIRONMENT")
 _DIRECTORY = flags.DEFINE_string("directory", "runs/studies", "where finished runs are kept")
 _PROCESSES = flags.DEFINE_integer("processes", None, "runs at a time; by default one per core")
 
@@ -73,9 +76,10 @@ def cartpole_presets() -> None:
 
 @study
 def control_presets() -> None:
-    discrete = ["Acrobot-v1", "MountainCar-v0", "LunarLander-v3"]
-    measure("presets", ["A2C", "DQN", "PPO"], discrete, 5, episodes=100)
-    measure("presets", ["A2C", "PPO", "SAC"], "Pendulum-v1", 5, episodes=100)
+    for env in ("Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "LunarLander-v3"):
+        agents = ["A2C", "PPO", "SAC" if env == "Pendulum-v1" else "DQN"]
+        if agents := [a for a in agents if not _CELLS.value or f"{a}:{env}" in _CELLS.value]:
+            measure("presets", agents, env, 5, episodes=100)
 
 
 @study
@@ -189,11 +193,13 @@ def gaussian_options() -> None:
 def main(_: list[str]) -> None:
     if unknown := set(_STUDIES.value or ()) - set(STUDIES):
         raise app.UsageError(f"Unknown studies {sorted(unknown)}; choose from {list(STUDIES)}.")
+    # Runs share the cores, so more threads would only spin.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    importlib.import_module("tfagents_lite.envs")  # registers the tf/ and tfl/ ids
     for name in _STUDIES.value or STUDIES:
         print(f"## {name}\n", flush=True)
         STUDIES[name]()
 
 
 if __name__ == "__main__":
-    tfl.envs  # noqa: B018  (registers the tfl/ ids)
     app.run(main)

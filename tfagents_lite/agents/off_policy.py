@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfagents_lite import checks
 from tfagents_lite.agent import Agent
 from tfagents_lite.algorithm import Metrics
-from tfagents_lite.ops.loops import repeat
+from tfagents_lite.ops.loops import once_if, repeat
 from tfagents_lite.parts.rollout import Rollout
 from tfagents_lite.replay.buffer import Batch, ReplayBuffer
 from tfagents_lite.settings import setting
@@ -49,8 +49,11 @@ class ReplayAgent(Agent):
         self, rollout: Rollout, update: Callable[[], Metrics], names: Sequence[str]
     ) -> Metrics:
         self._replay.add(rollout)
-        count = tf.where(self._replay.added >= self.learning_starts, self.updates_per_train, 0)
-        return repeat(lambda _: update(), count, names)
+        is_ready = self._replay.added >= self.learning_starts
+        # A loop copies the weights on entry; a branch would copy the priorities instead.
+        if self.updates_per_train == 1 and not self._replay.priorities:
+            return once_if(is_ready, update, names)
+        return repeat(lambda _: update(), tf.where(is_ready, self.updates_per_train, 0), names)
 
     def _sample(self, beta: tf.Tensor | float = 1.0, clip: float | None = None) -> Batch:
         """Replay holds raw rewards, so that old ones are scaled like new ones."""

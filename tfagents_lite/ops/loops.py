@@ -32,3 +32,14 @@ def repeat(
     updates = tf.cast(done, tf.float32)
     means = tf.unstack(totals / tf.maximum(updates, 1.0))
     return {**dict(zip(names, means, strict=True)), "updates": updates}
+
+
+def once_if(condition: tf.Tensor, step: Callable[[], Metrics], names: Sequence[str]) -> Metrics:
+    """`repeat` for a count of 0 or 1."""
+
+    def run() -> tf.Tensor:
+        metrics = step()
+        return tf.stack([*(metrics[name] for name in names), 1.0])
+
+    values = tf.cond(condition, run, lambda: tf.zeros(len(names) + 1))
+    return dict(zip((*names, "updates"), tf.unstack(values), strict=True))
