@@ -31,9 +31,8 @@ class PPO(ActorCritic):
 
     rollout_length: int = 128
     gae_lambda: float = 0.95
-    learning_rate: float | Schedule = 5e-4
     normalize_advantages: bool = True
-    epochs: int = setting(default=10, help="passes over each rollout", check=checks.integer())
+    epochs: int = setting(default=6, help="passes over each rollout", check=checks.integer())
     batch_size: int = setting(
         default=256,
         help="steps per minibatch; an agent with memory takes whole sequences, at least one",
