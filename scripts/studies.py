@@ -20,6 +20,7 @@ import tfagents_lite as tfl
 
 # Settings were tuned on other seeds than these.
 FIRST_SEED = 100
+FIRST_DQN_CARTPOLE_SEED = 200  # seeds from 100 took part in choosing these settings
 _STUDIES = flags.DEFINE_list("studies", None, "which to run; all of them take two hours")
 _CELLS = flags.DEFINE_list("cells", None, "of control_presets, only these, as AGENT:ENVIRONMENT")
 _DIRECTORY = flags.DEFINE_string("directory", "runs/studies", "where finished runs are kept")
@@ -34,12 +35,14 @@ def study(function: Callable[[], None]) -> Callable[[], None]:
     return function
 
 
-def measure(folder: str, agents: Any, envs: Any, seeds: int, **options: Any) -> None:
+def measure(
+    folder: str, agents: Any, envs: Any, seeds: int, first: int = FIRST_SEED, **options: Any
+) -> None:
     """Without `steps`, agents use their presets; with them, their defaults."""
     comparison = tfl.compare(
         agents,
         envs,
-        seeds=range(FIRST_SEED, FIRST_SEED + seeds),
+        seeds=range(first, first + seeds),
         presets="steps" not in options,
         directory=Path(_DIRECTORY.value) / folder,
         processes=_PROCESSES.value,
@@ -70,7 +73,8 @@ def scaled_cartpole(factor: float) -> gymnasium.Env:
 
 @study
 def cartpole_presets() -> None:
-    measure("presets", ["A2C", "DQN", "PPO"], CARTPOLE, 20)
+    measure("presets", ["A2C", "PPO"], CARTPOLE, 20)
+    measure("presets", "DQN", CARTPOLE, 20, FIRST_DQN_CARTPOLE_SEED)
     measure("presets", ["NStepQ", "GaussianQ"], CARTPOLE, 5)
 
 
@@ -85,7 +89,7 @@ def control_presets() -> None:
 @study
 def cartpole_defaults() -> None:
     measure("defaults", "A2C", CARTPOLE, 10, steps=300_000)
-    measure("defaults", "DQN", CARTPOLE, 10, steps=100_000)
+    measure("defaults", "DQN", CARTPOLE, 10, FIRST_DQN_CARTPOLE_SEED, steps=100_000)
     family = variants("NStepQ", NStepQ={}, sarsa={"bootstrap": "sarsa"}, one_step={"n_step": 1})
     measure("defaults", {**family, "GaussianQ": "GaussianQ"}, CARTPOLE, 10, steps=500_000)
 
@@ -160,7 +164,7 @@ def dqn_options() -> None:
         running_norm={"target_norm": "running"},
         batch_norm={"target_norm": "batch"},
     )
-    measure("options/dqn", agents, FAST_CARTPOLE, 5, steps=30_000)
+    measure("options/dqn", agents, FAST_CARTPOLE, 3, steps=30_000)
 
 
 @study
@@ -175,7 +179,7 @@ def nstep_options() -> None:
         pqn={"target_update_every": None, "gae_lambda": 0.65},
         accumulate={"accumulate": 4},
     )
-    measure("options/nstep", agents, FAST_CARTPOLE, 5, steps=200_000)
+    measure("options/nstep", agents, FAST_CARTPOLE, 3, steps=200_000)
 
 
 @study
@@ -187,7 +191,7 @@ def gaussian_options() -> None:
         full_sampling={"temperature": 1.0},
         no_sampling={"temperature": 0.0},
     )
-    measure("options/gaussian", agents, FAST_CARTPOLE, 5, steps=200_000)
+    measure("options/gaussian", agents, FAST_CARTPOLE, 3, steps=200_000)
 
 
 def main(_: list[str]) -> None:

@@ -24,7 +24,7 @@ class DQN(QAgent, ReplayAgent):
     """Q-learning from replay, for discrete actions or a grid over bounded continuous ones."""
 
     learning_rate: float | Schedule = Exponential(2e-3, 5e-5, 100_000)
-    n_step: int = 3
+    n_step: int = 5
     double_q: bool = setting(
         default=True,
         help="the online network picks the next action and the target network values it",

@@ -24,7 +24,7 @@ class QAgent(Agent):
     normalize_observations: bool = True
     max_grad_norm: float | None = 10.0
     epsilon: float | Schedule = setting(
-        default=Linear(1.0, 0.05, 20_000),
+        default=Linear(1.0, 0.1, 20_000),
         help="the chance of a uniformly random legal action",
         check=checks.rate(1),
     )
@@ -47,7 +47,7 @@ class QAgent(Agent):
         default=7, help="values tried per dimension of a Box action", check=checks.integer(2)
     )
 
-    _soft_tau: ClassVar[float] = 0.01
+    _soft_tau: ClassVar[float] = 0.03
 
     def choose(
         self, observations: Observations, state: tf.Tensor, noise: Noise | None
