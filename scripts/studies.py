@@ -20,7 +20,7 @@ import tfagents_lite as tfl
 
 # Settings were tuned on other seeds than these.
 FIRST_SEED = 100
-FIRST_DQN_CARTPOLE_SEED = 200  # seeds from 100 took part in choosing these settings
+LATER_SEED = 200  # for settings in whose choice the seeds from 100 took part
 _STUDIES = flags.DEFINE_list("studies", None, "which to run; all of them take two hours")
 _CELLS = flags.DEFINE_list("cells", None, "of control_presets, only these, as AGENT:ENVIRONMENT")
 _DIRECTORY = flags.DEFINE_string("directory", "runs/studies", "where finished runs are kept")
@@ -74,8 +74,8 @@ def scaled_cartpole(factor: float) -> gymnasium.Env:
 @study
 def cartpole_presets() -> None:
     measure("presets", ["A2C", "PPO"], CARTPOLE, 20)
-    measure("presets", "DQN", CARTPOLE, 20, FIRST_DQN_CARTPOLE_SEED)
-    measure("presets", ["NStepQ", "GaussianQ"], CARTPOLE, 5)
+    measure("presets", "DQN", CARTPOLE, 20, LATER_SEED)
+    measure("presets", "NStepQ", CARTPOLE, 5)
 
 
 @study
@@ -89,9 +89,10 @@ def control_presets() -> None:
 @study
 def cartpole_defaults() -> None:
     measure("defaults", "A2C", CARTPOLE, 10, steps=300_000)
-    measure("defaults", "DQN", CARTPOLE, 10, FIRST_DQN_CARTPOLE_SEED, steps=100_000)
+    measure("defaults", "DQN", CARTPOLE, 10, LATER_SEED, steps=100_000)
     family = variants("NStepQ", NStepQ={}, sarsa={"bootstrap": "sarsa"}, one_step={"n_step": 1})
-    measure("defaults", {**family, "GaussianQ": "GaussianQ"}, CARTPOLE, 10, steps=500_000)
+    measure("defaults", family, CARTPOLE, 10, steps=500_000)
+    measure("defaults", "GaussianQ", CARTPOLE, 10, LATER_SEED, steps=500_000)
 
 
 @study
