@@ -75,7 +75,7 @@ def scaled_cartpole(factor: float) -> gymnasium.Env:
 def cartpole_presets() -> None:
     measure("presets", ["A2C", "PPO"], CARTPOLE, 20)
     measure("presets", "DQN", CARTPOLE, 20, LATER_SEED)
-    measure("presets", "NStepQ", CARTPOLE, 5)
+    measure("presets", "NStepQ", CARTPOLE, 5, LATER_SEED)
 
 
 @study
@@ -90,9 +90,13 @@ def control_presets() -> None:
 def cartpole_defaults() -> None:
     measure("defaults", "A2C", CARTPOLE, 10, steps=300_000)
     measure("defaults", "DQN", CARTPOLE, 10, LATER_SEED, steps=100_000)
+
+
+@study
+def q_family() -> None:
     family = variants("NStepQ", NStepQ={}, sarsa={"bootstrap": "sarsa"}, one_step={"n_step": 1})
-    measure("defaults", family, CARTPOLE, 10, steps=500_000)
-    measure("defaults", "GaussianQ", CARTPOLE, 10, LATER_SEED, steps=500_000)
+    family["GaussianQ"] = "GaussianQ"
+    measure("defaults", family, CARTPOLE, 10, LATER_SEED, steps=500_000)
 
 
 @study

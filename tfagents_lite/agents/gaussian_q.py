@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfagents_lite import checks
 from tfagents_lite.agents.nstep_q import NStepQ
 from tfagents_lite.ops import Noise, losses
-from tfagents_lite.schedules import Schedule
+from tfagents_lite.schedules import Exponential, Schedule
 from tfagents_lite.settings import setting
 from tfagents_lite.spaces.tensors import Observations
 
@@ -22,6 +22,7 @@ LOG_VARIANCE_RANGE = (-8.0, 12.0)
 class GaussianQ(NStepQ):
     """NStepQ under a Gaussian likelihood. Its spread is the targets' noise, not a posterior."""
 
+    learning_rate: float | Schedule = Exponential(2e-3, 1e-4, 500_000)
     epsilon: float | Schedule = 0.04
     temperature: float | Schedule = setting(
         default=0.3,
@@ -30,6 +31,7 @@ class GaussianQ(NStepQ):
     )
 
     _has_output_distance = False
+    _soft_tau = 0.1
     _heads = ("q", "log_variance")
 
     def q_stds(self, observation: Any) -> np.ndarray:

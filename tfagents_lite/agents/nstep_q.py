@@ -23,8 +23,8 @@ class NStepQ(QAgent, RolloutAgent):
 
     n_envs: int = 16
     rollout_length: int = 8
-    learning_rate: float | Schedule = Exponential(2e-3, 1e-4, 500_000)
-    epsilon: float | Schedule = Linear(1.0, 0.05, 100_000)
+    learning_rate: float | Schedule = Exponential(3e-3, 1e-4, 500_000)
+    epsilon: float | Schedule = Linear(1.0, 0.1, 40_000)
     bootstrap: str = setting(
         default="max",
         help="'max' values the best next action; 'sarsa' the one that was taken",
@@ -32,7 +32,7 @@ class NStepQ(QAgent, RolloutAgent):
     )
 
     _has_output_distance = True
-    _soft_tau = 0.1
+    _soft_tau = 0.3
     _heads: ClassVar[tuple[str, ...]] = ("q",)
 
     def build(self) -> None:
