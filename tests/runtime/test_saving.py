@@ -24,7 +24,7 @@ COMMON = {
     "learning_rate": tfl.schedules.Linear(1e-2, 1e-3, 200),
     "normalize_observations": True,
 }
-REPLAY = {"buffer_size": 24, "learning_starts": 12, "batch_size": 4, "train_every": 4}
+REPLAY = {"buffer_size": 24, "learning_starts": 12, "batch_size": 4, "train_every": 4, "n_step": 3}
 EAGER = {"run_eagerly": True, "normalize_rewards": True}
 ROLLOUT = {"rollout_length": 4}
 # Every rollout has 8 steps. One agent is compiled: that costs more than these few steps do.
