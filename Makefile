@@ -33,7 +33,9 @@ clean:
 .venv-dev/installed: PACKAGES = -e '.[dev]'
 .venv-peers/installed: PACKAGES = $(PEERS)
 
+# uv installs several times faster, but only pip knows an index that is set in pip.conf.
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --no-compile $(PACKAGES)
+	$*/bin/pip install --quiet uv
+	$*/bin/uv pip install --quiet --python $* $(PACKAGES) || $*/bin/pip install --quiet $(PACKAGES)
 	touch $@
