@@ -29,7 +29,7 @@ benchmark: .venv/installed .venv-peers/installed
 clean:
 	rm -rf .venv .venv-dev .venv-peers
 
-.venv/installed: PACKAGES = -e '.[plot]'
+.venv/installed: PACKAGES = -e '.[plot,tensorboard]'
 .venv-dev/installed: PACKAGES = -e '.[dev]'
 .venv-peers/installed: PACKAGES = $(PEERS)
 
