@@ -74,6 +74,7 @@ def test_windows_cross_neither_episodes_nor_the_write_position(n_step, reset_ste
             for t, step in enumerate(history)
             if step.valid
         }
+        assert not prioritized or (batch.weights.numpy() > 0).all()
         for observation, *rest in drawn:
             assert rest == pytest.approx(wanted[observation], abs=1e-3)
         # A step takes at most two rows, so these must all be there, and the older ones gone.

@@ -91,8 +91,10 @@ class ReplayBuffer(Part):
             store.scatter_nd_update(next_rows[..., None], then)
             store.scatter_nd_update(rows[..., None], now)
         if self.priorities:
-            self.priorities.set(next_rows, tf.zeros_like(rollout.valid))
-            self.priorities.set(rows, rollout.valid * self.priorities.highest)
+            # One call, or XLA copies the tree between the two. A row named twice gets one value.
+            fresh = rollout.valid * self.priorities.highest
+            ahead = tf.pad(tf.where(gaps[1:] == 0, fresh[1:], 0.0), [[0, 1], [0, 0]])
+            self.priorities.set(tf.stack([rows, next_rows]), tf.stack([fresh, ahead]))
 
     def sample(self, random: ops.Random, size: int, beta: Any = 1.0) -> Batch:
         if self.priorities:
