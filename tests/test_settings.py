@@ -38,6 +38,11 @@ def test_an_unknown_keyword_gets_the_right_name(agent, given, advice):
         agent("CartPole-v1", **{given: 1})
 
 
+def test_a_policy_name_before_the_environment_is_explained():
+    with pytest.raises(SettingError, match=r"PPO\(env, .*no policy to name"):
+        tfl.PPO("MlpPolicy", "CartPole-v1")
+
+
 def test_every_suggested_name_exists():
     declared = {name for agent in AGENTS for name in agent.declared}
     assert set(" ".join(settings.FOREIGN_NAMES.values()).split()) <= declared

@@ -42,7 +42,12 @@ class Agent(Algorithm):
         # Loading looks classes up here, and never imports a module that a file names.
         Agent._subclasses[cls.__name__] = cls
 
-    def __init__(self, env: Any, **settings: Any) -> None:
+    def __init__(self, env: Any, *misplaced: NoReturn, **settings: Any) -> None:
+        if misplaced:
+            raise SettingError(
+                f"Write {type(self).__name__}(env, gamma=...): the environment first, then "
+                "keywords. The network follows from the spaces, so there is no policy to name."
+            )
         values = resolve(type(self), settings)
         source = EnvSource(env, values["env_kwargs"])
         assembly.complete(values, settings, source)
