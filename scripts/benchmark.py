@@ -32,6 +32,7 @@ ENTRANTS = {
     "dqn256": ("gymnasium", "compiled", "sb3", "sbx"),
     "ppo": ("gymnasium", "compiled", "sb3", "sbx", "rejax"),
     "sac": ("gymnasium", "compiled", "sb3", "sbx"),
+    "sac8": ("gymnasium", "sb3", "sbx"),
 }
 TARGETS = {
     ("a2c", "gymnasium", "sb3"): 4,
@@ -101,9 +102,10 @@ def ratio(speeds: dict[str, list[float]], one: str, other: str, target: float | 
 
 def against_peers(name: str) -> None:
     speeds = race({entrant: (entrant, CASES[name]) for entrant in ENTRANTS[name]})
-    pairs = [(own, peer) for own in ("gymnasium", "compiled") for peer in PEERS if peer in speeds]
-    for pair in pairs + [("logged", "gymnasium")] * ("logged" in speeds):
-        ratio(speeds, *pair, TARGETS.get((name, *pair)))
+    pairs = [(own, peer) for own in ("gymnasium", "compiled") for peer in PEERS]
+    for pair in [*pairs, ("logged", "gymnasium")]:
+        if set(pair) <= set(speeds):
+            ratio(speeds, *pair, TARGETS.get((name, *pair)))
 
 
 def growth() -> None:

@@ -40,6 +40,7 @@ CASES: dict[str, dict[str, Any]] = {
         "hidden": (256, 256),
     },
 }
+CASES["sac8"] = {**CASES["sac"], "train_every": 8, "updates_per_train": 8}
 # Stable-Baselines3's algorithms, where this package's defaults differ.
 _AS_THE_PEERS = {
     "A2C": {
@@ -125,6 +126,7 @@ def baselines(library: Any, case: dict[str, Any], subprocesses: bool = False) ->
         "rollout_length": "n_steps",
         "epochs": "n_epochs",
         "train_every": "train_freq",
+        "updates_per_train": "gradient_steps",
         "batch_size": "batch_size",
         "learning_starts": "learning_starts",
     }
