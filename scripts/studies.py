@@ -1,6 +1,7 @@
 """The learning results in the docs: each study trains fresh seeds and prints a Markdown table.
 
-Finished runs are kept in --directory, so a study resumes where it was stopped.
+Finished runs are kept in --directory, so a study resumes where it was stopped. The studies on
+LunarLander need `pip install "gymnasium[box2d]"`.
 """
 
 from __future__ import annotations
@@ -18,10 +19,9 @@ from absl import app, flags
 
 import tfagents_lite as tfl
 
-# Settings were tuned on other seeds than these.
-FIRST_SEED = 100
-LATER_SEED = 200  # for settings in whose choice the seeds from 100 took part
-_STUDIES = flags.DEFINE_list("studies", None, "which to run; all of them take two hours")
+# Settings were tuned on other seeds. Where one range took part in a choice, the next is reported.
+FIRST_SEED, LATER_SEED, LAST_SEED = 100, 200, 300
+_STUDIES = flags.DEFINE_list("studies", None, "which to run; all of them take about three hours on two cores")
 _CELLS = flags.DEFINE_list("cells", None, "of control_presets, only these, as AGENT:ENVIRONMENT")
 _DIRECTORY = flags.DEFINE_string("directory", "runs/studies", "where finished runs are kept")
 _PROCESSES = flags.DEFINE_integer("processes", None, "runs at a time; by default one per core")
@@ -76,6 +76,7 @@ def cartpole_presets() -> None:
     measure("presets", ["A2C", "PPO"], CARTPOLE, 20)
     measure("presets", "DQN", CARTPOLE, 20, LATER_SEED)
     measure("presets", "NStepQ", CARTPOLE, 5, LATER_SEED)
+    measure("presets", "GaussianQ", CARTPOLE, 5, LAST_SEED)
 
 
 @study
@@ -89,14 +90,15 @@ def control_presets() -> None:
 @study
 def cartpole_defaults() -> None:
     measure("defaults", "A2C", CARTPOLE, 10, steps=300_000)
+    measure("defaults", "PPO", CARTPOLE, 3, steps=100_000)
     measure("defaults", "DQN", CARTPOLE, 10, LATER_SEED, steps=100_000)
 
 
 @study
 def q_family() -> None:
     family = variants("NStepQ", NStepQ={}, sarsa={"bootstrap": "sarsa"}, one_step={"n_step": 1})
-    family["GaussianQ"] = "GaussianQ"
-    measure("defaults", family, CARTPOLE, 10, LATER_SEED, steps=500_000)
+    measure("defaults", family, CARTPOLE, 10, LAST_SEED, steps=500_000)
+    measure("defaults", "GaussianQ", CARTPOLE, 10, LATER_SEED, steps=500_000)
 
 
 @study
@@ -104,7 +106,7 @@ def control_defaults() -> None:
     envs = ["tf/Acrobot-v1", "tf/MountainCar-v0", "tf/Pendulum-v1"]
     for agent, steps in {"A2C": 500_000, "PPO": 200_000, "DQN": 100_000}.items():
         measure("defaults", agent, envs, 3, steps=steps, episodes=100)
-    measure("defaults", "PPO", CARTPOLE, 3, steps=100_000)
+        measure("defaults", agent, "LunarLander-v3", 3, steps=steps)
     measure("defaults", "SAC", "tf/Pendulum-v1", 3, steps=20_000, episodes=100)
 
 
@@ -125,7 +127,8 @@ def unwrapped() -> None:
 
 @study
 def natural_gradient() -> None:
-    measure("natural", ["A2C", "NStepQ"], CARTPOLE, 5, steps=300_000, optimizer="natural")
+    for agent, first in {"A2C": FIRST_SEED, "NStepQ": LATER_SEED}.items():
+        measure("natural", agent, CARTPOLE, 5, first, steps=300_000, optimizer="natural")
 
 
 @study
@@ -139,7 +142,8 @@ def memory() -> None:
 def beacon() -> None:
     best = played("tfl/Beacon-v0", lambda env, seen, _: tfl.envs.Beacon.optimal_action(seen))
     print(f"The scripted optimal player scores {best:.1f}.\n")
-    measure("presets", "A2C", "tfl/Beacon-v0", 5, episodes=100, solved_at=round(0.9 * best, 2))
+    enough = round(0.9 * best, 2)
+    measure("presets", "A2C", "tfl/Beacon-v0", 5, LATER_SEED, episodes=100, solved_at=enough)
 
 
 @study
@@ -147,8 +151,8 @@ def dqn_scales() -> None:
     for factor in (1000, 0.001):
         envs = {f"CartPole times {factor}": functools.partial(scaled_cartpole, factor)}
         agents = variants("DQN", running={"target_norm": "running"}, none={})
-        measure("options", agents, envs, 3, steps=50_000, solved_at=475 * factor)
-    measure("options", "DQN", "Pendulum-v1", 3, steps=40_000, episodes=100, solved_at=-250)
+        measure("options", agents, envs, 5, steps=50_000, solved_at=475 * factor)
+    measure("options", "DQN", "Pendulum-v1", 5, steps=40_000, episodes=100, solved_at=-250)
 
 
 @study
@@ -169,7 +173,7 @@ def dqn_options() -> None:
         running_norm={"target_norm": "running"},
         batch_norm={"target_norm": "batch"},
     )
-    measure("options/dqn", agents, FAST_CARTPOLE, 3, steps=30_000)
+    measure("options/dqn", agents, FAST_CARTPOLE, 5, steps=30_000)
 
 
 @study
@@ -184,7 +188,7 @@ def nstep_options() -> None:
         pqn={"target_update_every": None, "gae_lambda": 0.65},
         accumulate={"accumulate": 4},
     )
-    measure("options/nstep", agents, FAST_CARTPOLE, 3, steps=200_000)
+    measure("options/nstep", agents, FAST_CARTPOLE, 5, steps=200_000)
 
 
 @study
@@ -196,7 +200,7 @@ def gaussian_options() -> None:
         full_sampling={"temperature": 1.0},
         no_sampling={"temperature": 0.0},
     )
-    measure("options/gaussian", agents, FAST_CARTPOLE, 3, steps=200_000)
+    measure("options/gaussian", agents, FAST_CARTPOLE, 5, steps=200_000)
 
 
 def main(_: list[str]) -> None:

@@ -24,7 +24,7 @@ class NStepQ(QAgent, RolloutAgent):
     n_envs: int = 16
     rollout_length: int = 8
     learning_rate: float | Schedule = Exponential(3e-3, 1e-4, 500_000)
-    epsilon: float | Schedule = Linear(1.0, 0.1, 40_000)
+    epsilon: float | Schedule = Linear(1.0, 0.05, 100_000)
     bootstrap: str = setting(
         default="max",
         help="'max' values the best next action; 'sarsa' the one that was taken",
