@@ -1,3 +1,4 @@
+import gc
 import os
 
 # These are read as the libraries load.
@@ -24,3 +25,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """TensorFlow's modules are a million objects, which each full collection would visit again."""
+    gc.freeze()
+    gc.set_threshold(20_000)

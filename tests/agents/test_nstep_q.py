@@ -106,11 +106,11 @@ def greedy_rows_on_the_cliff(bootstrap):
     model = gymnasium.make("CliffWalking-v1").unwrapped.P
     moves = np.array([[model[state][action][0][1:3] for action in range(4)] for state in range(48)])
     env = Tabular(np.eye(48)[moves[..., 0]], moves[..., 1], starts=[36], terminal=[47], limit=100)
-    settings = {"n_envs": 64, "rollout_length": 1, "epsilon": 0.2, "target_update_every": None}
+    settings = {"n_envs": 16, "rollout_length": 1, "epsilon": 0.2, "target_update_every": None}
     settings |= {"gamma": 0.99, "optimizer": "adam", "run_eagerly": False}
-    settings |= {"learning_rate": tfl.schedules.Linear(0.1, 0.0, 800_000), "bootstrap": bootstrap}
+    settings |= {"learning_rate": tfl.schedules.Linear(0.1, 0.0, 300_000), "bootstrap": bootstrap}
     agent = tfl.NStepQ(env, **{**by_hand.NSTEP, **settings})
-    agent.fit(800_000, verbose=0)
+    agent.fit(300_000, verbose=0)
     path = [36]
     while path[-1] != 47 and len(path) < 30:
         path.append(moves[path[-1], agent.act(path[-1]), 0])
