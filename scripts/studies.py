@@ -21,7 +21,7 @@ import tfagents_lite as tfl
 
 # Settings were tuned on other seeds. Where one range took part in a choice, the next is reported.
 FIRST_SEED, LATER_SEED, LAST_SEED = 100, 200, 300
-_STUDIES = flags.DEFINE_list("studies", None, "which to run; all of them take about three hours on two cores")
+_STUDIES = flags.DEFINE_list("studies", None, "which to run; all of them take two to three hours")
 _CELLS = flags.DEFINE_list("cells", None, "of control_presets, only these, as AGENT:ENVIRONMENT")
 _DIRECTORY = flags.DEFINE_string("directory", "runs/studies", "where finished runs are kept")
 _PROCESSES = flags.DEFINE_integer("processes", None, "runs at a time; by default one per core")
