@@ -28,6 +28,6 @@ settings.load_profile("quick")
 
 
 def pytest_collection_finish():
-    """TensorFlow's modules are a million objects, which each full collection would visit again."""
+    """Or each full garbage collection visits all the objects of TensorFlow's modules again."""
     gc.freeze()
     gc.set_threshold(20_000)

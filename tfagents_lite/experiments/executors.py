@@ -9,7 +9,7 @@ from concurrent import futures
 
 import cloudpickle
 
-from tfagents_lite.errors import SettingError, WorkerError, first_line
+from tfagents_lite.errors import WorkerError
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.trial import Result, run_trial
 from tfagents_lite.runtime import hosts
@@ -74,13 +74,8 @@ def on_ray(jobs: Sequence[Job]) -> Finished:
 
 
 def _pickle(job: Job) -> bytes:
-    try:
-        return cloudpickle.dumps(job)
-    except Exception as error:
-        raise SettingError(
-            f"{job[0].label} on {job[0].env_name} cannot be sent to another process: "
-            f"{first_line(error)}. Use processes=0."
-        ) from error
+    refusal = f"{job[0].label} on {job[0].env_name} cannot be sent to another process"
+    return hosts.pickled(job, refusal, "Use processes=0.")
 
 
 def _run_pickled(job: bytes) -> Result:

@@ -15,13 +15,23 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from tfagents_lite.errors import SettingError, import_extra
+import cloudpickle
+
+from tfagents_lite.errors import SettingError, first_line, import_extra
 from tfagents_lite.runtime.worker import Worker
 
 # How long workers have to close their environments before they are killed.
 CLOSE_SECONDS = 5.0
 _POLL_SECONDS = 0.25
 _HAS_GROUPS = hasattr(os, "killpg")
+
+
+def pickled(value: Any, refusal: str, advice: str) -> bytes:
+    """For another process. Unlike pickle, this carries lambdas and a notebook's classes."""
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:
+        raise SettingError(f"{refusal}: {first_line(error)}. {advice}") from error
 
 
 class Died(Exception):

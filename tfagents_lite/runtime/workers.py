@@ -14,7 +14,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
-from tfagents_lite.errors import SettingError, TrainingWarning, WorkerError, first_line
+from tfagents_lite.errors import TrainingWarning, WorkerError
 from tfagents_lite.runtime import hosts
 from tfagents_lite.runtime.collector import Plan
 from tfagents_lite.runtime.worker import Failure
@@ -24,13 +24,8 @@ START_SECONDS = 60.0
 
 
 def pickle_factory(factory: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(factory)
-    except Exception as error:
-        raise SettingError(
-            f"The environment's factory cannot be sent to workers: {first_line(error)}. Create "
-            "connections, locks and files inside it."
-        ) from error
+    refusal = "The environment's factory cannot be sent to workers"
+    return hosts.pickled(factory, refusal, "Create connections, locks and files inside it.")
 
 
 def _pickle_registry() -> dict[str, bytes]:
