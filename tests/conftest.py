@@ -28,6 +28,6 @@ settings.load_profile("quick")
 
 
 def pytest_collection_finish():
-    """Or each full garbage collection visits all the objects of TensorFlow's modules again."""
+    """Spares each full garbage collection a visit to every object in TensorFlow's modules."""
     gc.freeze()
     gc.set_threshold(20_000)
