@@ -58,8 +58,8 @@ class Update:
 
 
 def measure(agent: tfl.Agent) -> Update:
-    runner, records = agent._runtime.runner(), []
-    collect = runner._collect
+    source, records = agent._runtime.source, []
+    collect = source.collect
 
     def timed(weights: np.ndarray, restart: bool) -> list[np.ndarray]:
         began, used = time.perf_counter(), time.thread_time()
@@ -74,7 +74,7 @@ def measure(agent: tfl.Agent) -> Update:
 
     with agent:
         agent.fit(1, verbose=0)  # compiles, and starts the workers
-        runner._collect, deadline = timed, time.perf_counter() + SECONDS.value
+        source.collect, deadline = timed, time.perf_counter() + SECONDS.value
         per_look = agent._runtime.steps_per_rollout * 4
         agent.fit(10**12, callbacks=[StopInTime(every=per_look)], verbose=0)
     weights, rollout, began, ended, exchanging = np.array(records).T

@@ -12,12 +12,12 @@ from typing import Any
 import gymnasium
 
 import tfagents_lite as tfl
+from tfagents_lite.acting.policy import Policy
 from tfagents_lite.algorithm import Algorithm
 from tfagents_lite.experiments import Comparison, Scores
 from tfagents_lite.ops.distributions import ActionDistribution
-from tfagents_lite.runtime.evaluation import Evaluation
-from tfagents_lite.runtime.policy import Policy
-from tfagents_lite.runtime.video import Video
+from tfagents_lite.reporting.video import Video
+from tfagents_lite.training.evaluation import Evaluation
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC]

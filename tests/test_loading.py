@@ -16,7 +16,7 @@ from gymnasium.envs.classic_control import PendulumEnv
 
 import tfagents_lite as tfl
 from tfagents_lite.errors import EnvError, LoadError, SettingError, TrainingWarning
-from tfagents_lite.runtime import archive
+from tfagents_lite.storage import archive
 
 SMALL = {"seed": 0, "n_envs": 2, "run_eagerly": True}
 OBSERVATION = np.array([0.1, -0.2, 0.05, 0.3], np.float32)
@@ -109,7 +109,7 @@ def test_replay_that_no_longer_fits_starts_empty_with_a_warning(saved, env, over
 )
 def test_env_kwargs_go_to_whatever_can_be_the_same_environment(env, gravity, tmp_path):
     agent = tfl.A2C("Pendulum-v1", **SMALL, hidden=(), env_kwargs={"g": 3.0})
-    assert round_trip(agent, tmp_path, env)._runtime.source.factory().unwrapped.g == gravity
+    assert round_trip(agent, tmp_path, env)._runtime.maker.factory().unwrapped.g == gravity
 
 
 def takes_anything(**options):

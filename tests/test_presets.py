@@ -1,8 +1,8 @@
 import pytest
 
 import tfagents_lite as tfl
-from tfagents_lite import presets
 from tfagents_lite.errors import SettingError
+from tfagents_lite.settings import presets
 
 CELLS = [(agent, env) for agent, envs in presets.table().items() for env in envs]
 

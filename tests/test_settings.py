@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import tfagents_lite as tfl
-from tfagents_lite import checks, settings
 from tfagents_lite.errors import SettingError
 from tfagents_lite.schedules import Linear
-from tfagents_lite.settings import resolve
+from tfagents_lite.settings import declaring
+from tfagents_lite.settings.declaring import resolve
+from tfagents_lite.system import limits
 
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC]
 
@@ -45,8 +46,8 @@ def test_a_policy_name_before_the_environment_is_explained():
 
 def test_every_suggested_name_exists():
     declared = {name for agent in AGENTS for name in agent.declared}
-    assert set(" ".join(settings.FOREIGN_NAMES.values()).split()) <= declared
-    assert set(settings.FIT_NAMES.values()) <= set(inspect.signature(tfl.Agent.fit).parameters)
+    assert set(" ".join(declaring.FOREIGN_NAMES.values()).split()) <= declared
+    assert set(declaring.FIT_NAMES.values()) <= set(inspect.signature(tfl.Agent.fit).parameters)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -137,9 +138,9 @@ def test_a_setting_cannot_hide_part_of_the_agent(name):
 
 def test_the_memory_check_heeds_a_containers_limit(tmp_path, monkeypatch):
     limit = tmp_path / "memory.max"
-    monkeypatch.setattr(checks, "CONTAINER_LIMIT", limit)
+    monkeypatch.setattr(limits, "CONTAINER_LIMIT", limit)
     limit.write_text("max\n")
-    checks.require_memory(2**29, "Replay", "Shrink it.")
+    limits.require_memory(2**29, "Replay", "Shrink it.")
     limit.write_text(f"{2**29}\n")
     with pytest.raises(SettingError, match=r"Replay would take 0.5 GiB.* 0.5 GiB.*Shrink it"):
-        checks.require_memory(2**29, "Replay", "Shrink it.")
+        limits.require_memory(2**29, "Replay", "Shrink it.")

@@ -10,16 +10,16 @@ from tfagents_lite._version import __version__
 
 if TYPE_CHECKING:
     from tfagents_lite import callbacks, envs, errors, networks, ops, optimizers, schedules, spaces
+    from tfagents_lite.acting.exported import load_policy
     from tfagents_lite.agent import Agent
     from tfagents_lite.agents import A2C, DQN, PPO, SAC, GaussianQ, NStepQ
+    from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
     from tfagents_lite.experiments import compare, plot_runs
     from tfagents_lite.loading import load
-    from tfagents_lite.parts.rollout import Rollout
-    from tfagents_lite.runtime.env_check import check_env
-    from tfagents_lite.runtime.exported import load_policy
-    from tfagents_lite.runtime.history import History
-    from tfagents_lite.settings import setting
+    from tfagents_lite.reporting.history import History
+    from tfagents_lite.settings.declaring import setting
+    from tfagents_lite.training.env_check import check_env
 
 __all__ = [
     "A2C",
@@ -53,15 +53,15 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC"), "agents"),
     "Agent": "agent",
-    "History": "runtime.history",
-    "Rollout": "parts.rollout",
+    "History": "reporting.history",
+    "Rollout": "data.rollout",
     "TensorFlowEnv": "envs",
-    "check_env": "runtime.env_check",
+    "check_env": "training.env_check",
     "compare": "experiments",
     "load": "loading",
-    "load_policy": "runtime.exported",
+    "load_policy": "acting.exported",
     "plot_runs": "experiments",
-    "setting": "settings",
+    "setting": "settings.declaring",
 }
 
 

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import os
-import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn
 
 import keras
 import numpy as np
 from typing_extensions import Self
 
-from tfagents_lite import assembly, checks, presets, seeding
+from tfagents_lite import assembly
+from tfagents_lite.acting.policy import Policy
 from tfagents_lite.algorithm import Algorithm
-from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.errors import SettingError
-from tfagents_lite.runtime import exporting, saving, video
-from tfagents_lite.runtime.callbacks import Callback
-from tfagents_lite.runtime.core import Runtime
-from tfagents_lite.runtime.evaluation import Evaluation
-from tfagents_lite.runtime.history import History
-from tfagents_lite.runtime.policy import Policy
-from tfagents_lite.runtime.training import Training
-from tfagents_lite.settings import resolve
+from tfagents_lite.reporting import video
+from tfagents_lite.reporting.history import History
+from tfagents_lite.settings import checks, presets
+from tfagents_lite.storage import exporting
+from tfagents_lite.training.callback import Callback
+from tfagents_lite.training.evaluation import Evaluation, Evaluator
+from tfagents_lite.training.loop import Training
+from tfagents_lite.training.runtime import Runtime
 
 Location = str | os.PathLike[str]
 
@@ -48,16 +47,8 @@ class Agent(Algorithm):
                 f"Write {type(self).__name__}(env, gamma=...): the environment first, then "
                 "keywords. The network follows from the spaces, so there is no policy to name."
             )
-        values = resolve(type(self), settings)
-        source = EnvSource(env, values["env_kwargs"])
-        assembly.complete(values, settings, source)
-        codec, envs = assembly.open_envs(env, source, values)
-        with seeding.seeded_keras(seeding.derive(values["seed"], seeding.Stream.WEIGHTS)):
-            self._assemble(values, codec)
-        self._runtime = Runtime(
-            self, source, codec, envs, self._learn_from, self._trunks.custom, self._samples
-        )
-        self.settings: Mapping[str, Any] = types.MappingProxyType(values)
+        self._runtime = runtime = assembly.assemble(self, env, settings)
+        self._evaluator = Evaluator(runtime.acting, runtime.maker, runtime.close)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("settings", ()):
@@ -71,7 +62,7 @@ class Agent(Algorithm):
         """An agent with tuned settings. `fit()` then trains for the preset's budget."""
         budget, settings = presets.require(cls.__name__, env_id, overrides)
         agent = cls(env_id, **settings)
-        agent._runtime.budget = budget
+        agent._runtime.recorder.budget = budget
         return agent
 
     @property
@@ -96,7 +87,7 @@ class Agent(Algorithm):
 
         `verbose` is 0 for silence, 1 for a progress bar, 2 for ten lines, or "auto".
         """
-        steps = self._runtime.budget if steps is None else steps
+        steps = self._runtime.recorder.budget if steps is None else steps
         if steps is None:
             raise SettingError("fit needs a number of steps unless the agent is from a preset.")
         steps = checks.checked("steps", steps, checks.integer(0))
@@ -118,7 +109,8 @@ class Agent(Algorithm):
         episodes = checks.checked("episodes", episodes, checks.integer())
         seed = checks.checked("seed", seed, checks.optional(checks.integer(0)))
         max_steps = checks.checked("max_steps", max_steps, checks.optional(checks.integer()))
-        return self._runtime.evaluator.evaluate(env, episodes, seed, bool(explore), max_steps)
+        seeds = (self.seed, self.steps) if seed is None else (seed,)
+        return self._evaluator.evaluate(env, episodes, seeds, bool(explore), max_steps)
 
     def act(self, observation: Any, *, action_mask: Any = None, explore: bool = False) -> Any:
         """One member of the action space for one observation."""
@@ -147,7 +139,7 @@ class Agent(Algorithm):
 
     def save(self, path: Location, *, replay: bool = False) -> None:
         """Write all training state to one file, atomically. `tfl.load` reads it."""
-        saving.save(self._runtime, path, replay)
+        self._runtime.save(path, replay)
 
     def load(self, *arguments: Any, **keywords: Any) -> NoReturn:
         """Refused: in other libraries this call silently leaves the agent untrained."""
@@ -155,7 +147,7 @@ class Agent(Algorithm):
 
     def export(self, path: Location) -> None:
         """Write the greedy policy as a `.tflite` file or, for any other path, a SavedModel."""
-        exporting.export(self._runtime, path)
+        exporting.export(self._runtime.acting, path)
 
     def record(
         self,
@@ -168,7 +160,7 @@ class Agent(Algorithm):
     ) -> video.Video:
         """Film the greedy policy into a `.gif` or `.mp4`. The result plays inline in a notebook."""
         return video.record(
-            self._runtime.source, self.policy(), path, env, episodes, seed, max_steps
+            self._runtime.maker, self.policy(), path, env, episodes, seed, max_steps
         )
 
     def summary(self) -> None:
@@ -205,11 +197,20 @@ class Agent(Algorithm):
             if self._is_changed(name) and (name, value) != ("learning_rate", None)
         )
         return (
-            f"{type(self).__name__}({self._runtime.source.name!r}{changed}) at step {self.steps:,}"
+            f"{type(self).__name__}({self._runtime.maker.name!r}{changed}) at step {self.steps:,}"
         )
 
     def _is_changed(self, name: str) -> bool:
         return bool(self.settings[name] != self.declared[name].default)
+
+
+def runtime_of(agent: Agent) -> Runtime:
+    """The machinery behind an agent, for the package's own use."""
+    return agent._runtime
+
+
+def subclass_named(name: str) -> type[Agent] | None:
+    return Agent._subclasses.get(name)
 
 
 def _brief(value: Any) -> str:

@@ -9,8 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import checks, optimizers, seeding
+from tfagents_lite import optimizers, seeding
 from tfagents_lite.common_settings import AgentSettings
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.custom import CustomNetwork
 from tfagents_lite.networks.trunks import Trunks
@@ -19,11 +20,11 @@ from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.ops.shapes import flatten, leading
 from tfagents_lite.parts.encoder import Encoder
 from tfagents_lite.parts.normalizers import RewardScaler
-from tfagents_lite.parts.rollout import Rollout
 from tfagents_lite.parts.samples import Samples
 from tfagents_lite.parts.state import variable
 from tfagents_lite.parts.updater import Updater
 from tfagents_lite.schedules import Schedule
+from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations
 
@@ -32,6 +33,7 @@ Metrics = dict[str, tf.Tensor]
 
 class Algorithm(AgentSettings):
     _has_output_distance: ClassVar[bool] = False  # whether `minimize` is given a `distance`
+    settings: ClassVar[Mapping[str, Any]]
     state_size = 0
     """The width of the state that `choose` carries. It is all zeros as an episode starts."""
 

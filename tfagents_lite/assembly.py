@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import secrets
+import types
 from collections.abc import Mapping
 from typing import Any
 
 import keras
 
-from tfagents_lite import optimizers
-from tfagents_lite.envs.batches import Batch
-from tfagents_lite.envs.source import Absent, EnvSource, discover_codec
-from tfagents_lite.envs.tensor_batch import TensorBatch
+from tfagents_lite import optimizers, seeding
+from tfagents_lite.algorithm import Algorithm
+from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.opening import open_envs
 from tfagents_lite.errors import SettingError
-from tfagents_lite.runtime.workers import pickle_factory
-from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.settings.declaring import resolve
+from tfagents_lite.sources.workers import pickle_factory
+from tfagents_lite.training.runtime import Runtime
 
 
-def complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvSource) -> None:
+def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
+    values = resolve(type(agent), given)
+    maker = EnvMaker(env, values["env_kwargs"], values["wrappers"])
+    complete(values, given, maker)
+    codec, envs = open_envs(env, maker, values)
+    with seeding.seeded_keras(seeding.derive(values["seed"], seeding.Stream.WEIGHTS)):
+        agent._assemble(values, codec)
+    vars(agent)["settings"] = types.MappingProxyType(values)
+    return Runtime(
+        agent, maker, codec, envs, agent._learn_from, agent._trunks.custom, agent._samples
+    )
+
+
+def complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker) -> None:
     """Fill in the seed, the number of environments and the learning rate, in place."""
     if values["seed"] is None:
         values["seed"] = secrets.randbits(31)
@@ -51,7 +66,7 @@ def complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvSource
         _check_workers(values, source)
 
 
-def _check_workers(values: Mapping[str, Any], source: EnvSource) -> None:
+def _check_workers(values: Mapping[str, Any], source: EnvMaker) -> None:
     if source.tensor_env:
         raise SettingError(
             "A TensorFlow environment runs inside the learner's loop; use workers=0."
@@ -63,19 +78,3 @@ def _check_workers(values: Mapping[str, Any], source: EnvSource) -> None:
     if values["run_eagerly"] or values["actor"] == "tensorflow":
         raise SettingError('Workers act through LiteRT; drop run_eagerly and actor="tensorflow".')
     pickle_factory(source.factory)
-
-
-def open_envs(
-    env: Any, source: EnvSource, values: Mapping[str, Any]
-) -> tuple[Codec, Batch | TensorBatch | None]:
-    """The environment's encoding, and its batch if this process is to step one."""
-    if isinstance(env, Absent):
-        return env.codec, None
-    if source.tensor_env:
-        tensors = TensorBatch(source.tensor_env, values["n_envs"], source.name, values["info_keys"])
-        return tensors.codec, tensors
-    batch = source.batch(1 if values["workers"] else values["n_envs"])
-    codec = discover_codec(batch, values["seed"] % 2**31)
-    if values["workers"]:
-        batch.close()
-    return codec, None if values["workers"] else batch

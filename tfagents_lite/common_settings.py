@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite import checks, optimizers
+from tfagents_lite import optimizers
+from tfagents_lite.data.layout import check_info_keys
+from tfagents_lite.envs.maker import check_wrappers
 from tfagents_lite.networks import custom
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.settings import Configurable, positional, setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import Configurable, positional, setting
 
 
 class AgentSettings(Configurable):
@@ -76,10 +79,15 @@ class AgentSettings(Configurable):
         help="keyword arguments for the environment's id or factory",
         check=checks.optional(checks.keywords),
     )
-    info_keys: tuple[str, ...] = setting(
+    wrappers: Any = setting(
+        default=(),
+        help="Gymnasium wrappers, or functions of an environment, applied in order to each new one",
+        check=check_wrappers,
+    )
+    info_keys: Any = setting(
         default=(),
         help="info fields to record at the end of each episode, such as is_success",
-        check=checks.names,
+        check=check_info_keys,
     )
     histograms: bool = setting(
         default=False,

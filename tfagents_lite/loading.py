@@ -14,14 +14,14 @@ import keras
 import numpy as np
 
 from tfagents_lite import agents, optimizers
-from tfagents_lite.agent import Agent
-from tfagents_lite.envs.source import Absent
+from tfagents_lite.agent import Agent, runtime_of, subclass_named
+from tfagents_lite.envs.maker import Absent
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, LoadError, SettingError, first_line
 from tfagents_lite.networks import config
-from tfagents_lite.runtime import archive, saving, setting_values
-from tfagents_lite.settings import resolve
+from tfagents_lite.settings.declaring import resolve
 from tfagents_lite.spaces.description import MAX_VALUES, find_difference, rebuild_codec
+from tfagents_lite.storage import archive, saving, setting_values
 
 # Beyond what the file holds: room for the slots of another optimizer, and for small misfits, which
 # `restore` explains better.
@@ -56,10 +56,10 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
             raise
         raise _refusal(path, error, overrides) from error
     try:
-        if difference := find_difference(stored_env.codec, agent._runtime.codec):
+        if difference := find_difference(stored_env.codec, runtime_of(agent).codec):
             raise ValueError(difference)
         changed = {*overrides} | ({"n_envs"} - {*settings})
-        saving.restore(agent._runtime, header, arrays, changed)
+        saving.restore(runtime_of(agent), header, arrays, changed)
     except Exception as error:
         agent.close()
         raise _refusal(path, error, overrides) from error
@@ -69,7 +69,7 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
 def _agent_class(header: Mapping[str, Any]) -> type[Agent]:
     name, built_in = header["agent"], header["built_in"]
     # A user's class may have the name of a built-in one, and neither stands in for the other.
-    cls = (vars(agents) if built_in else Agent._subclasses).get(name)
+    cls = vars(agents).get(name) if built_in else subclass_named(name)
     if not (isinstance(cls, type) and saving.is_built_in(cls) == built_in):
         advice = "upgrade tfagents_lite" if built_in else "define or import it first"
         raise ValueError(f"it holds an agent of the unknown class {name}; {advice}")

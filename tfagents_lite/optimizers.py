@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfagents_lite import checks
+from tfagents_lite.settings import checks
 
 __all__ = ["NaturalGradient", "RMSProp"]
 

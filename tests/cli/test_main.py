@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import tfagents_lite as tfl
-from tests.runtime.clockwork import episode_ends
-from tfagents_lite import presets
+from tests.training.clockwork import episode_ends
 from tfagents_lite.cli.main import COMMANDS, main
 from tfagents_lite.cli.plot import group_by_settings
+from tfagents_lite.settings import presets
 
-CLOCK = "--env=tests.runtime.clockwork:Clock"
-TRAIN = f"train --agent=tests.runtime.clockwork:Tally {CLOCK} --episodes=1"
+CLOCK = "--env=tests.training.clockwork:Clock"
+TRAIN = f"train --agent=tests.training.clockwork:Tally {CLOCK} --episodes=1"
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_train_evaluate_plot_and_export(run):
     assert "mean return 84 " in run(f"evaluate r/last.agent {CLOCK} --env_kwargs=scale=3").out
     assert "--env=module:Id" in run("evaluate r", 2).err
     run("plot r --metrics=rollouts")
-    run("export r policy.tflite --imports=tests.runtime.clockwork")
+    run("export r policy.tflite --imports=tests.training.clockwork")
     assert tfl.load_policy("policy.tflite")(np.zeros(1)) == 0
     assert Path("a.gif").read_bytes()[:3] == b"GIF" and Path("curves.png").stat().st_size
 
@@ -78,16 +78,16 @@ def test_a_preset_is_announced_and_can_be_declined(run, monkeypatch):
 
 def test_compare_prints_a_table_and_draws_it(run):
     out, err = run(
-        "compare --agents=tests.runtime.clockwork:Tally --envs=tests.runtime.clockwork:Clock "
+        "compare --agents=tests.training.clockwork:Tally --envs=tests.training.clockwork:Clock "
         "--seeds=2 --first_seed=7 --steps=20 --episodes=1 --processes=0 --run_eagerly "
-        "--env_kwargs=scale=2 --solved_at=tests.runtime.clockwork:Clock=50 --plot=a.png"
+        "--env_kwargs=scale=2 --solved_at=tests.training.clockwork:Clock=50 --plot=a.png"
     )
     assert "seeds 7, 8" in out and "| 2/2 at 50 | 56.0, 56.0" in out and "[2/2]" in err
     assert Path("a.png").exists()
 
 
 def test_check_env_finds_a_module_in_the_current_folder(run):
-    Path("clock_of_mine.py").write_text("from tests.runtime.clockwork import Clock\n")
+    Path("clock_of_mine.py").write_text("from tests.training.clockwork import Clock\n")
     assert "passes every check" in run("check-env clock_of_mine:Clock").out
     assert "normalize_rewards" in run(f"check-env {CLOCK} --env_kwargs=scale=1e4").out
     assert "reward is inf" in run(f"check_env {CLOCK} --env_kwargs=scale=1e999", 1).err

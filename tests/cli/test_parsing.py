@@ -4,7 +4,7 @@ import tfagents_lite as tfl
 from tfagents_lite.cli import hyperparameters, parsing
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments.cells import built_in_agents
-from tfagents_lite.settings import resolve
+from tfagents_lite.settings.declaring import resolve
 
 
 def read(*arguments, cls=tfl.PPO):

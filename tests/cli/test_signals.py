@@ -12,13 +12,13 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfagents_lite as tfl
-from tests.runtime.clockwork import Clock, episode_ends
+from tests.training.clockwork import Clock, episode_ends
 from tfagents_lite.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 FLAGS = [
-    "--agent=tests.runtime.clockwork:Tally",
-    "--env=tests.runtime.clockwork:TensorClock",
+    "--agent=tests.training.clockwork:Tally",
+    "--env=tests.training.clockwork:TensorClock",
     "--steps=1e12",
 ]
 
@@ -83,5 +83,5 @@ def test_sigterm_saves_and_prints_a_command_that_goes_on(tmp_path, capsys):
     assert tfl.load(tmp_path / "last.agent").steps == 10
     assert signal.getsignal(signal.SIGTERM) is handler
     again = capsys.readouterr().err.partition("To go on: tfagents-lite ")[2].splitlines()[0]
-    assert main(shlex.split(again.replace(env, "--env=tests.runtime.clockwork:Clock"))) == 0
+    assert main(shlex.split(again.replace(env, "--env=tests.training.clockwork:Clock"))) == 0
     assert tfl.load(tmp_path / "last.agent").steps == 50

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfagents_lite as tfl
-from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.ops import Random
 
 # Each state's range, reaching past the walls, goals and angles at which the rules change.
@@ -25,7 +25,7 @@ each_task = pytest.mark.parametrize("task", RANGES)
 
 @each_task
 def test_a_step_matches_gymnasiums_from_the_same_state_and_action(task):
-    ours, theirs = EnvSource(f"tf/{task}").tensor_env, gymnasium.make(task).unwrapped
+    ours, theirs = EnvMaker(f"tf/{task}").tensor_env, gymnasium.make(task).unwrapped
     generator = np.random.default_rng(0)
     low, high = np.transpose(RANGES[task])
     states = generator.uniform(low, high, (COUNT, len(low))).astype("f4")
@@ -57,7 +57,7 @@ def test_a_step_matches_gymnasiums_from_the_same_state_and_action(task):
 
 @each_task
 def test_starting_states_and_time_limits_match_gymnasiums(task):
-    ours, theirs = EnvSource(f"tf/{task}").tensor_env, gymnasium.make(task)
+    ours, theirs = EnvMaker(f"tf/{task}").tensor_env, gymnasium.make(task)
     theirs.reset(seed=0)
     expected = np.array([theirs.reset()[0] for _ in range(4 * COUNT)])
     found = ours.observe(ours.reset(4 * COUNT, Random(0, 0))).numpy()

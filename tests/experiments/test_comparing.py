@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import tfagents_lite as tfl
-from tests.runtime.clockwork import RETURN, Clock, Tally
-from tfagents_lite import presets
+from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.errors import LoadError, SettingError, WorkerError
 from tfagents_lite.experiments import executors
 from tfagents_lite.experiments.cells import make_cells
+from tfagents_lite.settings import presets
 
 QUICK = {"steps": 10, "episodes": 2, "processes": 0, "verbose": False, "run_eagerly": True}
 

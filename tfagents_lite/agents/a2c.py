@@ -7,14 +7,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agents.actor_critic import ActorCritic, Prediction
 from tfagents_lite.algorithm import Metrics
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import losses
 from tfagents_lite.parts.policy_scale import PolicyScale
-from tfagents_lite.parts.rollout import Rollout
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 
 
 class A2C(ActorCritic):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agents.on_policy import RolloutAgent
 from tfagents_lite.algorithm import Metrics
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.actor_critic import ActorCriticNetwork
 from tfagents_lite.networks.memory import Memory
@@ -17,9 +17,9 @@ from tfagents_lite.ops import Noise, losses
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.optimizers import NaturalGradient
-from tfagents_lite.parts.rollout import Rollout
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.tensors import Observations
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agents.off_policy import ReplayAgent
 from tfagents_lite.agents.q_agent import QAgent
 from tfagents_lite.algorithm import Metrics
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import choices, losses
 from tfagents_lite.parts.normalizers import PopArt
-from tfagents_lite.parts.rollout import Rollout
-from tfagents_lite.replay.buffer import Batch
+from tfagents_lite.parts.replay import Batch
 from tfagents_lite.schedules import Exponential, Linear, Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 
 _LOSSES = {"huber": losses.huber, "squared": losses.squared}
 _POPART_UPDATES = 1000  # how many updates the running moments remember

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agents.nstep_q import NStepQ
 from tfagents_lite.ops import Noise, losses
 from tfagents_lite.schedules import Exponential, Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.tensors import Observations
 
 # Standard deviations stay between about 0.02 and 400. Unbounded, a variance that falls to zero

@@ -6,16 +6,16 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agents.on_policy import RolloutAgent
 from tfagents_lite.agents.q_agent import QAgent
 from tfagents_lite.algorithm import Metrics
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise, choices, losses
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.delay import OneStepDelay
-from tfagents_lite.parts.rollout import Rollout
 from tfagents_lite.schedules import Exponential, Linear, Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 
 
 class NStepQ(QAgent, RolloutAgent):

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agent import Agent
 from tfagents_lite.algorithm import Metrics
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops.loops import once_if, repeat
-from tfagents_lite.parts.rollout import Rollout
-from tfagents_lite.replay.buffer import Batch, ReplayBuffer
-from tfagents_lite.settings import setting
+from tfagents_lite.parts.replay import Batch, ReplayBuffer
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
+from tfagents_lite.system.limits import require_memory
 
 
 class ReplayAgent(Agent):
@@ -40,7 +41,7 @@ class ReplayAgent(Agent):
     def _build_replay(self, prioritized: bool = False) -> None:
         width = 2 * (self._codec.float_width + self._codec.byte_width) + 4 * (self.n_step + 1)
         what = f"A batch of {self.batch_size:,} transitions"
-        checks.require_memory(4 * width * self.batch_size, what, "Lower batch_size.")
+        require_memory(4 * width * self.batch_size, what, "Lower batch_size.")
         self._replay = ReplayBuffer(
             self._codec, self.n_envs, self.buffer_size, self.train_every, self.n_step, prioritized
         )

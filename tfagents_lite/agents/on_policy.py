@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tfagents_lite import checks
 from tfagents_lite.agent import Agent
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 
 
 class RolloutAgent(Agent):

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agents.actor_critic import ActorCritic
 from tfagents_lite.algorithm import Metrics
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import losses
 from tfagents_lite.ops.loops import repeat
 from tfagents_lite.ops.shapes import to_rows
-from tfagents_lite.parts.rollout import Rollout
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 
 _METRICS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "gradient_norm")
 

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agent import Agent
 from tfagents_lite.algorithm import Metrics
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise, choices
 from tfagents_lite.parts.target import TargetNetwork
 from tfagents_lite.schedules import Linear, Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.table import ActionTable
 from tfagents_lite.spaces.tensors import Observations
 

@@ -8,18 +8,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.agents.off_policy import ReplayAgent
 from tfagents_lite.algorithm import Metrics
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.trunks import dense
 from tfagents_lite.ops import Noise, losses, weighted_mean
 from tfagents_lite.ops.distributions import squashed_gaussian
-from tfagents_lite.parts.rollout import Rollout
+from tfagents_lite.parts.replay import Batch
 from tfagents_lite.parts.target import TargetNetwork
-from tfagents_lite.replay.buffer import Batch
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.settings import setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.tensors import Observations
 
 _METRICS = ("critic_loss", "policy_loss", "entropy", "alpha", "mean_q", "max_q", "gradient_norm")

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite import checks
 from tfagents_lite.cli import cluster, hyperparameters, parsing
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments import compare
-from tfagents_lite.runtime import plots
+from tfagents_lite.reporting import plots
+from tfagents_lite.settings import checks
 
 
 def run(line: parsing.CommandLine) -> None:

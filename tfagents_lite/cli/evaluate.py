@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tfagents_lite import checks
 from tfagents_lite.cli import parsing, saved
 from tfagents_lite.errors import SettingError
-from tfagents_lite.runtime import video
+from tfagents_lite.reporting import video
+from tfagents_lite.settings import checks
 
 if TYPE_CHECKING:
-    from tfagents_lite.runtime.evaluation import Evaluation
+    from tfagents_lite.training.evaluation import Evaluation
 
 
 def run(line: parsing.CommandLine) -> None:

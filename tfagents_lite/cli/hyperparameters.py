@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfagents_lite import checks, schedules
+from tfagents_lite import schedules
 from tfagents_lite.cli import parsing
 from tfagents_lite.experiments import cells
-from tfagents_lite.runtime.quiet import import_tensorflow_quietly
-from tfagents_lite.settings import FOREIGN_NAMES, Setting
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import FOREIGN_NAMES, Setting
+from tfagents_lite.system.quiet import import_tensorflow_quietly
 
 if TYPE_CHECKING:
     from tfagents_lite.agent import Agent

@@ -18,6 +18,7 @@ from absl import flags
 from tfagents_lite._version import __version__
 from tfagents_lite.cli.parsing import CommandLine, HelpWanted
 from tfagents_lite.errors import Error, SettingError
+from tfagents_lite.system.quiet import import_tensorflow_quietly
 
 COMMANDS = {
     "train": "train an agent, evaluate it and save it",
@@ -32,6 +33,7 @@ USAGE = "\n".join([
     *(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items()),
     "\ntfagents-lite COMMAND --help lists a command's flags.",
 ])  # fmt: skip
+_NEED_TENSORFLOW = ("train", "evaluate", "export")
 _FILE_HANDLERS = {"tfagents_lite", "absl", "matplotlib", "PIL"}
 
 
@@ -49,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name.replace("_", "-") not in COMMANDS:
             raise SettingError(f"No command {name!r}. Choose from {', '.join(COMMANDS)}.")
         with _as_a_command():
+            if name in _NEED_TENSORFLOW:
+                import_tensorflow_quietly()
             command = importlib.import_module(f"tfagents_lite.cli.{name.replace('-', '_')}")
             return command.run(CommandLine(command.__doc__ or "", rest)) or 0
     except HelpWanted as wanted:

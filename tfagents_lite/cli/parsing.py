@@ -15,8 +15,8 @@ from typing import Any
 
 from absl import flags
 
-from tfagents_lite import checks
 from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.settings import checks
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 

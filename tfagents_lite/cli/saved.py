@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tfagents_lite import loading
+from tfagents_lite.agent import Agent, runtime_of
 from tfagents_lite.cli import parsing
 from tfagents_lite.errors import EnvError, LoadError, SettingError
-from tfagents_lite.runtime.quiet import import_tensorflow_quietly
-
-if TYPE_CHECKING:
-    from tfagents_lite.agent import Agent
 
 LAST, BEST = "last.agent", "best.agent"
 
@@ -33,7 +30,6 @@ def define_flags(line: parsing.CommandLine) -> None:
 def open_named(line: parsing.CommandLine, text: str, env: str | None, **overrides: Any) -> Agent:
     """For commands that have called `define_flags`."""
     path = find(text)
-    import_tensorflow_quietly()
     for module in parsing.names(line["imports"]):
         parsing.imported(f"{module}:__name__")
     if line["network"]:
@@ -42,11 +38,11 @@ def open_named(line: parsing.CommandLine, text: str, env: str | None, **override
 
 
 def load(path: Path, env: str | None, overrides: dict[str, Any]) -> Agent:
-    return importlib.import_module("tfagents_lite.loading").load(path, env, **overrides)
+    return loading.load(path, env, **overrides)
 
 
 def require_env(agent: Agent) -> None:
-    source = agent._runtime.source
+    source = runtime_of(agent).maker
     try:
         source.require()
     except EnvError as error:

@@ -14,17 +14,16 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tfagents_lite import checks, presets
+from tfagents_lite.agent import Agent, runtime_of
+from tfagents_lite.callbacks import Callback, Checkpoint, Evaluate, StopAtReturn
 from tfagents_lite.cli import cluster, hyperparameters, parsing, saved
 from tfagents_lite.cli.evaluate import describe
 from tfagents_lite.errors import SettingError
-from tfagents_lite.runtime.callbacks import Callback, Checkpoint, Evaluate, Logs, StopAtReturn
-from tfagents_lite.runtime.progress import verbosity
-
-if TYPE_CHECKING:
-    from tfagents_lite.agent import Agent
+from tfagents_lite.reporting.progress import verbosity
+from tfagents_lite.settings import checks, presets
+from tfagents_lite.training.callback import Logs
 
 DEFAULT_AGENT, DEFAULT_STEPS = "A2C", 100_000
 
@@ -88,7 +87,7 @@ def _start(
     found = line["preset"] and presets.find(cls.__name__, env, settings)
     budget, settings = found or (DEFAULT_STEPS, settings)
     agent = cls(env, **settings)
-    agent._runtime.budget = line["steps"] or budget
+    runtime_of(agent).recorder.budget = line["steps"] or budget
     if found:
         _say(
             f"Using the preset for {cls.__name__} on {env}, tuned for {budget:,} steps. "
@@ -104,8 +103,8 @@ def _resume(
     if classes and type(agent) is not classes[0]:
         raise SettingError(f"{path} holds {type(agent).__name__}, not {classes[0].__name__}.")
     saved.require_env(agent)
-    agent._runtime.budget = line["steps"] or agent._runtime.budget
-    if agent._runtime.budget is None:
+    runtime_of(agent).recorder.budget = line["steps"] or runtime_of(agent).recorder.budget
+    if runtime_of(agent).recorder.budget is None:
         raise SettingError(
             f"{path} is at step {agent.steps:,}; give the total to reach as --steps."
         )
@@ -124,7 +123,7 @@ def _named_folder(log_dir: str | None, checkpoint: Path | None) -> Path | None:
 
 
 def _new_folder(agent: Agent) -> Path:
-    stem = re.sub(r"[^\w-]", "_", f"{type(agent).__name__}_{agent._runtime.source.name}")
+    stem = re.sub(r"[^\w-]", "_", f"{type(agent).__name__}_{runtime_of(agent).maker.name}")
     Path("runs").mkdir(exist_ok=True)
     numbers = itertools.count(1)
     while True:
@@ -135,7 +134,7 @@ def _new_folder(agent: Agent) -> Path:
 
 
 def _fit(line: parsing.CommandLine, agent: Agent, folder: Path | None) -> None:
-    total = agent._runtime.budget or 0
+    total = runtime_of(agent).recorder.budget or 0
     if agent.steps >= total:
         _say(f"This run is at step {agent.steps:,} already. A higher --steps trains it further.")
         return

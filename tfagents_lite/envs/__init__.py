@@ -3,8 +3,9 @@
 import gymnasium
 
 from tfagents_lite.envs.beacon import Beacon
+from tfagents_lite.envs.built_in import BUILT_IN
 from tfagents_lite.envs.cue_recall import CueRecall
-from tfagents_lite.envs.tensor_env import BUILT_IN, TensorFlowEnv
+from tfagents_lite.envs.tensor_env import TensorFlowEnv
 
 __all__ = ["Beacon", "CueRecall", "TensorFlowEnv"]
 
@@ -14,7 +15,7 @@ for _id in BUILT_IN:
     _twin = gymnasium.spec(_id.removeprefix("tf/"))
     gymnasium.register(
         _id,
-        "tfagents_lite.envs.as_gymnasium:make",
+        "tfagents_lite.envs.built_in:make_for_gymnasium",
         reward_threshold=_twin.reward_threshold,
         max_episode_steps=_twin.max_episode_steps,
         kwargs={"env_id": _id},

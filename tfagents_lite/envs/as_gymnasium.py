@@ -8,7 +8,6 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.envs.tensor_env import TensorFlowEnv, make_built_in
 from tfagents_lite.ops import Random
 from tfagents_lite.spaces import tree
 
@@ -16,7 +15,7 @@ from tfagents_lite.spaces import tree
 class GymnasiumView(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
 
-    def __init__(self, env: TensorFlowEnv, render_mode: str | None = None) -> None:
+    def __init__(self, env: Any, render_mode: str | None = None) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": env.render_fps}
@@ -87,11 +86,3 @@ def _member(leaf: Any, batch: tf.Tensor) -> Any:
         return values  # a cast would hide the fault from whoever checks it
     values = (values if leaf.shape else values.reshape(())).astype(leaf.dtype)
     return values[()] if isinstance(leaf, gymnasium.spaces.Discrete) else values
-
-
-def make(env_id: str, render_mode: str | None = None, **kwargs: Any) -> GymnasiumView:
-    """The entry point of the `tf/` ids in Gymnasium's registry."""
-    env = make_built_in(env_id, **kwargs)
-    # gymnasium.make adds the time limit, so that its max_episode_steps can lengthen it too.
-    env.max_episode_steps = None
-    return GymnasiumView(env, render_mode)

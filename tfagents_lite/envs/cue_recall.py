@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tfagents_lite import checks
+from tfagents_lite.settings import checks
 
 
 class CueRecall(gymnasium.Env):

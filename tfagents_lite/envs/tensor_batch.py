@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import gymnasium
 import tensorflow as tf
 
-from tfagents_lite import checks
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, TrainingWarning, first_line
 from tfagents_lite.ops import Random
+from tfagents_lite.settings import checks
 from tfagents_lite.spaces import tensors, tree
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, holds_mask
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -12,14 +11,6 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from tfagents_lite.ops import Random
-
-BUILT_IN = {
-    "tf/Acrobot-v1": "Acrobot",
-    "tf/CartPole-v1": "CartPole",
-    "tf/MountainCar-v0": "MountainCar",
-    "tf/MountainCarContinuous-v0": "MountainCarContinuous",
-    "tf/Pendulum-v1": "Pendulum",
-}
 
 
 class TensorFlowEnv:
@@ -60,12 +51,6 @@ class TensorFlowEnv:
 
     def as_gymnasium(self, render_mode: str | None = None) -> gymnasium.Env:
         """One copy of this environment with Gymnasium's interface."""
-        module = importlib.import_module("tfagents_lite.envs.as_gymnasium")
-        return module.GymnasiumView(self, render_mode)
+        from tfagents_lite.envs.as_gymnasium import GymnasiumView  # it needs TensorFlow
 
-
-def make_built_in(env_id: str, **kwargs: Any) -> TensorFlowEnv:
-    # Imported on demand, so that Gymnasium environments need no TensorFlow.
-    return getattr(importlib.import_module("tfagents_lite.envs.classic"), BUILT_IN[env_id])(
-        **kwargs
-    )
+        return GymnasiumView(self, render_mode)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from tfagents_lite import presets
 from tfagents_lite.errors import SettingError
-from tfagents_lite.settings import resolve
+from tfagents_lite.settings import presets
+from tfagents_lite.settings.declaring import resolve
 
 if TYPE_CHECKING:
     from tfagents_lite.agent import Agent

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfagents_lite import checks
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments import executors
 from tfagents_lite.experiments.cells import Cell, make_cells
 from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.experiments.store import Store
+from tfagents_lite.settings import checks
 
 
 def compare(

@@ -12,8 +12,8 @@ import cloudpickle
 from tfagents_lite.errors import WorkerError
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.trial import Result, run_trial
-from tfagents_lite.runtime import hosts
-from tfagents_lite.runtime.quiet import import_tensorflow_quietly
+from tfagents_lite.sources import hosts
+from tfagents_lite.system.quiet import import_tensorflow_quietly
 
 Job = tuple[Cell, int]
 # Each job's cell and result, as it finishes. Closing the generator stops the rest.

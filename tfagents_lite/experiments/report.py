@@ -12,7 +12,7 @@ import numpy as np
 from tfagents_lite.experiments import statistics
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.trial import Result
-from tfagents_lite.runtime import plots
+from tfagents_lite.reporting import plots
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -19,8 +19,8 @@ from tfagents_lite import schedules
 from tfagents_lite.errors import LoadError, SettingError, first_line
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.trial import Result
-from tfagents_lite.runtime.archive import replacing
-from tfagents_lite.settings import resolve
+from tfagents_lite.settings.declaring import resolve
+from tfagents_lite.system.files import replacing
 
 _NEEDED = {"seed", "score", "reward_threshold", "curve", "warnings", "conditions"}
 

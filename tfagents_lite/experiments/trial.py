@@ -12,13 +12,15 @@ import gymnasium
 from tfagents_lite._version import __version__
 from tfagents_lite.errors import DivergenceError, TrainingWarning
 from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.runtime import plots
+from tfagents_lite.reporting import plots
 
 Result = dict[str, Any]
 
 
 def run_trial(cell: Cell, seed: int) -> Result:
     """Plain data, as the result's file holds it."""
+    from tfagents_lite.agent import runtime_of  # only now, as it imports TensorFlow
+
     gc.collect()  # the previous run's graphs and replay are held by reference cycles
     if cell.spec:
         gymnasium.registry.setdefault(cell.spec.id, cell.spec)
@@ -33,7 +35,7 @@ def run_trial(cell: Cell, seed: int) -> Result:
                 notes.append("Training diverged; the last finite policy was scored.")
             evaluation = agent.evaluate(episodes=cell.episodes)
     notes += [str(w.message) for w in caught if issubclass(w.category, TrainingWarning)]
-    spec = gymnasium.registry.get(agent._runtime.source.env_id or "")
+    spec = gymnasium.registry.get(runtime_of(agent).maker.env_id or "")
     return {
         "seed": seed,
         "score": evaluation.mean,

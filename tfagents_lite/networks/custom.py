@@ -9,8 +9,8 @@ from typing import Any
 
 import keras
 
-from tfagents_lite.checks import Wanted
 from tfagents_lite.errors import SettingError, TrainingWarning, first_line
+from tfagents_lite.settings.checks import Wanted
 
 _HEAD_ACTIVATIONS = ("linear", "sigmoid", "tanh")
 _given_to_agents: weakref.WeakSet[keras.Layer] = weakref.WeakSet()

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfagents_lite import checks
+from tfagents_lite.settings import checks
 
 
 @keras.saving.register_keras_serializable("tfagents_lite")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfagents_lite.parts.rollout import Rollout
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.state import Kind, Part, variable
 from tfagents_lite.spaces.observations import Codec
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import ops
-from tfagents_lite.parts.rollout import Rollout
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.state import Kind, Part, variable
 
 

@@ -1,0 +1,230 @@
+"""An agent's `choose`, made callable from NumPy: through LiteRT or through TensorFlow."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite.acting.compiling import compile_call, to_litert, trace
+from tfagents_lite.acting.litert import LiteRTActor, split_output
+from tfagents_lite.acting.policy import Policy
+from tfagents_lite.errors import SettingError, TrainingWarning, first_line
+from tfagents_lite.ops import Noise
+from tfagents_lite.ops.shapes import flatten, unflatten
+from tfagents_lite.parts.state import State
+from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.tensors import Observations
+
+# Above either limit arithmetic outweighs call overhead, and XLA is the faster at arithmetic.
+LITERT_MAX_WEIGHTS = 300_000
+LITERT_MAX_INPUTS = 20_000
+
+
+class Chooser(Protocol):
+    """What acting needs of an agent."""
+
+    actor: str
+    network: Any
+    run_eagerly: bool
+    state_size: int
+
+    def choose(
+        self, observations: Observations, state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]: ...
+
+
+class TensorFlowActor:
+    """Reads the agent's variables directly, so it is always up to date."""
+
+    def __init__(self, acting: Acting, batch: int, explore: bool, xla: bool) -> None:
+        self._call = compile_call(
+            lambda *inputs: [acting.packed(inputs, explore)],
+            acting.specs(batch, explore),
+            acting.agent.run_eagerly,
+            xla,
+        )
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        pass
+
+    def __call__(
+        self, observations: Sequence[np.ndarray], state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return split_output(self._call(*observations, state, noise)[0].numpy(), state)
+
+
+class Acting:
+    def __init__(self, agent: Chooser, codec: Codec, state: Sequence[State]) -> None:
+        self.agent, self.codec = agent, codec
+        self._actors: dict[tuple[int, bool], LiteRTActor | TensorFlowActor] = {}
+        self._single_actors: dict[bool, TensorFlowActor] = {}
+        self._worker_models: dict[int, bytes] = {}
+        self._litert_failed = False
+        # One dry trace shows how much noise `choose` takes and which variables it depends on.
+        self.noise_size = 2**24
+        graph = trace(self._measure_noise, self.specs(1, explore=True)).graph
+        needed = _needed_captures(graph)
+        read = [s for s in state if id(s.variable.handle) in needed]
+        self.weights = [s.keras_variable for s in read if s.keras_variable is not None]
+        self._reads_only_weights = len(self.weights) == len(needed)
+
+    def specs(self, batch: int | None, explore: bool) -> list[tf.TensorSpec]:
+        columns = [
+            *self.codec.blocks,
+            (self.agent.state_size, "float32"),
+            (self.noise_size if explore else 0, "float32"),
+        ]
+        return [tf.TensorSpec([batch, w], t, f"input_{i}") for i, (w, t) in enumerate(columns)]
+
+    def choose(
+        self, observations: Sequence[tf.Tensor], state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        codes, state = self.agent.choose(tuple(observations), state, noise)
+        wanted = self.codec.actions.width
+        if codes.shape.rank != 2 or codes.shape[1] != wanted:
+            raise SettingError(
+                f"choose must return codes of shape [B, {wanted}], not {codes.shape}."
+            )
+        return tf.cast(codes, tf.float32), state
+
+    def packed(self, inputs: Sequence[tf.Tensor], explore: bool) -> tf.Tensor:
+        *observations, state, uniforms = inputs
+        codes, state = self.choose(observations, state, Noise(uniforms) if explore else None)
+        return tf.concat([codes, state], -1) if self.agent.state_size else codes
+
+    def flat_weights(self) -> tf.Tensor:
+        """Matrices are transposed, which LiteRT would otherwise do again at every step."""
+        return flatten([_transposed(weight.value) for weight in self.weights])
+
+    def read_weights(self) -> np.ndarray:
+        return self._read_weights()[0].numpy()
+
+    @functools.cached_property
+    def _read_weights(self) -> Any:
+        return compile_call(lambda: [self.flat_weights()], [], eager=False, xla=False)
+
+    def actor(self, batch: int, explore: bool) -> LiteRTActor | TensorFlowActor:
+        if (batch, explore) not in self._actors:
+            self._actors[batch, explore] = self._make_actor(batch, explore)
+        return self._actors[batch, explore]
+
+    def policy(self, explore: bool, generator: np.random.Generator) -> Policy:
+        if explore not in self._single_actors:
+            self._single_actors[explore] = TensorFlowActor(self, 1, explore, xla=False)
+        actor, noise_size = self._single_actors[explore], self.noise_size * explore
+
+        def step(observations: Any, state: np.ndarray) -> tuple[Any, np.ndarray]:
+            noise = generator.uniform(1e-7, 1 - 1e-7, (1, noise_size)).astype(np.float32)
+            codes, state = actor(observations, state, noise)
+            return self.codec.actions.decode(codes)[0], state
+
+        return Policy(self.codec, step, self.agent.state_size)
+
+    def model_for_workers(self, batch: int) -> bytes:
+        if batch not in self._worker_models:
+            try:
+                self._worker_models[batch] = self.convert(batch, explore=True)
+            except Exception as error:
+                raise SettingError(
+                    "Workers act through LiteRT, which cannot run this network: "
+                    f"{first_line(error)}. Use workers=0."
+                ) from error
+        return self._worker_models[batch]
+
+    def convert(self, batch: int, explore: bool) -> bytes:
+        """A LiteRT model with the weights as an input. Raises if it would act differently."""
+        if not self._reads_only_weights:
+            raise ValueError("it reads variables that are not the agent's Keras variables")
+        specs = self.specs(batch, explore)
+        size = sum(math.prod(weight.shape) for weight in self.weights)
+        specs.append(tf.TensorSpec([size], tf.float32, "weights"))
+        sent = [tf.TensorSpec(_transposed(w.value).shape, w.dtype) for w in self.weights]
+        present = [spec for spec in specs if spec.shape.num_elements()]
+
+        def act(*given: tf.Tensor) -> tf.Tensor:
+            by_name = {spec.name: tensor for spec, tensor in zip(present, given, strict=True)}
+            *inputs, flat = (by_name.get(spec.name, tf.zeros(spec.shape)) for spec in specs)
+            values = map(_transposed, unflatten(flat, sent))
+            with keras.StatelessScope(list(zip(self.weights, values, strict=True))):
+                return self.packed(inputs, explore)
+
+        concrete = trace(act, present)
+        content = to_litert(concrete)
+        self._compare(LiteRTActor(content), concrete, specs)
+        return content
+
+    def _compare(self, actor: LiteRTActor, concrete: Any, specs: list[tf.TensorSpec]) -> None:
+        generator = np.random.default_rng(0)
+        weights = self.read_weights()
+        agreed = []
+        for _ in range(8):
+            inputs = [generator.uniform(0.01, 0.99, s.shape).astype(np.float32) for s in specs[:-1]]
+            if self.codec.float_width:
+                is_whole = self.codec.high < 2**24
+                inputs[0] = np.where(is_whole, inputs[0].round(), inputs[0])
+                inputs[0][:, self.codec.mask_columns] = 1
+            if self.codec.byte_width:
+                inputs[-3] = (inputs[-3] * 255).astype(np.uint8)
+            # Varied weights, or a head that starts at zero would hide every layer before it.
+            varied = weights + generator.uniform(0, 0.01, weights.shape).astype(np.float32)
+            actor.set_weights(varied)
+            ours = np.concatenate(actor(inputs[:-2], inputs[-2], inputs[-1]), -1)
+            theirs = concrete(*(tf.constant(x) for x in (*inputs, varied) if x.size)).numpy()
+            agreed.append(np.isclose(ours, theirs, rtol=1e-2, atol=1e-3).mean())
+        # Rounding may break a near tie the other way.
+        if np.mean(agreed) < 0.85:
+            raise ValueError("the converted model chooses other actions than Keras")
+
+    def _make_actor(self, batch: int, explore: bool) -> LiteRTActor | TensorFlowActor:
+        if self._prefers_litert(batch):
+            try:
+                return LiteRTActor(self.convert(batch, explore))
+            except Exception as error:
+                self._litert_failed = True
+                warnings.warn(
+                    f"Acting through TensorFlow, which is slower, because LiteRT cannot run this "
+                    f'network: {first_line(error)}. actor="tensorflow" silences this.',
+                    TrainingWarning,
+                    stacklevel=2,
+                )
+        return TensorFlowActor(self, batch, explore, xla=True)
+
+    def _prefers_litert(self, batch: int) -> bool:
+        agent = self.agent
+        if agent.run_eagerly or agent.actor == "tensorflow" or self._litert_failed:
+            return False
+        weights = sum(math.prod(weight.shape) for weight in self.weights)
+        inputs = batch * (self.codec.float_width + self.codec.byte_width)
+        is_small = weights <= LITERT_MAX_WEIGHTS and inputs <= LITERT_MAX_INPUTS
+        return agent.actor == "litert" or is_small
+
+    def _measure_noise(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        noise = Noise(inputs[-1])
+        outputs = self.choose(inputs[:-2], inputs[-2], noise)
+        self.noise_size = noise.used
+        return outputs
+
+
+def _transposed(weight: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(weight) if weight.shape.rank == 2 else weight
+
+
+def _needed_captures(graph: Any) -> set[int]:
+    """The ids of the variable handles on which a graph's outputs depend."""
+    seen, waiting = set(), [output.op for output in graph.outputs]
+    while waiting:
+        if (op := waiting.pop()) not in seen:
+            seen.add(op)
+            waiting.extend(tensor.op for tensor in op.inputs)
+    return {
+        id(outer)
+        for outer, inner in graph.captures
+        if inner.op in seen and outer.dtype == tf.resource
+    }

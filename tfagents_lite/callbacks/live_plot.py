@@ -1,0 +1,40 @@
+"""A learning curve that grows in a notebook."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from tfagents_lite.errors import import_extra
+from tfagents_lite.reporting import plots
+from tfagents_lite.training.callback import Callback, Logs
+
+
+class LivePlot(Callback):
+    """Redraws `history.plot(metrics)` in a notebook, at most once in `seconds`."""
+
+    def __init__(
+        self, metrics: Sequence[str] = (), *, every: int = 2000, seconds: float = 2.0
+    ) -> None:
+        super().__init__(every)
+        self._display = import_extra("IPython.display", "notebooks")
+        import_extra("matplotlib", "plot")
+        self._metrics, self._seconds = metrics, seconds
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._handle, self._due = None, 0.0
+
+    def on_period(self, logs: Logs) -> None:
+        if time.monotonic() >= self._due:
+            self._draw()
+
+    def on_train_end(self, logs: Logs) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        picture = self._display.Image(plots.take_png(self.agent.history.plot(self._metrics)))
+        if self._handle is None:
+            self._handle = self._display.display(picture, display_id=True)
+        else:
+            self._handle.update(picture)
+        self._due = time.monotonic() + self._seconds

@@ -1,0 +1,1 @@
+"""The forms that experience takes between a source and an agent."""

@@ -1,0 +1,74 @@
+"""A rollout as one float32 array, plus one uint8 array if there are pixels.
+
+Handing a tensor to TensorFlow or to another process costs more than filling it, so there are few.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.errors import EnvError
+from tfagents_lite.settings import checks
+from tfagents_lite.spaces.observations import Codec
+
+# The outcome columns; logged info values follow them.
+REWARD, TERMINATED, TRUNCATED, VALID, FIRST, INFO = range(6)
+# A report is a vector: whether the update was kept, a checksum of the observations, the metrics.
+KEPT, CHECKSUM, METRICS = range(3)
+REPORT_SIZE = 32
+
+
+def check_info_keys(value: Any) -> Any:
+    """The check of the `info_keys` setting."""
+    return checks.names(value)
+
+
+class Layout:
+    """Float columns are: observation, next observation, action, policy state, outcome."""
+
+    def __init__(self, codec: Codec, state_size: int, info_keys: Sequence[str]) -> None:
+        self.codec, self.state_size, self.info_keys = codec, state_size, tuple(info_keys)
+        self.outcome_width = INFO + len(info_keys)
+        widths = (2 * codec.float_width, codec.actions.width, state_size, self.outcome_width)
+        edges = list(itertools.accumulate(widths))
+        self.action, self.state, self.outcome = itertools.starmap(slice, itertools.pairwise(edges))
+        self.arrays = [(edges[-1], "float32")]
+        if codec.byte_width:
+            self.arrays.append((2 * codec.byte_width, "uint8"))
+        self.bytes_per_step = 4 * edges[-1] + 2 * codec.byte_width
+
+    def empty(self, length: int, n_envs: int) -> list[np.ndarray]:
+        return [np.zeros((length, n_envs, width), dtype) for width, dtype in self.arrays]
+
+    def observations(self, rows: Sequence[Any], following: bool = False) -> tuple[Any, ...]:
+        """The observation blocks within arrays or tensors of rows."""
+        return tuple(
+            rows[dtype == "uint8"][..., width * following : width * (following + 1)]
+            for width, dtype in self.codec.blocks
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to collect: `length` steps of `copies`, out of `n_envs` environments in all."""
+
+    name: str
+    layout: Layout
+    length: int
+    copies: range
+    n_envs: int
+    seed: int
+    noise_size: int
+
+    @property
+    def steps(self) -> int:
+        """In one rollout of all environments."""
+        return self.length * self.n_envs
+
+    def fault(self, copy: int, step: int, problem: Any) -> EnvError:
+        return EnvError(f"{self.name} (environment {copy}), step {step}: {problem}.")

@@ -1,1 +1,0 @@
-"""Replay held in `tf.Variable`s, which XLA updates in place."""

@@ -1,1 +1,0 @@
-"""Everything that runs an algorithm: rollouts, evaluation, history, logs, saving and export."""

@@ -1,0 +1,131 @@
+"""The collector for TensorFlow environments: the same rows, made inside the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite import seeding
+from tfagents_lite.acting.compiling import NotCompilable, compile_call
+from tfagents_lite.data.layout import FIRST, REWARD, Plan
+from tfagents_lite.envs.tensor_batch import TensorBatch
+from tfagents_lite.errors import EnvError
+from tfagents_lite.ops import Noise, Random
+from tfagents_lite.parts.state import Kind, Part
+
+
+class Episodes(NamedTuple):
+    env: Any
+    elapsed: tf.Tensor
+    policy: tf.Tensor
+
+
+class TensorCollector(Part):
+    kind = Kind.PER_ENV
+
+    def __init__(self, plan: Plan, envs: TensorBatch, choose: Callable[..., Any]) -> None:
+        self._plan, self.envs, self._choose = plan, envs, choose
+        self._env_key, self._noise_key = (
+            seeding.derive(plan.seed, stream)
+            for stream in (seeding.Stream.ENVIRONMENTS, seeding.Stream.ACTING)
+        )
+        self.episodes = tf.nest.map_structure(
+            lambda value: tf.Variable(value, trainable=False), self._fresh(0)
+        )
+        codec, width = plan.layout.codec, plan.layout.arrays[0][0]
+        # Bounds on the columns that the environment fills, up to and including the reward.
+        self._low, self._high = np.tile(codec.low, 2), np.tile(codec.high, 2)
+        self._blank = np.zeros(width, np.float32)
+        self._blank[plan.layout.outcome][FIRST] = 1
+        for block in plan.layout.observations([self._blank, self._blank])[
+            : bool(codec.mask_source)
+        ]:
+            block[codec.mask_columns] = 1
+
+    def restart(self, counter: int) -> None:
+        self._store(self._fresh(counter))
+
+    def collect(self, counter: tf.Tensor) -> list[tf.Tensor]:
+        plan = self._plan
+        size = plan.n_envs
+
+        def step(t: tf.Tensor, now: Episodes, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
+            time = counter + tf.cast(t, tf.int64)
+            uniforms = Random(self._noise_key, time).uniform([size, plan.noise_size])
+            before = self.envs.observe(now.env)
+            noise = Noise(uniforms) if plan.noise_size else None
+            codes, policy = self._choose(before, now.policy, noise)
+            after = self.envs.step(now.env, now.elapsed, codes, Random(self._env_key, time))
+            first = tf.equal(now.elapsed, 0)
+            outcome = [after.rewards, after.terminated, after.truncated, tf.ones([size]), first]
+            columns = [tf.cast(x, tf.float32)[:, None] for x in (*outcome, *after.info)]
+            both = [*before, *after.observations]
+            floats = [x for x in both if x.dtype == tf.float32] + [codes, now.policy, *columns]
+            rows = (floats, [x for x in both if x.dtype == tf.uint8])
+            arrays = [a.write(t, tf.concat(row, -1)) for a, row in zip(arrays, rows, strict=False)]
+            policy = tf.where(after.elapsed[:, None] > 0, policy, 0.0)
+            return t + 1, Episodes(after.state, after.elapsed, policy), arrays
+
+        arrays = [
+            tf.TensorArray(dtype, plan.length, element_shape=[size, width])
+            for width, dtype in plan.layout.arrays
+        ]
+        start = tf.nest.map_structure(lambda variable: variable.read_value(), self.episodes)
+        _, end, arrays = tf.while_loop(
+            lambda t, *_: t < plan.length, step, (tf.constant(0), start, arrays)
+        )
+        self._store(end)
+        return [tf.ensure_shape(a.stack(), [plan.length, size, None]) for a in arrays]
+
+    def screen(self, floats: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Whether the rows are sound, and rows that replay can store safely either way."""
+        layout = self._plan.layout
+        observed = floats[..., : layout.action.start]
+        sound = tf.reduce_all((observed >= self._low) & (observed <= self._high))
+        sound &= tf.reduce_all(tf.math.is_finite(floats[..., layout.outcome.start + REWARD]))
+        if layout.codec.mask_source:
+            sound &= tf.reduce_all(
+                self.envs.has_legal_action(floats[..., layout.codec.mask_columns])
+            )
+        return sound, tf.where(sound, floats, self._blank)
+
+    def find_fault(self, floats: np.ndarray, steps: int) -> EnvError | None:
+        """What `screen` objects to, in words."""
+        plan, codec = self._plan, self._plan.layout.codec
+        for index, row in enumerate(floats.reshape(-1, floats.shape[-1])):
+            observed = row[: plan.layout.action.start].reshape(2, -1)
+            reward = row[plan.layout.outcome][REWARD]
+            if fault := codec.find_fault(observed):
+                problem = fault[1]
+            elif not np.isfinite(reward):
+                problem = f"reward is {'NaN' if np.isnan(reward) else reward}"
+            elif codec.mask_source and not self.envs.has_legal_action(row[codec.mask_columns]):
+                problem = "action_mask leaves no legal action, but the episode has not ended"
+            else:
+                continue
+            return plan.fault(index % plan.n_envs, steps + index + 1, problem)
+        return None
+
+    def _fresh(self, counter: int) -> Episodes:
+        # Steps count upward from 0, so a restart never repeats a step's random numbers.
+        state = self.envs.reset(Random(self._env_key, np.int64(-1 - counter)))
+        size = self._plan.n_envs
+        return Episodes(state, tf.zeros([size]), tf.zeros([size, self._plan.layout.state_size]))
+
+    def _store(self, episodes: Episodes) -> None:
+        tf.nest.map_structure(
+            lambda variable, value: variable.assign(value), self.episodes, episodes
+        )
+
+
+def require_compilable(envs: TensorBatch) -> None:
+    try:
+        compile_call(envs.trial, [tf.TensorSpec([], tf.int64)], eager=False)(np.int64(0))
+    except NotCompilable as error:
+        raise EnvError(
+            f"XLA cannot compile {envs.name}: {error.reason}. Replace that operation, or train on "
+            "env.as_gymnasium()."
+        ) from error

@@ -1,0 +1,143 @@
+"""Rollouts collected by several workers, each with a share of the environments."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+from tfagents_lite.data.layout import Plan
+from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.errors import TrainingWarning, WorkerError
+from tfagents_lite.sources import hosts
+from tfagents_lite.sources.worker import Failure
+
+# A worker has this long to start, or worker_timeout if that is longer.
+START_SECONDS = 60.0
+
+
+def pickle_factory(factory: Any) -> bytes:
+    refusal = "The environment's factory cannot be sent to workers"
+    return hosts.pickled(factory, refusal, "Create connections, locks and files inside it.")
+
+
+def _pickle_registry() -> dict[str, bytes]:
+    """For a factory that calls `gymnasium.make` with an id that only this process knows."""
+    pickled = {}
+    for env_id, spec in gymnasium.registry.items():
+        with contextlib.suppress(Exception):
+            pickled[env_id] = cloudpickle.dumps(spec)
+    return pickled
+
+
+class WorkerPool:
+    """Synchronous: each rollout waits for every worker, so all act on the same weights."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        maker: EnvMaker,
+        model_for: Callable[[int], bytes],
+        settings: Mapping[str, Any],
+    ) -> None:
+        self._plan, self._maker, self._model_for = plan, maker, model_for
+        count = settings["workers"]
+        edges = [plan.n_envs * index // count for index in range(count + 1)]
+        self._shares = list(itertools.starmap(range, itertools.pairwise(edges)))
+        self._new_host = hosts.HOSTS[settings["worker_backend"]]
+        self._timeout, self._allowed = settings["worker_timeout"], settings["worker_restarts"]
+        self._hosts: list[hosts.Host] = []
+        self._deaths = 0
+
+    def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
+        try:
+            if not self._hosts:
+                restart, self._deaths = True, 0
+                self._preparations = self._pickle_preparations()
+                self._hosts.extend(self._new_host() for _ in self._shares)
+                for index in range(len(self._hosts)):
+                    self._prepare(index)
+            for host in self._hosts:
+                host.submit("collect", weights, steps, restart)
+            deadline = time.monotonic() + self._timeout
+            shares = [
+                self._wait(index, weights, steps, deadline) for index in range(len(self._hosts))
+            ]
+        except BaseException:
+            # The others are in the middle of a rollout that nobody will read.
+            self.close()
+            raise
+        return [np.concatenate(arrays, axis=1) for arrays in zip(*shares, strict=True)]
+
+    def close(self) -> None:
+        running, self._hosts = self._hosts, []
+        hosts.stop(running)
+
+    def _pickle_preparations(self) -> list[tuple[Any, ...]]:
+        self._maker.require()
+        factory, registry = pickle_factory(self._maker.factory), _pickle_registry()
+        plans = [dataclasses.replace(self._plan, copies=share) for share in self._shares]
+        return [
+            (cloudpickle.dumps(plan), factory, self._model_for(len(plan.copies)), registry)
+            for plan in plans
+        ]
+
+    def _prepare(self, index: int) -> None:
+        seconds = max(self._timeout, START_SECONDS)
+        while True:
+            self._hosts[index].submit("prepare", *self._preparations[index])
+            try:
+                return self._hosts[index].result(seconds)
+            except TimeoutError:
+                raise WorkerError(
+                    f"Worker {index} did not start within {seconds:g} seconds. On Ray, each "
+                    "worker needs a free CPU. The agent can still be saved."
+                ) from None
+            except hosts.Died as death:
+                self._replace(index, death)
+
+    def _wait(
+        self, index: int, weights: np.ndarray, steps: int, deadline: float
+    ) -> list[np.ndarray]:
+        while True:
+            try:
+                # Replacing an earlier worker may have used up the time of one that has finished.
+                result = self._hosts[index].result(max(deadline - time.monotonic(), 1.0))
+            except TimeoutError:
+                raise WorkerError(
+                    f"Worker {index} returned no rollout within worker_timeout={self._timeout:g} "
+                    "seconds. Its environment may hang. The agent can still be saved."
+                ) from None
+            except hosts.Died as death:
+                self._replace(index, death)
+                self._prepare(index)
+                self._hosts[index].submit("collect", weights, steps, True)
+                deadline = time.monotonic() + self._timeout
+                continue
+            if isinstance(result, Failure):
+                result.reraise()
+            return result
+
+    def _replace(self, index: int, death: hosts.Died) -> None:
+        self._deaths += 1
+        if self._deaths > self._allowed:
+            raise WorkerError(
+                f"Worker {index} died ({death}), and worker_restarts={self._allowed} is used up. "
+                "The agent can still be saved. Use workers=0 to debug the environment."
+            ) from None
+        warnings.warn(
+            f"Worker {index} died ({death}). Its replacement starts new episodes "
+            f"(restart {self._deaths} of {self._allowed}).",
+            TrainingWarning,
+            stacklevel=2,
+        )
+        hosts.stop([self._hosts[index]])
+        self._hosts[index] = self._new_host()

@@ -1,0 +1,1 @@
+"""Files that hold an agent or its policy."""

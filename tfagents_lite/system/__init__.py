@@ -1,0 +1,1 @@
+"""Dealing with the operating system: files, memory, signals and processes."""

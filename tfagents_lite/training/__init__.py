@@ -1,0 +1,1 @@
+"""The loop, the compiled step, and what watches them."""

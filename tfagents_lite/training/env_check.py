@@ -1,0 +1,103 @@
+"""`check_env`: a trial run under the checks of training, and some that training cannot afford."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, Layout, Plan
+from tfagents_lite.envs.batches import Batch, EnvList
+from tfagents_lite.envs.maker import EnvMaker, discover_codec
+from tfagents_lite.errors import TrainingWarning
+from tfagents_lite.settings import checks
+from tfagents_lite.sources.collector import Collector
+from tfagents_lite.spaces.observations import Codec
+
+
+def check_env(env: Any, *, steps: int = 1000) -> list[str]:
+    """Play random legal actions, and say what is wrong with an environment and how to mend it.
+
+    Raises `EnvError` for a fault that would stop training. Returns, and also gives as warnings,
+    whatever would only make learning hard; an empty list means that all is well.
+    """
+    steps = checks.checked("steps", steps, checks.integer())
+    source = EnvMaker(env)
+    impurity = None
+    if source.tensor_env:
+        # Imported here, so that checking a Gymnasium environment needs no TensorFlow.
+        batches = importlib.import_module("tfagents_lite.envs.tensor_batch")
+        collectors = importlib.import_module("tfagents_lite.sources.tensor_collector")
+        # An odd size, so that a mix-up of the batch axis with another is unlikely to fit.
+        batch = batches.TensorBatch(source.tensor_env, 13, source.name)
+        collectors.require_compilable(batch)
+        impurity = batch.impurity
+        envs: Batch = EnvList([source.tensor_env.as_gymnasium()], owned=True)
+    else:
+        envs = source.batch(1)
+    with contextlib.closing(envs):
+        codec = discover_codec(envs, 0)
+        layout = Layout(codec, 0, ())
+        length = max(1, min(steps, 2**28 // (layout.bytes_per_step * envs.size)))
+        noise_size = sum(codec.actions.sizes) + codec.actions.continuous
+        plan = Plan(source.name, layout, length, range(envs.size), envs.size, 0, noise_size)
+        collector = Collector(
+            plan, envs, lambda blocks, state, noise: (_draw(codec, blocks, noise), state)
+        )
+        first = [rows.copy() for rows in collector.collect(0, restart=True)]
+        second = collector.collect(0, restart=True)
+    findings = _findings(layout, first)
+    if not impurity and not all(map(np.array_equal, first, second)):
+        findings.append(
+            "The same seed gave different episodes. Call super().reset(seed=seed) and draw all "
+            "randomness from self.np_random."
+        )
+    for finding in findings:
+        warnings.warn(f"{source.name}: {finding}", TrainingWarning, stacklevel=2)
+    return [*findings, impurity] if impurity else findings
+
+
+def _draw(codec: Codec, blocks: Sequence[np.ndarray], noise: np.ndarray) -> np.ndarray:
+    scores = noise.copy()
+    if codec.mask_source:
+        mask = blocks[0][:, codec.mask_columns]
+        scores[:, : mask.shape[1]] *= mask
+    *choices, continuous = np.split(scores, np.cumsum(codec.actions.sizes, dtype=int), axis=1)
+    return np.column_stack([*(choice.argmax(1) for choice in choices), 2 * continuous - 1])
+
+
+def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
+    findings = []
+    pairs = zip(layout.observations(rows), layout.observations(rows, following=True), strict=True)
+    blocks = [np.concatenate(pair).reshape(-1, pair[0].shape[-1]) for pair in pairs]
+    if not any(np.ptp(block, axis=0).any() for block in blocks):
+        findings.append("Observations never changed. Check that step returns the new state.")
+    for field in layout.codec.fields:
+        if field.kind == "discrete":
+            continue
+        values, slack = blocks[field.block][:, field.columns], 1e-5
+        low, high = (bound.ravel().astype(np.float64) for bound in (field.low, field.high))
+        if ((values < low - slack * abs(low)) | (values > high + slack * abs(high))).any():
+            findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
+        if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
+            findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
+        if field.kind == "continuous" and (largest := np.abs(values).max()) > 100:
+            findings.append(
+                f"{field.label} reaches {largest:.3g}. Use normalize_observations=True."
+            )
+    outcomes = rows[0][..., layout.outcome]
+    rewards, steps = outcomes[..., REWARD], len(outcomes)
+    if not outcomes[..., [TERMINATED, TRUNCATED]].any():
+        findings.append(f"No episode ended in {steps:,} steps. If none ever does, add a TimeLimit.")
+    if not np.ptp(rewards) and not (rewards.any() and outcomes[..., TERMINATED].any()):
+        findings.append(
+            f"Every reward was {rewards.flat[0]:g} in {steps:,} random steps. If that is meant, "
+            "expect exploration to be hard."
+        )
+    if (largest := np.abs(rewards).max()) > 1000:
+        findings.append(f"Rewards reach {largest:.3g}. Use normalize_rewards=True.")
+    return findings

@@ -1,0 +1,130 @@
+"""Warnings for runs that fail without an error. Each is given once per agent."""
+
+from __future__ import annotations
+
+import math
+import sys
+import traceback
+import warnings
+
+import numpy as np
+
+from tfagents_lite.data.layout import REWARD, TERMINATED, VALID
+from tfagents_lite.errors import TrainingWarning
+from tfagents_lite.reporting.history import History, Table, tables
+
+# Steps per environment before a lack of something counts: at the end of `fit`, and during it.
+PATIENCE_AT_END, PATIENCE = 1_000, 50_000
+# Steps in all that a task with a cost per step, such as MountainCar, may take to find its goal.
+GOAL_PATIENCE = 100_000
+_OURS = ("tfagents_lite", "contextlib")
+
+
+class Health:
+    def __init__(self, gamma: float) -> None:
+        self._horizon = 1 / (1 - gamma) if gamma < 1 else None
+        self._given: set[str] = set()
+        self._steps = self._steps_per_env = self._terminations = self._entropy_due = 0
+        self._returns_vary = False
+        self._rewards = self._checksums = (math.inf, -math.inf)
+
+    def observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
+        real = outcomes[..., VALID] > 0
+        self._steps_per_env += len(outcomes)
+        self._terminations += int(np.count_nonzero(outcomes[..., TERMINATED][real]))
+        self._steps += int(np.count_nonzero(real))
+        self._rewards = _widen(self._rewards, outcomes[..., REWARD][real])
+        self._checksums = _widen(self._checksums, checksums)
+
+    def check(self, history: History, at_end: bool) -> None:
+        """The history may be older than this object, which a saved file does not hold."""
+        metrics, episodes = tables(history)["metrics"], tables(history)["episodes"]
+        self._check_q_values(metrics, episodes)
+        if at_end or len(episodes) >= self._entropy_due:
+            self._check_entropy(metrics, episodes)
+        # Many environments take few steps each, so enough whole episodes count too.
+        has_seen_enough = self._steps_per_env >= PATIENCE_AT_END or (
+            self._steps >= 4 * PATIENCE_AT_END and len(episodes) >= 10
+        )
+        if not (has_seen_enough if at_end else self._steps_per_env >= PATIENCE):
+            return
+        is_bandit = set(episodes.column("length", -100)) == {1}
+        if self._checksums[0] == self._checksums[1] < math.inf and not is_bandit:
+            self.warn(
+                "Observations never change, so the agent cannot tell states apart.",
+                "Check that step returns the new state.",
+            )
+        if self._rewards[0] == self._rewards[1]:
+            self._check_constant_reward(self._rewards[0], episodes, at_end)
+        if not len(episodes):
+            self.warn(
+                "No episode has finished, so there are no returns to report.",
+                "If the task is endless, wrap it in gymnasium.wrappers.TimeLimit.",
+            )
+
+    def warn(self, symptom: str, advice: str) -> None:
+        if symptom not in self._given:
+            self._given.add(symptom)
+            warnings.warn(f"{symptom} {advice}", TrainingWarning, stacklevel=_callers_level())
+
+    def _check_constant_reward(self, reward: float, episodes: Table, at_end: bool) -> None:
+        # A constant reward still says something if episodes end sooner or later.
+        self._returns_vary = self._returns_vary or len(np.unique(episodes.column("return"))) > 1
+        if self._returns_vary:
+            return
+        if reward >= 0 or self._terminations:
+            self.warn(
+                "Every reward has been the same, so there is nothing to learn from.",
+                f"It is constant at {reward:g}. Check the reward, or explore more.",
+            )
+        elif at_end and self._steps >= GOAL_PATIENCE:
+            self.warn(
+                "Every reward has been the same, and no episode has reached a goal.",
+                f"It is constant at {reward:g}. Explore more, or reward progress to the goal.",
+            )
+
+    def _check_q_values(self, metrics: Table, episodes: Table) -> None:
+        if not len(highest := metrics.column("max_q", -1)):
+            return
+        size = np.abs([*highest, *metrics.column("mean_q", -1)]).max()
+        reward = max(map(abs, self._rewards))
+        if not size > 10 * reward * (self._horizon or 1) + 10:
+            return
+        # SAC's values also hold a bonus for entropy.
+        if len(alpha := metrics.column("alpha")):
+            reward += np.nanmax(np.abs(alpha * metrics.column("entropy")), initial=0)
+        horizon = self._horizon or episodes.column("length").max(initial=0) or self._steps_per_env
+        possible = np.abs(episodes.column("return")).max(initial=reward * horizon)
+        if size > 10 * possible + 10:
+            self.warn(
+                "Q values are exploding.",
+                f"They reach {size:.3g}, but the rewards allow about {possible:.3g}. Lower "
+                "learning_rate or tau, or keep layer_norm and the target network on.",
+            )
+
+    def _check_entropy(self, metrics: Table, episodes: Table) -> None:
+        recent = metrics.column("relative_entropy", -3)
+        if len(recent) < 3 or not recent.max() < 0.01 or len(episodes) < 40:
+            return
+        # Returns are noisy, so looking often would find a bad stretch in any run.
+        self._entropy_due, quarter = 2 * len(episodes), len(episodes) // 4
+        first = episodes.column("return", 0, min(quarter, 100))
+        # A certain policy is only a fault if it is no better than the first one.
+        if episodes.column("return", -quarter).mean() <= first.mean():
+            self.warn(
+                "The policy's entropy has collapsed while returns have not improved.",
+                "It has stopped exploring. Lower learning_rate, raise entropy_weight, or set "
+                "normalize_observations and normalize_rewards.",
+            )
+
+
+def _callers_level() -> int:
+    """The `stacklevel`, for the function that calls this, of the first line outside the package."""
+    for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), 1):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _OURS:
+            return level
+    return 1
+
+
+def _widen(bounds: tuple[float, float], values: np.ndarray) -> tuple[float, float]:
+    return float(values.min(initial=bounds[0])), float(values.max(initial=bounds[1]))

@@ -1,0 +1,147 @@
+"""The one training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.errors import SettingError
+from tfagents_lite.reporting.history import History, tables
+from tfagents_lite.reporting.logs import RunLog
+from tfagents_lite.reporting.progress import Progress
+from tfagents_lite.settings import checks
+from tfagents_lite.system.interrupts import Interrupts
+from tfagents_lite.training.callback import Callback
+from tfagents_lite.training.runtime import Runtime
+
+# How long the runner may work between looks at the progress bar and at Ctrl-C.
+SLICE_SECONDS = 0.15
+RECENT_EPISODES = 20
+
+
+class Training:
+    """One call of `fit`."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        steps: int,
+        callbacks: Sequence[Callback],
+        log_dir: str | os.PathLike[str] | None,
+        verbose: Any,
+    ) -> None:
+        self._callbacks = _checked(callbacks)
+        self._runtime, self._per_rollout = runtime, runtime.steps_per_rollout
+        self._start = runtime.steps
+        self._goal = runtime.steps + math.ceil(steps / self._per_rollout) * self._per_rollout
+        self._progress = Progress(verbose, self._goal - self._start)
+        self._log = None if log_dir is None else RunLog(runtime, log_dir)
+        self._tables = tables(runtime.recorder.history)
+        self._interrupts = Interrupts()
+        self._speed = math.nan
+
+    def run(self) -> History:
+        runtime, agent = self._runtime, self._runtime.agent
+        marks = {name: len(table) for name, table in self._tables.items()}
+        self._learning_starts = runtime.steps + runtime.steps_until_learning()
+        if self._start < self._goal < self._learning_starts:
+            runtime.health.warn(
+                "This fit ends before learning starts.",
+                f"It reaches step {self._goal:,}, and the first update is at step "
+                f"{self._learning_starts:,}. Train for longer, or lower learning_starts.",
+            )
+        agent.stop_training = False
+        runtime.runner()
+        with self._interrupts.installed(), contextlib.ExitStack() as cleanup:
+            if self._log:
+                cleanup.enter_context(self._log)
+            begun: list[Callback] = []
+            cleanup.callback(self._end, begun)
+            for callback in self._callbacks:
+                callback.agent = agent
+                callback.on_train_begin(self._logs())
+                begun.append(callback)
+            cleanup.callback(self._progress.close)
+            cleanup.callback(self._digest, last=True)
+            try:
+                self._loop()
+            except KeyboardInterrupt:
+                if agent.workers:
+                    runtime.close()
+                raise
+        runtime.health.check(runtime.recorder.history, at_end=True)
+        return History({name: table.rows(marks[name]) for name, table in self._tables.items()})
+
+    def _end(self, callbacks: Sequence[Callback]) -> None:
+        """In order, and each even if one before it raises: it may be the one that saves."""
+        with contextlib.ExitStack() as stack:
+            for callback in reversed(callbacks):
+                stack.callback(callback.on_train_end, self._logs())
+
+    def _loop(self) -> None:
+        runtime, pace = self._runtime, 1
+        while runtime.steps < self._goal and not runtime.agent.stop_training:
+            runner = runtime.runner()  # a callback may have changed what was compiled
+            before, episodes = runtime.steps, len(self._tables["episodes"])
+            # Updates can cost a hundred times more than collecting, so their pace starts anew.
+            warming_up = before + self._per_rollout < self._learning_starts
+            stops = [self._goal, *((before // c.every + 1) * c.every for c in self._callbacks)]
+            stops += [self._learning_starts - self._per_rollout] * warming_up
+            rollouts = min(
+                pace, runner.capacity, math.ceil((min(stops) - before) / self._per_rollout)
+            )
+            began = time.perf_counter()
+            runner.run(rollouts, self._interrupts)
+            seconds = time.perf_counter() - began
+            self._speed = (runtime.steps - before) / seconds
+            pace = max(1, min(4 * pace, int(rollouts * SLICE_SECONDS / seconds)))
+            if warming_up and runtime.steps + self._per_rollout >= self._learning_starts:
+                pace = 1
+            self._digest(last=runtime.steps >= self._goal)
+            self._report(before, episodes)
+
+    def _digest(self, last: bool) -> None:
+        with self._interrupts:
+            self._runtime.recorder.digest(self._runtime.train_step.metric_names, self._speed, last)
+
+    def _report(self, before: int, episodes: int) -> None:
+        runtime, logs = self._runtime, self._logs()
+        self._progress.update(runtime.steps - self._start, logs.get("recent_return"), self._speed)
+        runtime.health.check(runtime.recorder.history, at_end=False)
+        for callback in self._callbacks:
+            if type(callback).on_episode_end is not Callback.on_episode_end:
+                columns = self._tables["episodes"].rows(episodes)
+                for values in zip(*columns.values(), strict=True):
+                    callback.on_episode_end(dict(zip(columns, map(float, values), strict=True)))
+            if runtime.steps // callback.every > before // callback.every:
+                callback.on_period(logs)
+        if self._log:
+            self._log.update()
+
+    def _logs(self) -> dict[str, float]:
+        latest = self._tables["metrics"].rows(-1)
+        logs = {name: float(values[0]) for name, values in latest.items() if len(values)}
+        logs.update(steps=self._runtime.steps, episodes=len(self._tables["episodes"]))
+        if len(recent := self._tables["episodes"].column("return", -RECENT_EPISODES)):
+            logs["recent_return"] = float(np.mean(recent))
+        return logs
+
+
+def _checked(callbacks: Any) -> list[Callback]:
+    if callbacks is None:
+        return []
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in listed:
+        if not isinstance(callback, Callback):
+            raise SettingError(
+                f"callbacks must be instances of tfl.callbacks.Callback; got {callback!r}."
+            )
+        name = f"{type(callback).__name__}.every"
+        callback.every = checks.checked(name, callback.every, checks.integer())
+    return listed

@@ -1,0 +1,116 @@
+"""Asking a source for rollouts and learning from them: in Python, or all in one XLA loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite.acting.actors import Acting
+from tfagents_lite.acting.compiling import NotCompilable, compile_call
+from tfagents_lite.acting.litert import LiteRTActor
+from tfagents_lite.data.layout import KEPT, REPORT_SIZE, Plan
+from tfagents_lite.reporting.recorder import Recorder
+from tfagents_lite.sources.source import Source
+from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
+from tfagents_lite.system.interrupts import Interrupts
+from tfagents_lite.training.step import TrainStep
+
+
+class HostRunner:
+    """One XLA call a rollout, which also returns the weights to act with."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        source: Source,
+        step: TrainStep,
+        acting: Acting,
+        recorder: Recorder,
+        remote: bool,
+    ) -> None:
+        self._source, self._step, self._acting, self._recorder = source, step, acting, recorder
+        self._outcome = plan.layout.outcome
+        self.capacity = max(1, 2**14 // plan.steps)
+        self._sends_weights = remote or isinstance(acting.actor(plan.n_envs, True), LiteRTActor)
+        specs = [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
+        self._learn = compile_call(self._learn_and_report, specs, acting.agent.run_eagerly)
+        self.restart = True
+
+    def run(self, rollouts: int, interrupts: Interrupts) -> None:
+        recorder = self._recorder
+        # Read afresh, in case a callback or the user has set weights.
+        weights = self._acting.read_weights() if self._sends_weights else np.empty(0)
+        for _ in range(rollouts):
+            # If anything goes wrong from here on, these episodes have lost steps: start new ones.
+            restart, self.restart = self.restart, True
+            rows = self._source.collect(weights, recorder.steps, restart)
+            with interrupts:
+                output = self._learn(*rows)[0].numpy()
+                report, weights = output[:REPORT_SIZE], output[REPORT_SIZE:]
+                if not report[KEPT]:
+                    raise self._step.divergence(report, recorder.steps)
+                recorder.add(rows[0][..., self._outcome].copy(), report[None].copy())
+                self.restart = False
+
+    def _learn_and_report(self, *rows: tf.Tensor) -> list[tf.Tensor]:
+        weights = [self._acting.flat_weights] * self._sends_weights
+        return [tf.concat([self._step(rows), *(read() for read in weights)], 0)]
+
+
+class CompiledRunner:
+    """One XLA call for many rollouts of a source that is made of tensors."""
+
+    def __init__(
+        self, plan: Plan, source: TensorCollector, step: TrainStep, recorder: Recorder, eager: bool
+    ) -> None:
+        self._plan, self._source, self._step, self._recorder = plan, source, step, recorder
+        self.capacity = 1 if eager else min(max(1, 2**15 // plan.steps), 1024)
+        specs = [tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64)]
+        self._loop = compile_call(self._train, specs, eager)
+
+    def run(self, rollouts: int, interrupts: Interrupts) -> None:
+        recorder, source = self._recorder, self._source
+        with interrupts:
+            try:
+                outputs = self._loop(np.int32(rollouts), np.int64(recorder.steps))
+            except NotCompilable:
+                require_compilable(source.envs)
+                raise
+            done, outcomes, reports, last_rows = (output.numpy() for output in outputs)
+            kept = int(done) - (not reports[done - 1, KEPT])
+            if kept:
+                recorder.add(outcomes[:kept].reshape(-1, *outcomes.shape[2:]), reports[:kept])
+            if kept < done:
+                source.restart(recorder.steps)
+                fault = source.find_fault(last_rows, recorder.steps)
+                raise fault or self._step.divergence(reports[kept], recorder.steps)
+
+    def _train(self, rollouts: tf.Tensor, steps: tf.Tensor) -> list[tf.Tensor]:
+        plan = self._plan
+        shape = [plan.length, plan.n_envs]
+
+        def iterate(i: tf.Tensor, going: Any, outcomes: Any, reports: Any, last: Any) -> Any:
+            floats, *pixels = self._source.collect(steps + tf.cast(i, tf.int64) * plan.steps)
+            sound, screened = self._source.screen(floats)
+            report = self._step([screened, *pixels], allowed=sound)
+            outcomes = outcomes.write(i, floats[..., plan.layout.outcome])
+            return i + 1, report[KEPT] > 0, outcomes, reports.write(i, report), floats
+
+        def log(*element: int) -> tf.TensorArray:
+            return tf.TensorArray(tf.float32, self.capacity, element_shape=element)
+
+        # The count is a tensor in the loop's condition, so every length runs the same program.
+        done, _, outcomes, reports, last = tf.while_loop(
+            lambda i, going, *_: (i < rollouts) & going,
+            iterate,
+            (
+                tf.constant(0),
+                tf.constant(True),
+                log(*shape, plan.layout.outcome_width),
+                log(REPORT_SIZE),
+                tf.zeros([*shape, plan.layout.arrays[0][0]]),
+            ),
+        )
+        return [done, outcomes.stack(), reports.stack(), last]
