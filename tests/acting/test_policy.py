@@ -4,7 +4,8 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler
-from tfagents_lite.errors import EnvError
+from tfagents_lite.agent import runtime_of
+from tfagents_lite.errors import EnvError, SettingError
 
 SEEN = [0.5, -0.5]
 
@@ -40,3 +41,38 @@ def test_a_refused_observation_leaves_the_state_as_it_was(agent):
 
 def test_an_exploring_policy_varies(agent):
     assert play(agent.policy(explore=True)) != play(agent.policy(explore=True))
+
+
+def test_rows_are_reset_singly_and_their_number_is_kept(agent):
+    policy, steps = agent.policy(), play(agent.policy())
+    policy.act_batch([SEEN] * 3)
+    policy.reset(np.array([False, True, False]))
+    policy.reset([])
+    policy.act_batch([SEEN] * 3)
+    policy.reset(2)
+    for rows in ([0, 1, 0], [3], [True], [0.0]):
+        with pytest.raises(SettingError, match="3 bools, or distinct indices"):
+            policy.reset(rows)
+    with pytest.raises(SettingError, match=r"remembers 3 episodes.*reset\(\)"):
+        policy.act_batch([SEEN] * 2)
+    assert policy.act_batch([SEEN] * 3)[:, 0] == pytest.approx(steps[::-1], rel=1e-4)
+    policy.reset()
+    assert policy.act_batch([]).shape == (0, 1)
+    assert policy.act_batch([SEEN] * 2)[:, 0] == pytest.approx([steps[0]] * 2, rel=1e-4)
+
+
+def test_a_large_batch_goes_in_pieces(agent, monkeypatch):
+    seen = np.random.default_rng(0).normal(size=(7, 2))
+    whole = agent.policy().act_batch(seen)
+    monkeypatch.setattr("tfagents_lite.acting.policy.MAX_VALUES", 6)
+    np.testing.assert_allclose(agent.policy().act_batch(seen), whole, rtol=1e-4)
+
+
+def test_a_policy_follows_a_change_once_acting_is_reset(agent, monkeypatch):
+    policy, acting = agent.policy(), runtime_of(agent).acting
+    assert play(policy, 1) != [1]
+    with monkeypatch.context() as patch:
+        patch.setattr(type(agent), "choose", lambda _, seen, state, __: (2 * seen[0][:, :1], state))
+        acting.reset()
+        assert (play(policy, 1), acting.noise_size) == ([1], 0)
+    acting.reset()

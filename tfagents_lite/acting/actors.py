@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import warnings
 from collections.abc import Sequence
@@ -12,10 +11,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.acting.compiling import compile_call, to_litert, trace
-from tfagents_lite.acting.litert import LiteRTActor, split_output
-from tfagents_lite.acting.policy import Policy
-from tfagents_lite.errors import SettingError, TrainingWarning, first_line
+from tfagents_lite.acting.compiling import Call, compile_call, to_litert, trace
+from tfagents_lite.acting.litert import LiteRTActor, import_litert, split_output
+from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
+from tfagents_lite.errors import MissingExtraError, SettingError, TrainingWarning, first_line
 from tfagents_lite.ops import Noise
 from tfagents_lite.ops.shapes import flatten, unflatten
 from tfagents_lite.parts.state import State
@@ -43,7 +42,7 @@ class Chooser(Protocol):
 class TensorFlowActor:
     """Reads the agent's variables directly, so it is always up to date."""
 
-    def __init__(self, acting: Acting, batch: int, explore: bool, xla: bool) -> None:
+    def __init__(self, acting: Acting, batch: int | None, explore: bool, xla: bool) -> None:
         self._call = compile_call(
             lambda *inputs: [acting.packed(inputs, explore)],
             acting.specs(batch, explore),
@@ -63,15 +62,21 @@ class TensorFlowActor:
 class Acting:
     def __init__(self, agent: Chooser, codec: Codec, state: Sequence[State]) -> None:
         self.agent, self.codec = agent, codec
-        self._actors: dict[tuple[int, bool], LiteRTActor | TensorFlowActor] = {}
-        self._single_actors: dict[bool, TensorFlowActor] = {}
-        self._worker_models: dict[int, bytes] = {}
+        self._state = state
         self._litert_failed = False
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all that was compiled, because a setting changed. Existing policies follow."""
+        self._actors: dict[tuple[int, bool], LiteRTActor | TensorFlowActor] = {}
+        self._serving: dict[tuple[int | None, bool], TensorFlowActor | None] = {}
+        self._worker_models: dict[int, bytes] = {}
+        self._read_weights: Call | None = None
         # One dry trace shows how much noise `choose` takes and which variables it depends on.
         self.noise_size = 2**24
         graph = trace(self._measure_noise, self.specs(1, explore=True)).graph
         needed = _needed_captures(graph)
-        read = [s for s in state if id(s.variable.handle) in needed]
+        read = [s for s in self._state if id(s.variable.handle) in needed]
         self.weights = [s.keras_variable for s in read if s.keras_variable is not None]
         self._reads_only_weights = len(self.weights) == len(needed)
 
@@ -104,11 +109,9 @@ class Acting:
         return flatten([_transposed(weight.value) for weight in self.weights])
 
     def read_weights(self) -> np.ndarray:
+        if self._read_weights is None:
+            self._read_weights = compile_call(lambda: [self.flat_weights()], [], False, xla=False)
         return self._read_weights()[0].numpy()
-
-    @functools.cached_property
-    def _read_weights(self) -> Any:
-        return compile_call(lambda: [self.flat_weights()], [], eager=False, xla=False)
 
     def actor(self, batch: int, explore: bool) -> LiteRTActor | TensorFlowActor:
         if (batch, explore) not in self._actors:
@@ -116,18 +119,32 @@ class Acting:
         return self._actors[batch, explore]
 
     def policy(self, explore: bool, generator: np.random.Generator) -> Policy:
-        if explore not in self._single_actors:
-            self._single_actors[explore] = TensorFlowActor(self, 1, explore, xla=False)
-        actor, noise_size = self._single_actors[explore], self.noise_size * explore
+        def step(blocks: Sequence[np.ndarray], state: np.ndarray, explore: bool) -> list[Any]:
+            rows = len(state)
+            actor = self._server(None, explore) if rows > 1 else None
+            one = actor or self._server(1, explore)
+            codes, state = in_pieces(
+                lambda *arrays: one(arrays[:-2], *arrays[-2:]),
+                [*blocks, state, draw_noise(generator, rows, self.noise_size * explore)],
+                rows if actor else 1,
+            )
+            return [*(leaf.decode(codes) for leaf in self.codec.actions.leaves), state]
 
-        def step(observations: Any, state: np.ndarray) -> tuple[Any, np.ndarray]:
-            noise = generator.uniform(1e-7, 1 - 1e-7, (1, noise_size)).astype(np.float32)
-            codes, state = actor(observations, state, noise)
-            return self.codec.actions.decode(codes)[0], state
+        return Policy(self.codec, step, self.agent.state_size, explore)
 
-        return Policy(self.codec, step, self.agent.state_size)
+    def _server(self, batch: int | None, explore: bool) -> Any:
+        """A plain graph, which needs no compiling for a new batch size."""
+        if (batch, explore) not in self._serving:
+            try:
+                self._serving[batch, explore] = TensorFlowActor(self, batch, explore, xla=False)
+            except Exception:
+                if batch:
+                    raise
+                self._serving[batch, explore] = None  # this `choose` needs a known batch size
+        return self._serving[batch, explore]
 
     def model_for_workers(self, batch: int) -> bytes:
+        import_litert()
         if batch not in self._worker_models:
             try:
                 self._worker_models[batch] = self.convert(batch, explore=True)
@@ -140,6 +157,7 @@ class Acting:
 
     def convert(self, batch: int, explore: bool) -> bytes:
         """A LiteRT model with the weights as an input. Raises if it would act differently."""
+        import_litert()
         if not self._reads_only_weights:
             raise ValueError("it reads variables that are not the agent's Keras variables")
         specs = self.specs(batch, explore)
@@ -188,9 +206,12 @@ class Acting:
                 return LiteRTActor(self.convert(batch, explore))
             except Exception as error:
                 self._litert_failed = True
+                is_missing = isinstance(error, MissingExtraError)
                 warnings.warn(
-                    f"Acting through TensorFlow, which is slower, because LiteRT cannot run this "
-                    f'network: {first_line(error)}. actor="tensorflow" silences this.',
+                    "Acting through TensorFlow, which is slower, because LiteRT cannot "
+                    f"{'be imported' if is_missing else 'run this network'}: "
+                    f"{first_line((is_missing and error.__cause__) or error)}. "
+                    'actor="tensorflow" silences this.',
                     TrainingWarning,
                     stacklevel=2,
                 )

@@ -5,28 +5,31 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from gymnasium import spaces
 
-from tfagents_lite.acting.litert import open_model
-from tfagents_lite.acting.policy import Policy
-from tfagents_lite.errors import LoadError, first_line
+from tfagents_lite.acting.litert import import_litert, open_model
+from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
+from tfagents_lite.errors import LoadError, MissingExtraError, SettingError, first_line
 from tfagents_lite.spaces.actions import ActionLeaf
 from tfagents_lite.spaces.description import rebuild_codec
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.system.files import local_path
 
-VERSION = 1
+VERSION = 2  # adds the `noise` input; a greedy export is still version 1
 METADATA_NAME = b"tfagents_lite"
 DESCRIPTION_FILE = "assets.extra/tfagents_lite.json"
 
+Signature = dict[str, tuple[tuple[int, ...], str]]
+Run = Callable[..., dict[str, Any]]
 
-def signature(codec: Codec, state_size: int) -> dict[str, tuple[tuple[int, ...], str]]:
+
+def signature(codec: Codec, state_size: int, noise_size: int) -> Signature:
     """Each input's shape after the batch axis, and its type."""
     inputs = {}
     for field in codec.fields:
@@ -40,6 +43,8 @@ def signature(codec: Codec, state_size: int) -> dict[str, tuple[tuple[int, ...],
         inputs["action_mask"] = (sum(codec.actions.mask_sizes),), "float32"
     if state_size:
         inputs["state"] = (state_size,), "float32"
+    if noise_size:
+        inputs["noise"] = (noise_size,), "float32"
     return inputs
 
 
@@ -47,86 +52,89 @@ def output_name(codec: Codec, leaf: ActionLeaf) -> str:
     return "action" if leaf.space is codec.actions.space else f"action_{leaf.key}"
 
 
-class _AlignedBuffer(schema.BufferT):
-    """The schema asks for 16-byte alignment, which its generated Python code leaves out."""
-
-    def Pack(self, builder: flatbuffers.Builder) -> int:
-        if self.data is not None:
-            builder.Prep(16, len(self.data))
-        return super().Pack(builder)
-
-
-def with_metadata(content: bytes, description: str) -> bytes:
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    entry = schema.MetadataT()
-    entry.name, entry.buffer = METADATA_NAME, len(model.buffers)
-    data = [*(b.data for b in model.buffers), np.frombuffer(description.encode(), np.uint8)]
-    model.buffers = [_AlignedBuffer() for _ in data]
-    for buffer, values in zip(model.buffers, data, strict=True):
-        buffer.data = values
-    model.metadata = [*(model.metadata or ()), entry]
-    builder = flatbuffers.Builder(len(content))
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
-
-
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """An exported policy, to be called like `agent.policy()`.
+def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Policy:
+    """An exported policy, to be called like `agent.policy()`. `seed` seeds its exploration.
 
     A `.tflite` file runs without TensorFlow. A SavedModel folder is a program: load only your own.
     """
-    source = Path(path).expanduser()
+    source = local_path(path)
     source.stat()
     try:
-        text, run = _open_saved_model(source) if source.is_dir() else _open_litert(source)
+        text, run, any_batch = (_open_saved_model if source.is_dir() else _open_litert)(source)
         description = json.loads(text)
         if description["version"] > VERSION:
             raise ValueError("a newer release wrote it; upgrade tfagents_lite")
         codec, state_size = rebuild_codec(description["spaces"]), int(description["state_size"])
+        explores, noise_size = "noise_size" in description, int(description.get("noise_size", 0))
+    except MissingExtraError:
+        raise
     except Exception as error:
         raise LoadError(f"{path} is not a usable exported policy: {first_line(error)}") from error
-    inputs = signature(codec, state_size)
+    inputs, generator = signature(codec, state_size, noise_size), np.random.default_rng(seed)
+    names = [output_name(codec, leaf) for leaf in codec.actions.leaves]
+    names += ["state"] * bool(state_size)
 
-    def step(blocks: Sequence[np.ndarray], state: np.ndarray) -> tuple[Any, np.ndarray]:
-        values = [
-            blocks[f.block][:, f.columns] + (f.low.ravel() if f.kind == "discrete" else 0)
-            for f in codec.fields
-        ]
-        values += [blocks[0][:, codec.mask_columns]] * bool(codec.mask_source) + [state]
-        named = zip(inputs.items(), values, strict=False)
+    def call(*values: np.ndarray) -> list[np.ndarray]:
+        named = zip(inputs.items(), values, strict=True)
         outputs = run(
-            **{name: x.reshape(1, *shape).astype(dtype) for (name, (shape, dtype)), x in named}
+            **{name: x.reshape(-1, *shape).astype(dtype) for (name, (shape, dtype)), x in named}
         )
-        batches = [
-            _member(leaf, outputs[output_name(codec, leaf)]) for leaf in codec.actions.leaves
-        ]
-        return codec.actions.assemble(batches)[0], np.asarray(outputs.get("state", state))
+        return [np.asarray(outputs[name]) for name in names]
 
-    return Policy(codec, step, state_size)
+    def step(blocks: Sequence[np.ndarray], state: np.ndarray, explore: bool) -> list[np.ndarray]:
+        if explore and not explores:
+            raise SettingError(f"{path} is greedy. Write it with agent.export(path, explore=True).")
+        values, rows = [blocks[f.block][:, f.columns] for f in codec.fields], len(state)
+        for index, field in enumerate(codec.fields):
+            if field.kind == "discrete":
+                values[index] = values[index] + field.low.ravel()
+        values += [blocks[0][:, codec.mask_columns]] * bool(codec.mask_source)
+        values += [state] * bool(state_size)
+        if noise_size:
+            values.append(
+                draw_noise(generator, rows, noise_size) if explore else np.zeros((rows, noise_size))
+            )
+        outputs = in_pieces(call, values, rows if any_batch else 1)
+        return [*map(_member, codec.actions.leaves, outputs), outputs[-1] if state_size else state]
+
+    return Policy(codec, step, state_size, explores)
 
 
-def _member(leaf: ActionLeaf, output: Any) -> np.ndarray:
-    values = np.asarray(output).astype(leaf.space.dtype)
+def _member(leaf: ActionLeaf, output: np.ndarray) -> np.ndarray:
+    values = output.astype(leaf.space.dtype)
     # The model clips in float32, which can lie just outside float64 bounds.
     return np.clip(values, leaf.low, leaf.high) if isinstance(leaf.space, spaces.Box) else values
 
 
-def _open_litert(path: Path) -> tuple[bytes, Callable[..., Any]]:
+def _open_litert(path: Path) -> tuple[bytes, Run, bool]:
     content = path.read_bytes()
     if content[4:8] != b"TFL3":
         raise ValueError("it is no .tflite file (a saved agent opens with tfl.load)")
-    run = open_model(content).get_signature_runner()
-    model = schema.Model.GetRootAs(content, 0)
+    runner, lock = open_model(content).get_signature_runner(), threading.Lock()
+    any_batch = all(d["shape_signature"][0] < 0 for d in runner.get_input_details().values())
+
+    def run(**inputs: np.ndarray) -> dict[str, Any]:
+        with lock:  # an interpreter has one set of tensors
+            return runner(**inputs)
+
+    model = import_litert("schema_py_generated").Model.GetRootAs(content, 0)
     for entry in map(model.Metadata, range(model.MetadataLength())):
         if entry.Name() == METADATA_NAME:
-            return model.Buffers(entry.Buffer()).DataAsNumpy().tobytes(), run
+            return model.Buffers(entry.Buffer()).DataAsNumpy().tobytes(), run, any_batch
     raise ValueError("agent.export did not write it")
 
 
-def _open_saved_model(path: Path) -> tuple[bytes, Callable[..., Any]]:
+def _open_saved_model(path: Path) -> tuple[bytes, Run, bool]:
     text = (path / DESCRIPTION_FILE).read_bytes()
-    tf = importlib.import_module("tensorflow")
+    try:
+        tf = importlib.import_module("tensorflow")
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{path} is a SavedModel, which needs TensorFlow. Export a .tflite file instead."
+        ) from error
     model = tf.saved_model.load(str(path))
-    return text, lambda **inputs: model.signatures["serving_default"](
-        **{name: tf.constant(value) for name, value in inputs.items()}
-    )
+
+    def run(**inputs: np.ndarray) -> dict[str, Any]:
+        return model.signatures["serving_default"](**{k: tf.constant(x) for k, x in inputs.items()})
+
+    return text, run, True

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from tfagents_lite.errors import MissingExtraError, first_line
 
 
-def open_model(content: bytes) -> Interpreter:
+def import_litert(module: str = "interpreter") -> Any:
+    """Imported on first need, because everything but workers and `.tflite` files can do without."""
+    try:
+        return importlib.import_module(f"ai_edge_litert.{module}")
+    except (ImportError, OSError) as error:
+        raise MissingExtraError(
+            f"LiteRT cannot be imported ({first_line(error)}). Workers and .tflite files need it: "
+            "pip install ai-edge-litert, or use workers=0 and export to a folder"
+        ) from error
+
+
+def open_model(content: bytes) -> Any:
+    litert = import_litert()
     # The XNNPACK delegate needs constant weights to pay off, and announces itself on stderr.
-    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(
+    resolver = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = litert.Interpreter(
         model_content=content, num_threads=1, experimental_op_resolver_type=resolver
     )
     interpreter.allocate_tensors()

@@ -7,23 +7,86 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.acting import batching
+from tfagents_lite.errors import SettingError
 from tfagents_lite.spaces.observations import Codec
 
-# (observation blocks, state) -> (action, state)
-Step = Callable[[Sequence[np.ndarray], np.ndarray], tuple[Any, np.ndarray]]
+# (observation blocks, state, explore) -> a batch of actions for each leaf, then the state
+Step = Callable[[Sequence[np.ndarray], np.ndarray, bool], list[np.ndarray]]
+
+# A larger batch goes through the network in pieces, which bounds the memory of its layers.
+MAX_VALUES = 2**20
 
 
 class Policy:
     """Call it with one observation to get one action. Call `reset()` as each episode starts."""
 
-    def __init__(self, codec: Codec, step: Step, state_size: int) -> None:
-        self._codec, self._step = codec, step
-        self._state = np.zeros((1, state_size), np.float32)
+    def __init__(self, codec: Codec, step: Step, state_size: int, explore: bool = False) -> None:
+        self._codec, self._step, self._state_size, self._explore = codec, step, state_size, explore
+        self._state: np.ndarray | None = None
 
     def __call__(self, observation: Any, *, action_mask: Any = None) -> Any:
-        action, self._state = self._step(self._codec.pack(observation, action_mask), self._state)
-        return action
+        blocks = self._codec.pack(observation, action_mask)
+        return self._codec.actions.assemble(self._act(blocks, self._explore))[0]
 
-    def reset(self) -> None:
-        """Forget the recurrent state."""
-        self._state = np.zeros_like(self._state)
+    def act_batch(
+        self, observations: Any, *, action_masks: Any = None, explore: bool | None = None
+    ) -> Any:
+        """Actions for a vector environment's `step`, from its observations or a list of rows.
+
+        `explore` is as the policy was made, unless given. With memory, each row has its own state.
+        """
+        blocks = batching.pack(self._codec, observations, action_masks)
+        actions = self._codec.actions
+        if len(blocks[0]):
+            batches = self._act(blocks, self._explore if explore is None else bool(explore))
+        else:
+            batches = [np.zeros((0, *x.space.shape), x.space.dtype) for x in actions.leaves]
+        return batching.join(actions.space, iter(batches))
+
+    def reset(self, rows: Any = None) -> None:
+        """Forget the recurrent state: all of it, or that of `rows` (indices, or one bool a row)."""
+        if rows is None:
+            self._state = None
+        elif self._state is not None and (chosen := np.asarray(rows)).size:
+            count = len(self._state)
+            is_mask = chosen.dtype == bool and chosen.size == count
+            # Repeated indices are most likely flags of 0 and 1.
+            is_index = chosen.dtype.kind in "iu" and np.unique(chosen).size == chosen.size
+            if not (is_mask or (is_index and -count <= chosen.min() <= chosen.max() < count)):
+                raise SettingError(
+                    f"rows needs {count} bools, or distinct indices below {count}: {rows!r:.80}"
+                )
+            self._state[chosen.ravel()] = 0
+
+    def _act(self, blocks: Sequence[np.ndarray], explore: bool) -> list[np.ndarray]:
+        rows, state = len(blocks[0]), self._state
+        if state is None:
+            state = np.zeros((rows, self._state_size), np.float32)
+        elif len(state) != rows:
+            raise SettingError(
+                f"This policy remembers {len(state)} episodes, and got {rows} observations. "
+                "Call reset() before changing the number of rows."
+            )
+        *batches, state = in_pieces(
+            lambda *arrays: self._step(arrays[:-1], arrays[-1], explore),
+            [*blocks, state],
+            max(1, MAX_VALUES // sum(block.shape[1] for block in blocks)),
+        )
+        if self._state_size:  # otherwise nothing is written, so threads can share the policy
+            self._state = state.copy()
+        return batches
+
+
+def in_pieces(
+    run: Callable[..., Sequence[np.ndarray]], arrays: Sequence[np.ndarray], rows: int
+) -> Sequence[np.ndarray]:
+    """`run(*arrays)`, at most `rows` rows at a time."""
+    if len(arrays[0]) <= rows:
+        return run(*arrays)
+    pieces = [run(*(x[i : i + rows] for x in arrays)) for i in range(0, len(arrays[0]), rows)]
+    return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+
+
+def draw_noise(generator: np.random.Generator, rows: int, size: int) -> np.ndarray:
+    return generator.uniform(1e-7, 1 - 1e-7, (rows, size)).astype(np.float32)

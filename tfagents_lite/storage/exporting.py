@@ -1,44 +1,41 @@
-"""The greedy policy as a `.tflite` file or a SavedModel, from raw observation to action."""
+"""A policy as a `.tflite` file or a SavedModel, from raw observation to action."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.acting import exported
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.compiling import quiet_conversion, to_litert, trace
-from tfagents_lite.acting.litert import open_model
+from tfagents_lite.acting.litert import import_litert, open_model
 from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.ops import Noise
 from tfagents_lite.spaces import tensors
 from tfagents_lite.spaces.description import describe_codec
-from tfagents_lite.system.files import replacing
+from tfagents_lite.system.files import local_path, replacing
 
 
-def export(acting: Acting, path: str | os.PathLike[str]) -> None:
-    target = Path(path).expanduser()
+def export(acting: Acting, path: str | os.PathLike[str], explore: bool = False) -> None:
+    target = local_path(path)
     description = json.dumps({
-        "version": exported.VERSION,
+        "version": 1,
         "spaces": describe_codec(acting.codec),
         "state_size": acting.agent.state_size,
+        **({"version": exported.VERSION, "noise_size": acting.noise_size} if explore else {}),
     })  # fmt: skip
     if target.suffix.lower() == ".tflite":
-        module, concrete = _frozen_policy(acting, batch=1)
-        try:
-            content = exported.with_metadata(to_litert(concrete, module), description)
-            # The converter can succeed with a model that has no signature or cannot be run.
-            open_model(content).get_signature_runner()
-        except Exception as error:
-            raise SettingError(
-                f"LiteRT cannot run this network ({first_line(error)}). Export to a folder "
-                "instead, as a SavedModel."
-            ) from error
+        schema = import_litert("schema_py_generated")
+        content = _with_metadata(schema, _litert_model(acting, explore), description)
         with replacing(target) as file:
             file.write(content)
         return
@@ -49,7 +46,7 @@ def export(acting: Acting, path: str | os.PathLike[str]) -> None:
     is_ours = (target / exported.DESCRIPTION_FILE).exists()
     if target.exists() and not is_ours and (target.is_file() or any(target.iterdir())):
         raise SettingError(f"{target} exists and is not an exported policy; choose another path.")
-    module, concrete = _frozen_policy(acting, batch=None)
+    module, concrete = _frozen_policy(acting, None, explore)
     target.resolve().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.resolve().parent) as staging:
         staged = Path(staging, "new")
@@ -64,19 +61,72 @@ def export(acting: Acting, path: str | os.PathLike[str]) -> None:
             source.replace(destination)
 
 
-def _frozen_policy(acting: Acting, batch: int | None) -> tuple[tf.Module, Any]:
+def _litert_model(acting: Acting, explore: bool) -> bytes:
+    def convert(batch: int | None) -> bytes:
+        module, concrete = _frozen_policy(acting, batch, explore)
+        content = to_litert(concrete, module)
+        # The converter can succeed with a model that has no signature or cannot be run.
+        run = open_model(content).get_signature_runner()
+        for rows in () if batch else (1, 3):
+            inputs = run.get_input_details().items()
+            outputs = run(**{k: np.ones([rows, *d["shape"][1:]], d["dtype"]) for k, d in inputs})
+            if any(len(output) != rows for output in outputs.values()):
+                raise ValueError("the batch size is fixed")
+        return content
+
+    # Some layers, such as Keras's LSTM, convert only at a fixed batch size.
+    with contextlib.suppress(Exception):
+        return convert(None)
+    try:
+        return convert(1)
+    except Exception as error:
+        raise SettingError(
+            f"LiteRT cannot run this network ({first_line(error)}). Export to a folder "
+            "instead, as a SavedModel."
+        ) from error
+
+
+def _with_metadata(schema: Any, content: bytes, description: str) -> bytes:
+    class AlignedBuffer(schema.BufferT):
+        """The schema asks for 16-byte alignment, which its generated Python code leaves out."""
+
+        def Pack(self, builder: flatbuffers.Builder) -> int:
+            if self.data is not None:
+                builder.Prep(16, len(self.data))
+            return super().Pack(builder)
+
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    entry = schema.MetadataT()
+    entry.name, entry.buffer = exported.METADATA_NAME, len(model.buffers)
+    data = [*(b.data for b in model.buffers), np.frombuffer(description.encode(), np.uint8)]
+    model.buffers = [AlignedBuffer() for _ in data]
+    for buffer, values in zip(model.buffers, data, strict=True):
+        buffer.data = values
+    model.metadata = [*(model.metadata or ()), entry]
+    builder = flatbuffers.Builder(len(content))
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _frozen_policy(acting: Acting, batch: int | None, explore: bool) -> tuple[tf.Module, Any]:
     codec, state_size = acting.codec, acting.agent.state_size
-    inputs = exported.signature(codec, state_size)
+    inputs = exported.signature(codec, state_size, acting.noise_size * explore)
     specs = [tf.TensorSpec([batch, *shape], dtype, name) for name, (shape, dtype) in inputs.items()]
     weights = acting.agent.network.weights + acting.weights
     values = [(weight, weight.numpy()) for weight in weights]
 
     def policy(*given: tf.Tensor) -> dict[str, tf.Tensor]:
-        leaves, rest = given[: len(codec.fields)], list(given[len(codec.fields) :])
-        blocks = tensors.pack(codec, leaves, rest.pop(0) if codec.mask_source else None)
-        state = rest.pop() if state_size else tf.zeros_like(blocks[0][:, :0], tf.float32)
+        named = dict(zip(inputs, given, strict=True))
+        blocks = tensors.pack(codec, given[: len(codec.fields)], named.get("action_mask"))
+        before = named["state"] if state_size else tf.zeros_like(blocks[0][:, :0], tf.float32)
         with keras.StatelessScope(values):
-            codes, state = acting.choose(blocks, state, None)
+            codes, state = acting.choose(blocks, before, None)
+            if (noise := named.get("noise")) is not None:
+                # A row of zeros asks for the greedy action. The runtimes merge the two passes.
+                explores = tf.reduce_max(noise, -1, keepdims=True) > 0
+                noise = Noise(tf.clip_by_value(noise, 1e-7, 1 - 1e-7))
+                sampled, after = acting.choose(blocks, before, noise)
+                codes, state = tf.where(explores, sampled, codes), tf.where(explores, after, state)
         outputs = {
             exported.output_name(codec, leaf): tensors.decode_leaf(leaf, codes)
             for leaf in codec.actions.leaves
