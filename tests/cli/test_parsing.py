@@ -1,8 +1,10 @@
+import math
+
 import pytest
 
 import tfagents_lite as tfl
 from tfagents_lite.cli import hyperparameters, parsing
-from tfagents_lite.errors import SettingError
+from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.experiments.cells import built_in_agents
 from tfagents_lite.settings.declaring import resolve
 
@@ -32,11 +34,26 @@ def test_every_setting_has_a_flag_that_reads_its_default_back(cls):
         (["--env_kwargs=a=[1,2],b=x"], "env_kwargs", {"a": [1, 2], "b": "x"}),
         (["--env_kwargs=a=1", "--env_kwargs=b=2"], "env_kwargs", {"a": 1, "b": 2}),
         (['--env_kwargs={"a": false}'], "env_kwargs", {"a": False}),
+        (["--env_kwargs=a=false b=8x8"], "env_kwargs", {"a": False, "b": "8x8"}),
+        (["--env_kwargs=a = 1; b=x y;"], "env_kwargs", {"a": 1, "b": "x y"}),
+        (["--env_kwargs=a='no, b=1' c=false,"], "env_kwargs", {"a": "no, b=1", "c": False}),
+        (["--env_kwargs=a=10,000,b=-inf"], "env_kwargs", {"a": 10_000, "b": -math.inf}),
+        (["--rollout_length=1,024"], "rollout_length", 1024),
+        (["--rollout_length=10,500"], "rollout_length", 10_500),
+        (["--hidden=256,256"], "hidden", (256, 256)),
         (["--network=builtins:dict"], "network", dict),
     ],
 )
 def test_values_are_read_as_people_type_them(arguments, name, expected):
     assert resolve(tfl.PPO, read(*arguments))[name] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("no", False), ("ON", True), ("640,480", (640, 480)), ("[x]", "[x]")]
+)
+def test_a_doubtful_reading_is_announced(text, expected):
+    with pytest.warns(TrainingWarning, match="is read as"):
+        assert read(f"--env_kwargs=a={text}") == {"env_kwargs": {"a": expected}}
 
 
 def test_a_flag_file_may_come_from_windows_or_a_shell_script(tmp_path):

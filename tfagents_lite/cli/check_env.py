@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import warnings
 
-from tfagents_lite.cli import parsing
+from tfagents_lite.cli import parsing, values
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.settings import checks
@@ -25,7 +25,7 @@ def run(line: parsing.CommandLine) -> None:
         raise SettingError("check-env takes one environment, such as --env=CartPole-v1.")
     if envs[0].startswith("tf/") or ":" in envs[0]:  # these may load TensorFlow
         import_tensorflow_quietly()
-    source = EnvMaker(envs[0], parsing.keywords("env_kwargs", line["env_kwargs"]))
+    source = EnvMaker(envs[0], values.keywords("env_kwargs", line["env_kwargs"]))
     if not source.tensor_env:
         source.only_batch().close()
     with warnings.catch_warnings():

@@ -6,9 +6,10 @@ greedy policies' scores. A setting goes to each agent that has it.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from tfagents_lite.cli import cluster, hyperparameters, parsing
+from tfagents_lite.cli import cluster, hyperparameters, parsing, values
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments import compare
 from tfagents_lite.reporting import plots
@@ -24,8 +25,8 @@ def run(line: parsing.CommandLine) -> None:
     line.switch("preset", True, "start from tuned settings where they exist")
     line.value("episodes", 20, "evaluation episodes behind each score", checks.integer())
     line.text("solved_at", None, "a score or ENV=SCORE,...; by default Gymnasium's threshold")
-    line.text("directory", None, "keeps each finished run; the same command then goes on from it")
-    line.text("plot", None, "a picture to write, such as comparison.png")
+    line.path("directory", None, "keeps each finished run; the same command then goes on from it")
+    line.path("plot", None, "a picture to write, such as comparison.png")
     line.value("processes", None, "runs at a time; by default one per core", checks.integer(0))
     line.text("ray_address", None, "spread the runs over this Ray cluster: HOST:PORT or auto")
     agents = hyperparameters.agent_classes(line.peek("agents"))
@@ -37,7 +38,7 @@ def run(line: parsing.CommandLine) -> None:
     with cluster.joined(line["ray_address"]):
         comparison = compare(
             agents,
-            parsing.names(line["envs"]),
+            values.names(line["envs"]),
             steps=line["steps"],
             seeds=range(line["first_seed"], line["first_seed"] + line["seeds"]),
             presets=line["preset"],
@@ -56,4 +57,6 @@ def run(line: parsing.CommandLine) -> None:
 def _solved_at(text: str | None) -> Any:
     if text is None:
         return None
-    return parsing.keywords("solved_at", [text]) if "=" in text else parsing.literal(text)
+    if "=" in text:
+        return values.keywords("solved_at", [text])
+    return values.read("solved_at", text, checks.optional(checks.number(-math.inf)))

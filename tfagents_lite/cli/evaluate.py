@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tfagents_lite.cli import parsing, saved
+from tfagents_lite.cli import parsing, saved, values
 from tfagents_lite.errors import SettingError
 from tfagents_lite.reporting import video
 from tfagents_lite.settings import checks
@@ -23,14 +23,14 @@ def run(line: parsing.CommandLine) -> None:
     line.value("seed", None, "fixes the episodes", checks.integer(0))
     line.switch("explore", False, "score the exploring policy and not the greedy one")
     line.value("max_steps", None, "cut longer episodes", checks.integer())
-    line.text("video", None, "a .gif or .mp4 to write, of one greedy episode")
+    line.path("video", None, "a .gif or .mp4 to write, of one greedy episode")
     saved.define_flags(line)
     paths = line.parse(positional=True)
     if len(paths) != 1:
         raise SettingError("evaluate takes one run folder or saved agent: evaluate PATH.")
     if line["video"]:
         video.check_destination(line["video"])
-    kwargs = parsing.keywords("env_kwargs", line["env_kwargs"])
+    kwargs = values.keywords("env_kwargs", line["env_kwargs"])
     overrides = {"env_kwargs": kwargs} if line.given("env_kwargs") else {}
     with saved.open_named(line, paths[0], line["env"], **overrides) as agent:
         saved.require_env(agent)

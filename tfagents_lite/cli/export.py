@@ -10,7 +10,7 @@ from tfagents_lite.errors import SettingError
 
 
 def run(line: parsing.CommandLine) -> None:
-    line.text("output", None, "what to write, in place of the second argument")
+    line.path("output", None, "what to write, in place of the second argument")
     saved.define_flags(line)
     paths = line.parse(positional=True) + [line["output"]] * line.given("output")
     if len(paths) != 2:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfagents_lite import schedules
-from tfagents_lite.cli import parsing
+from tfagents_lite.cli import parsing, values
 from tfagents_lite.experiments import cells
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import FOREIGN_NAMES, Setting
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def agent_classes(text: str | None) -> list[type[Agent]]:
     """From names of built-in agents, or `module:Class`, with commas between them."""
     import_tensorflow_quietly()
-    return [cells.agent_class(parsing.imported(n) if ":" in n else n) for n in parsing.names(text)]
+    return [cells.agent_class(values.imported(n) if ":" in n else n) for n in values.names(text)]
 
 
 def parse_with_settings(
@@ -74,27 +74,24 @@ def _define(line: parsing.CommandLine, name: str, having: list[type[Agent]], all
 
 
 def _is_switch(declaration: Setting) -> bool:
-    if declaration.default is None and declaration.check:
-        return _accepts(declaration.check, True) and not _accepts(declaration.check, 2)
+    if declaration.default is None and (check := declaration.check):
+        return values.accepts(check, True) and not values.accepts(check, 2)
     return isinstance(declaration.default, bool)
-
-
-def _accepts(check: checks.Check, value: Any) -> bool:
-    try:
-        check(value)
-    except (checks.Wanted, ValueError, TypeError):
-        return False
-    return True
 
 
 def _read(name: str, text: Any, declaration: Setting) -> Any:
     if name == "env_kwargs":
-        return parsing.keywords(name, text)
+        return values.keywords(name, text)
     if not isinstance(text, str):
         return text
     if name in ("network", "optimizer") and ":" in text:
-        return parsing.imported(text)
-    value = parsing.literal(text)
+        return values.imported(text)
+    if name == "info_keys":
+        return values.info_keys(text)
+    if name == "wrappers":
+        return values.wrappers(text)
+    by_default = {int: checks.integer(), float: checks.number()}.get(type(declaration.default))
+    value = values.read(name, text, declaration.check or by_default)
     if isinstance(declaration.default, tuple) and isinstance(value, str):
-        return parsing.names(value)
+        return values.names(value)
     return value

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import difflib
-import importlib
-import json
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -15,10 +11,10 @@ from typing import Any
 
 from absl import flags
 
-from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.cli import values
+from tfagents_lite.errors import SettingError
 from tfagents_lite.settings import checks
-
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+from tfagents_lite.system.files import local_path
 
 
 class HelpWanted(Exception):
@@ -33,12 +29,17 @@ class CommandLine:
         self._arguments = [_normalized(argument) for argument in _expanded(arguments)]
         self._flags = flags.FlagValues()
         self._checks: dict[str, checks.Check] = {}
+        self._paths: list[str] = []
         self._help: list[str] = []
         self.wants_help = bool({"--help", "-h"} & set(self._arguments))
 
     def text(self, name: str, default: str | None, help: str) -> None:
         flags.DEFINE_string(name, default, help, self._flags)
         self._describe(f"--{name}" + (f"={default}" if default else ""), help)
+
+    def path(self, name: str, default: str | None, help: str) -> None:
+        self.text(name, default, help)
+        self._paths.append(name)
 
     def optional_text(self, name: str, help: str) -> None:
         """A text flag that may stand alone, and is then empty."""
@@ -87,7 +88,7 @@ class CommandLine:
             raise SettingError(f"{error}.") from None
         if rest and not positional:
             raise SettingError(f"Unexpected {rest[0]!r}. Write flags as --name=value.")
-        for name in self._checks:
+        for name in (*self._checks, *self._paths):
             self[name]  # a wrong value is refused now, and not when it comes to be used
         return rest
 
@@ -97,13 +98,19 @@ class CommandLine:
         spelled = (flag.serialize() for flag in given if flag.name not in skipped)
         return [argument for lines in spelled for argument in lines.splitlines()]
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._flags
+
     def given(self, name: str) -> bool:
         return bool(self._flags[name].present)
 
     def __getitem__(self, name: str) -> Any:
         value = self._flags[name].value
         if name in self._checks and value is not None:
-            return checks.checked(f"--{name}", literal(value), self._checks[name])
+            check = self._checks[name]
+            return checks.checked(f"--{name}", values.read(name, value, check), check)
+        if name in self._paths and value:
+            local_path(value)
         return value
 
     def _describe(self, spelling: str, help: str) -> None:
@@ -117,45 +124,6 @@ class UnknownFlag(SettingError):
     def __init__(self, name: str, advice: str) -> None:
         super().__init__(f"No flag --{name}. {advice}")
         self.name = name
-
-
-def literal(text: str) -> Any:
-    """A number, list or dict as Python or JSON spell it, true, false or none; else the text."""
-    text = text.strip()
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    for read in (ast.literal_eval, json.loads):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError):
-            return read(text)
-    return text
-
-
-def names(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
-
-
-def keywords(flag: str, texts: Sequence[str]) -> dict[str, Any]:
-    """From uses of a flag that are each a dict, `name=value`, or several of those with commas."""
-    found = {}
-    for text in texts:
-        if isinstance(whole := literal(text), dict):
-            found.update(whole)
-            continue
-        for pair in re.split(r",\s*(?=[\w/.:-]+\s*=)", text):
-            name, equals, value = pair.partition("=")
-            if not equals or not name.strip():
-                raise SettingError(f"--{flag} takes name=value or a JSON object; got {text!r}.")
-            found[name.strip()] = literal(value)
-    return found
-
-
-def imported(text: str) -> Any:
-    """The object that `module:name` names."""
-    module, _, name = text.partition(":")
-    try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise SettingError(f"Cannot import {text!r} as module:name: {first_line(error)}") from error
 
 
 def _normalized(argument: str) -> str:
@@ -175,7 +143,7 @@ def _expanded(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterat
             continue
         if not (value := value or next(remaining, "")):
             raise SettingError("--flagfile needs the name of a file.")
-        path = Path(value).expanduser().resolve()
+        path = local_path(value).resolve()
         if path in within:
             raise SettingError(f"{value} includes itself.")
         yield from _expanded(list(_flags_in(path)), (*within, path))

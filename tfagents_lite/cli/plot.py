@@ -10,25 +10,26 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.cli import parsing
+from tfagents_lite.cli import parsing, values
 from tfagents_lite.cli.hyperparameters import spell
 from tfagents_lite.errors import LoadError, SettingError
 from tfagents_lite.experiments import plot_runs
 from tfagents_lite.reporting.history import SETTINGS_FILE, History
+from tfagents_lite.system.files import local_path
 
 # More differing settings than this would make a legend unreadable.
 MAX_NAMED = 3
 
 
 def run(line: parsing.CommandLine) -> None:
-    line.text("output", "curves.png", "the picture to write: .png, .svg or .pdf")
+    line.path("output", "curves.png", "the picture to write: .png, .svg or .pdf")
     line.text("metrics", None, "for one run: columns of metrics.csv, such as entropy,loss")
     found = (run for text in line.parse(positional=True) for run in _runs_in(text))
     runs = list(dict.fromkeys(found))
     if not runs:
         raise SettingError("plot takes one or more run folders: plot FOLDER...")
     if len(runs) == 1:
-        History.read(runs[0]).plot(parsing.names(line["metrics"]), line["output"])
+        History.read(runs[0]).plot(values.names(line["metrics"]), line["output"])
     elif line["metrics"]:
         raise SettingError(f"--metrics needs one run, and this names {len(runs)}.")
     else:
@@ -56,7 +57,7 @@ def group_by_settings(runs: list[Path]) -> dict[str, list[Path]]:
 
 
 def _runs_in(text: str) -> list[Path]:
-    folder = Path(text).expanduser()
+    folder = local_path(text)
     marks = (mark for name in ("episodes.csv", "metrics.csv") for mark in folder.rglob(name))
     if not (runs := sorted({mark.parent for mark in marks})):
         raise LoadError(f"{text} is no run folder, and holds none: no episodes.csv was found.")

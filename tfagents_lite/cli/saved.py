@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from tfagents_lite import loading
 from tfagents_lite.agent import Agent, runtime_of
-from tfagents_lite.cli import parsing
-from tfagents_lite.errors import EnvError, LoadError, SettingError
+from tfagents_lite.cli import parsing, values
+from tfagents_lite.errors import EnvError, LoadError, SettingError, TrainingWarning
+from tfagents_lite.system import files
 
 LAST, BEST = "last.agent", "best.agent"
 
 
 def find(text: str) -> Path:
     """The file itself, or a run folder's latest."""
-    path = Path(text).expanduser()
+    path = files.local_path(text)
     path = path / LAST if path.is_dir() else path
     if not path.is_file():
         raise LoadError(f"There is no saved agent at {path}.")
+    if (newer := files.unplaced(path)).exists():
+        warnings.warn(f"{newer} is newer; name it to use it.", TrainingWarning, stacklevel=2)
     return path
 
 
@@ -30,10 +34,10 @@ def define_flags(line: parsing.CommandLine) -> None:
 def open_named(line: parsing.CommandLine, text: str, env: str | None, **overrides: Any) -> Agent:
     """For commands that have called `define_flags`."""
     path = find(text)
-    for module in parsing.names(line["imports"]):
-        parsing.imported(f"{module}:__name__")
+    for module in values.names(line["imports"]):
+        values.imported(f"{module}:__name__")
     if line["network"]:
-        overrides["network"] = parsing.imported(line["network"])
+        overrides["network"] = values.imported(line["network"])
     return load(path, env, overrides)
 
 

@@ -23,6 +23,7 @@ from tfagents_lite.cli.evaluate import describe
 from tfagents_lite.errors import SettingError
 from tfagents_lite.reporting.progress import verbosity
 from tfagents_lite.settings import checks, presets
+from tfagents_lite.system import files
 from tfagents_lite.training.callback import Logs
 
 DEFAULT_AGENT, DEFAULT_STEPS = "A2C", 100_000
@@ -62,7 +63,7 @@ def _define_flags(line: parsing.CommandLine) -> None:
     line.text("env", None, "an id, or module:Id for an id, class or factory in that module")
     line.value("steps", None, f"train until this total: the preset's, or {DEFAULT_STEPS:,}", count)
     line.switch("preset", True, "start from tuned settings, if this agent and env have them")
-    line.text("log_dir", None, "the run folder; by default a new one in runs/")
+    line.path("log_dir", None, "the run folder; by default a new one in runs/")
     line.optional_text("resume", "go on from this run folder or file; alone, from --log_dir")
     line.value("checkpoint_every", 50_000, f"steps between saves of {saved.LAST}", count)
     line.switch("save_replay", True, f"keep the replay buffer in {saved.LAST}")
@@ -114,7 +115,8 @@ def _resume(
 def _named_folder(log_dir: str | None, checkpoint: Path | None) -> Path | None:
     if not log_dir:
         return checkpoint.parent if checkpoint and checkpoint.name == saved.LAST else None
-    last = Path(log_dir, saved.LAST).expanduser()
+    last = files.local_path(log_dir) / saved.LAST
+    files.require_writable(last)
     if last.exists() and not (checkpoint and last.samefile(checkpoint)):
         raise SettingError(
             f"{log_dir} already holds a run. Add --resume, or choose another --log_dir."
@@ -167,7 +169,8 @@ class _Last(Checkpoint):
     def on_train_end(self, logs: Logs) -> None:
         super().on_train_end(logs)
         self.is_saved = True
-        _say(f"Saved {self._path} at step {self.agent.steps:,}.")
+        if not files.unplaced(Path(self._path)).exists():
+            _say(f"Saved {self._path} at step {self.agent.steps:,}.")
 
 
 def _say(text: str) -> None:

@@ -20,14 +20,14 @@ from tfagents_lite.errors import LoadError, SettingError, first_line
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.trial import Result
 from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.system.files import replacing
+from tfagents_lite.system.files import local_path, replacing
 
 _NEEDED = {"seed", "score", "reward_threshold", "curve", "warnings", "conditions"}
 
 
 class Store:
     def __init__(self, directory: str | os.PathLike[str], cells: Sequence[Cell]) -> None:
-        self._directory = Path(directory).expanduser()
+        self._directory = local_path(directory)
         if len({str(self._folder(cell)).casefold() for cell in cells}) < len(cells):
             raise SettingError("Two names differ only in case or punctuation; rename one.")
         self._directory.mkdir(parents=True, exist_ok=True)

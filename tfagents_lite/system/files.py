@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,12 @@ from tfagents_lite.errors import SettingError
 
 # A partial file that nobody has written to for this long was left by a killed process.
 ABANDONED_SECONDS = 3600
+# Virus scanners and indexers let go of a file within moments.
+RETRY_SECONDS = (0.02, 0.1, 0.4)
+
+
+class Locked(PermissionError):
+    """The file could not be replaced. The message says where its finished successor is."""
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -29,6 +36,21 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Raises now what writing this file would raise after the work is done. Creates nothing."""
+    try:
+        folder = next(parent for parent in local_path(path).resolve().parents if parent.exists())
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        reason = f"Cannot write there ({error.strerror}); choose another folder"
+        raise OSError(error.errno, reason, os.fspath(path)) from None
+
+
+def unplaced(path: Path) -> Path:
+    """Where a finished file stays if `path` is locked, until `path` is next written."""
+    return path.with_name(f"{path.name[:200]}.unplaced")
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete and on disk."""
@@ -37,6 +59,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise IsADirectoryError(f"{path} is a folder; name a file.")
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is a device or a pipe; name a file.")
+    require_writable(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     stem = f".{target.name[:50]}"
     _remove_abandoned(target.parent, stem)
@@ -48,9 +71,29 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+        _place(partial, target)
+    except BaseException as error:
+        if not isinstance(error, Locked):
+            partial.unlink(missing_ok=True)
+        raise
+
+
+def _place(finished: Path, target: Path) -> None:
+    """Windows cannot replace a file that another program has open."""
+    for seconds in (0, *RETRY_SECONDS):
+        time.sleep(seconds)
+        with contextlib.suppress(PermissionError):
+            finished.replace(target)
+            break
+    else:
+        with contextlib.suppress(OSError):
+            finished = finished.replace(unplaced(target))
+        raise Locked(
+            f"{target} cannot be replaced; close the program that has it open. The new file is "
+            f"complete, and is kept as {finished}."
+        )
+    with contextlib.suppress(OSError):
+        unplaced(target).unlink()
 
 
 def _remove_abandoned(folder: Path, stem: str) -> None:

@@ -6,28 +6,44 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 
 class Interrupts:
     """Inside `with interrupts:`, SIGINT and SIGTERM wait until the block has ended."""
 
+    _installed: ClassVar[list[Interrupts]] = []
+
     def __init__(self) -> None:
         self._handlers: dict[int, Any] = {}
+        self._exiting = False
         self._held = False
         self._waiting: list[tuple[int, Any]] = []
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[Interrupts]:
-        if threading.current_thread() is threading.main_thread():
+        if threading.current_thread() is not threading.main_thread():
+            yield self
+            return
+        self._installed.append(self)
+        try:
             for number in (signal.SIGINT, signal.SIGTERM):
                 if callable(signal.getsignal(number)):
                     self._handlers[number] = signal.signal(number, self._receive)
-        try:
             yield self
         finally:
+            self._installed.pop()
             for restored, handler in self._handlers.items():
                 signal.signal(restored, handler)
+
+    @classmethod
+    def exit_on_sigterm(cls) -> None:
+        """For the rest of this `fit`, a SIGTERM that would kill the process raises SystemExit."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and cls._installed and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            latest = cls._installed[-1]
+            latest._handlers[signal.SIGTERM] = signal.SIG_DFL
+            signal.signal(signal.SIGTERM, latest._receive)
 
     def __enter__(self) -> None:
         self._held = True
@@ -41,8 +57,11 @@ class Interrupts:
     def _receive(self, number: int, frame: Any) -> None:
         if self._held:
             self._waiting.append((number, frame))
-        else:
-            self._handlers[number](number, frame)
+        elif callable(handler := self._handlers[number]):
+            handler(number, frame)
+        elif not self._exiting:  # a second signal must not spoil the save
+            self._exiting = True
+            raise SystemExit(128 + number)
 
 
 @contextlib.contextmanager
