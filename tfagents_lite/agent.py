@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NoReturn
 
 import keras
@@ -13,15 +14,19 @@ from typing_extensions import Self
 from tfagents_lite import assembly
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.algorithm import Algorithm
+from tfagents_lite.envs.steering import OBSERVATION_STATISTICS
 from tfagents_lite.errors import SettingError
 from tfagents_lite.reporting import video
 from tfagents_lite.reporting.history import History
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.storage import exporting
 from tfagents_lite.training.callback import Callback
-from tfagents_lite.training.evaluation import Evaluation, Evaluator
+from tfagents_lite.training.evaluator import Evaluator
 from tfagents_lite.training.loop import Training
+from tfagents_lite.training.playing import Episodes
 from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.scores import Evaluation
+from tfagents_lite.training.training_envs import TrainingEnvs
 
 Location = str | os.PathLike[str]
 
@@ -48,7 +53,7 @@ class Agent(Algorithm):
                 "keywords. The network follows from the spaces, so there is no policy to name."
             )
         self._runtime = runtime = assembly.assemble(self, env, settings)
-        self._evaluator = Evaluator(runtime.acting, runtime.maker, runtime.close)
+        self._evaluator = Evaluator(runtime)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("settings", ()):
@@ -74,6 +79,11 @@ class Agent(Algorithm):
     def history(self) -> History:
         """Everything since step 0, across `fit` calls, interruptions and loading."""
         return self._runtime.recorder.history
+
+    @functools.cached_property  # not a property, so that a subclass may use the name for itself
+    def envs(self) -> TrainingEnvs:
+        """The training environments, with `call`, `get_attr` and `set_attr`."""
+        return TrainingEnvs(self._runtime)
 
     def fit(
         self,
@@ -101,16 +111,24 @@ class Agent(Algorithm):
         seed: int | None = None,
         explore: bool = False,
         max_steps: int | None = None,
+        info_keys: Any = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Any = None,
     ) -> Evaluation:
         """Play whole episodes, by default on a new copy of the training environment.
 
         An episode is cut after `max_steps`: by default 30,000, or the time limit if that is longer.
+        `info_keys` and `wrappers` default to the settings, and without `env` so does `env_kwargs`.
         """
-        episodes = checks.checked("episodes", episodes, checks.integer())
-        seed = checks.checked("seed", seed, checks.optional(checks.integer(0)))
-        max_steps = checks.checked("max_steps", max_steps, checks.optional(checks.integer()))
-        seeds = (self.seed, self.steps) if seed is None else (seed,)
-        return self._evaluator.evaluate(env, episodes, seeds, bool(explore), max_steps)
+        runtime, seeds = self._runtime, (self.seed, self.steps) if seed is None else (seed,)
+        wanted = Episodes(
+            episodes, seeds, max_steps, self.info_keys if info_keys is None else info_keys
+        )
+        source = runtime.maker.variant(env, env_kwargs, wrappers)
+        result = self._evaluator.evaluate(source, wanted, bool(explore))
+        if not explore and max_steps is None and runtime.maker.is_same_task(source):
+            runtime.health.check_greedy(self.history, result.returns)
+        return result
 
     def act(self, observation: Any, *, action_mask: Any = None, explore: bool = False) -> Any:
         """One member of the action space for one observation."""
@@ -140,6 +158,7 @@ class Agent(Algorithm):
     def save(self, path: Location, *, replay: bool = False) -> None:
         """Write all training state to one file, atomically. `tfl.load` reads it."""
         self._runtime.save(path, replay)
+        _warn_of_statistics(self._runtime, self._runtime.maker.statistics_names, "A saved agent")
 
     def load(self, *arguments: Any, **keywords: Any) -> NoReturn:
         """Refused: in other libraries this call silently leaves the agent untrained."""
@@ -148,6 +167,8 @@ class Agent(Algorithm):
     def export(self, path: Location) -> None:
         """Write the greedy policy as a `.tflite` file or, for any other path, a SavedModel."""
         exporting.export(self._runtime.acting, path)
+        names = {OBSERVATION_STATISTICS} & {*self._runtime.maker.statistics_names}
+        _warn_of_statistics(self._runtime, list(names), "An exported policy")
 
     def record(
         self,
@@ -157,11 +178,14 @@ class Agent(Algorithm):
         episodes: int = 1,
         seed: int | None = None,
         max_steps: int = 1000,
+        explore: bool = False,
     ) -> video.Video:
-        """Film the greedy policy into a `.gif` or `.mp4`. The result plays inline in a notebook."""
-        return video.record(
-            self._runtime.maker, self.policy(), path, env, episodes, seed, max_steps
-        )
+        """Film the policy into a `.gif` or `.mp4`. The result plays inline in a notebook."""
+        seed = checks.checked("seed", seed, checks.optional(checks.integer(0)))
+        policy = self.policy()
+        if explore:
+            policy = self._runtime.acting.policy(True, np.random.default_rng(seed))
+        return video.record(self._runtime, policy, path, env, episodes, seed, max_steps)
 
     def summary(self) -> None:
         """Print the spaces, the weights and every setting."""
@@ -211,6 +235,16 @@ def runtime_of(agent: Agent) -> Runtime:
 
 def subclass_named(name: str) -> type[Agent] | None:
     return Agent._subclasses.get(name)
+
+
+def _warn_of_statistics(runtime: Runtime, names: Sequence[str], what: str) -> None:
+    if names:
+        runtime.warn(
+            f"{what} does not hold the running statistics of the environment's wrappers "
+            f"({', '.join(names)}), and needs them to behave as it does here.",
+            "In place of NormalizeObservation and NormalizeReward, train with "
+            "normalize_observations=True and normalize_rewards=True.",
+        )
 
 
 def _brief(value: Any) -> str:

@@ -97,7 +97,7 @@ def test_q_values_are_judged_against_what_the_rewards_allow():
     assert "exploding" in verdict({"max_q": [500], "mean_q": [0]}, gamma=1)
     assert not verdict({"max_q": [np.nan], "mean_q": [np.nan]}), "before learning starts"
     assert not verdict({"max_q": [900]}, [0, 1000], rewards=[0]), "a rare reward, before loading"
-    assert not verdict({"max_q": [90], "alpha": [1], "entropy": [1]}, rewards=[0, 0.001])
+    assert not verdict({"max_q": [90], "reward_bonus": [1]}, rewards=[0, 0.001])
 
 
 def test_low_entropy_is_a_fault_only_without_progress():

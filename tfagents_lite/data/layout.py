@@ -5,9 +5,10 @@ Handing a tensor to TensorFlow or to another process costs more than filling it,
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,25 @@ REPORT_SIZE = 32
 
 def check_info_keys(value: Any) -> Any:
     """The check of the `info_keys` setting."""
-    return checks.names(value)
+    with contextlib.suppress(checks.Wanted):
+        if not isinstance(value, Mapping):
+            return () if value is None else checks.names(value)
+        how = checks.one_of("last", "sum", "mean", "min", "max")
+        return {key: how(value[key]) for key in checks.names(list(value))}
+    raise checks.Wanted(
+        'a list of names, or a dict from names to "last", "sum", "mean", "min" or "max"'
+    )
+
+
+def reductions(info_keys: Any) -> dict[str, str]:
+    return dict(info_keys) if isinstance(info_keys, Mapping) else dict.fromkeys(info_keys, "last")
 
 
 class Layout:
     """Float columns are: observation, next observation, action, policy state, outcome."""
 
-    def __init__(self, codec: Codec, state_size: int, info_keys: Sequence[str]) -> None:
-        self.codec, self.state_size, self.info_keys = codec, state_size, tuple(info_keys)
+    def __init__(self, codec: Codec, state_size: int, info_keys: Any) -> None:
+        self.codec, self.state_size, self.info_keys = codec, state_size, reductions(info_keys)
         self.outcome_width = INFO + len(info_keys)
         widths = (2 * codec.float_width, codec.actions.width, state_size, self.outcome_width)
         edges = list(itertools.accumulate(widths))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from tfagents_lite.errors import EnvError
+from tfagents_lite.errors import EnvError, TrainingWarning
 from tfagents_lite.spaces.observations import MASK_KEY, holds_mask
 
 Start = tuple[int, Any, Mapping[str, Any]]
@@ -56,6 +57,16 @@ def _refuse_late_mask(info: Any) -> None:
         raise EnvError('step gives info["action_mask"] but reset does not; return it from both')
 
 
+def is_broken(env: Any) -> bool:
+    """An AsyncVectorEnv ends the process of a member that raises."""
+    core = getattr(env, "unwrapped", None)
+    return (
+        isinstance(core, AsyncVectorEnv)
+        and not core.closed
+        and (None in core.parent_pipes or not all(p.is_alive() for p in core.processes))
+    )
+
+
 def require_distinct(envs: Sequence[Any]) -> None:
     if len({id(getattr(env, "unwrapped", env)) for env in envs}) < len(envs):
         raise EnvError(
@@ -67,23 +78,28 @@ def require_distinct(envs: Sequence[Any]) -> None:
 class EnvList:
     """Plain environments, stepped one after another."""
 
-    def __init__(self, envs: Sequence[Any], owned: bool) -> None:
+    def __init__(self, envs: Sequence[Any], owned: bool, check: bool = True) -> None:
         self.envs, self._owned, self.size = list(envs), owned, len(envs)
         for name in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(envs[0], name):
                 raise EnvError(
                     f"{type(envs[0]).__name__} has no {name}, so it is no Gymnasium environment."
                 )
-        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
-        for env in envs[1:]:
-            if env.action_space != self.action_space:
-                raise EnvError(
-                    f"The factory made the action spaces {self.action_space} and "
-                    f"{env.action_space}. All copies need the same one."
-                )
+        # Until all have been reset, the first may be ahead in setting up its space.
+        for env in envs[1:] if check else ():
+            self._require_action_space(env)
+        self._action_spaces: dict[int, Any] = {}  # as each one's latest reset left it
         self._masks = [_mask_method(env) for env in envs]
         self.has_mask_method = self._masks[0] is not None
         self._began_unmasked = False
+
+    @property
+    def observation_space(self) -> Any:
+        return self.envs[0].observation_space
+
+    @property
+    def action_space(self) -> Any:
+        return self.envs[0].action_space
 
     def reset(self, seeds: Sequence[int]) -> Iterator[Start]:
         for index, seed in enumerate(seeds):
@@ -118,8 +134,27 @@ class EnvList:
 
     def _start(self, index: int, **arguments: Any) -> Start:
         observation, info = _reset(self.envs[index], **arguments)
+        space, before = self.envs[index].action_space, self._action_spaces.get(index)
+        if space is not before:
+            self._action_spaces[index] = space
+            if before is None and index:
+                self._require_action_space(self.envs[index])
+            elif before is not None and space != before:
+                warnings.warn(
+                    "A later reset changed action_space, but the agent keeps the one from the "
+                    "first. Declare every action, and mask those that are illegal.",
+                    TrainingWarning,
+                    stacklevel=2,
+                )
         masks = self._masks[index]
         return index, observation, {**info, MASK_KEY: masks()} if masks else info
+
+    def _require_action_space(self, env: Any) -> None:
+        if env.action_space != self.action_space:
+            raise EnvError(
+                f"The factory made the action spaces {self.action_space} and "
+                f"{env.action_space}. All copies need the same one."
+            )
 
 
 class SyncBatch(EnvList):
@@ -129,9 +164,14 @@ class SyncBatch(EnvList):
     """
 
     def __init__(self, env: SyncVectorEnv, owned: bool) -> None:
-        super().__init__(env.envs, owned)
+        super().__init__(env.envs, owned, check=False)
         self._env = env
-        self.observation_space = env.single_observation_space
+        self._first_space = env.envs[0].observation_space
+
+    @property
+    def observation_space(self) -> Any:
+        space = super().observation_space
+        return self._env.single_observation_space if space is self._first_space else space
 
     def close(self) -> None:
         if self._owned:
@@ -146,6 +186,12 @@ class VectorBatch:
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         core: Any = env.unwrapped
+        if is_broken(env):
+            raise EnvError(
+                "An error has ended a process of this AsyncVectorEnv. Save the agent and load it "
+                "with a new one as env=. A function that makes the vector environment is called "
+                "again by itself."
+            )
         declared = getattr(core, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
         self._standard = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
@@ -171,7 +217,15 @@ class VectorBatch:
 
     def reset(self, seeds: Sequence[int]) -> Iterator[Start]:
         seed = list(seeds) if self._standard else seeds[0]
+        core: Any = self._env.unwrapped
         starts = self._separate(*_reset(self._env, seed=seed))
+        self.action_space = self._env.single_action_space
+        self.observation_space = self._env.single_observation_space
+        if self._standard and (late := core.call("action_space")[0]) != core.single_action_space:
+            raise EnvError(
+                f"reset changed action_space to {late}, but the vector environment keeps "
+                f"{core.single_action_space}. Set it in __init__, or reset in the members' factory."
+            )
         self._began_unmasked = MASK_KEY not in starts[0][2]
         return iter(starts)
 
@@ -201,7 +255,10 @@ class VectorBatch:
         return (self._latest[index] for index in ended)
 
     def close(self) -> None:
-        if self._owned:
+        if self._owned and is_broken(self._env):
+            with contextlib.suppress(Exception):  # it may wait for an answer from the dead
+                self._env.close(terminate=True)
+        elif self._owned:
             self._env.close()
 
     def _separate(self, observations: Any, infos: Mapping[str, Any]) -> list[Start]:

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import difflib
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
+from tfagents_lite.envs import steering
 from tfagents_lite.envs.batches import Batch, EnvList, as_batch, require_distinct
 from tfagents_lite.envs.built_in import BUILT_IN, make_built_in
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, SettingError, first_line
-from tfagents_lite.settings.checks import Wanted
+from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, holds_mask
-
-
-class NotCopyable(EnvError):
-    """An instance of which evaluation can get no copy."""
 
 
 @dataclasses.dataclass
@@ -39,20 +36,23 @@ class Absent:
 class EnvMaker:
     """An id, a factory or class, an instance, a `VectorEnv` or a `TensorFlowEnv`."""
 
-    def __init__(
-        self, env: Any, kwargs: Mapping[str, Any] | None = None, wrappers: Sequence[Any] = ()
-    ) -> None:
+    def __init__(self, env: Any, kwargs: Any = None, wrappers: Any = ()) -> None:
+        kwargs = checks.checked("env_kwargs", kwargs, checks.optional(checks.keywords)) or {}
+        wrappers = checks.checked("wrappers", wrappers, check_wrappers)
+        self._env, self._kwargs, self._wrappers = env, kwargs, wrappers
         self.env_id: str | None = None
         self.factory: Callable[..., Any] | None = None
         self.instance: Any = None
+        self.acquired = steering.Acquired()
+        self.statistics_names: list[str] = []
         self._spare: Any = None
         if isinstance(env, Absent):
             self.name, self.env_id, self._problem = env.name, env.env_id, env.problem
             return
         if isinstance(env, str):
-            self.env_id, self.factory = _factory_of_id(env, kwargs or {})
-        elif isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
-            self.factory = functools.partial(env, **(kwargs or {}))
+            self.env_id, self.factory = _factory_of_id(env, kwargs)
+        elif _is_factory(env):
+            self.factory = functools.partial(env, **kwargs)
         elif not hasattr(env, "step"):
             raise SettingError(
                 "env must be a Gymnasium id, a function or class that makes an environment, an "
@@ -72,6 +72,7 @@ class EnvMaker:
             self._spare = first
         if not self.factory or isinstance(first, VectorEnv | TensorFlowEnv):
             self.instance = first
+        self.statistics_names = steering.statistics_names(first)
         self._makes_new = isinstance(env, str | type)
         spec = getattr(first, "spec", None)
         self.name = self.env_id or (spec.id if spec else type(_core(first)).__name__)
@@ -94,6 +95,29 @@ class EnvMaker:
                 f"Load it with tfl.load(path, env=...). {self._problem}".strip()
             )
 
+    def variant(self, env: Any, kwargs: Any = None, wrappers: Any = None) -> EnvMaker:
+        """What to evaluate on: by default this, and with these wrappers on whatever is made."""
+        if env is None and not kwargs and wrappers is None:
+            return self
+        if env is None:
+            self.require()
+            more = checks.checked("env_kwargs", kwargs or {}, checks.keywords)
+            env, kwargs = self._env, {**self._kwargs, **more}
+        if wrappers is None and (isinstance(env, str) or _is_factory(env)):
+            wrappers = self._wrappers
+        return EnvMaker(env, kwargs, wrappers)
+
+    def recipe(self) -> tuple[Any, ...]:
+        """Equal for two makers that were told the same."""
+        plain = (str, int, float)
+        given = {"": self._env, **self._kwargs}.items()
+        return *((k, v if isinstance(v, plain) else id(v)) for k, v in given), *map(
+            id, self._wrappers
+        )
+
+    def is_same_task(self, other: EnvMaker) -> bool:
+        return self.recipe() == other.recipe()
+
     def batch(self, size: int) -> Batch:
         """The environments to train on."""
         self.require()
@@ -108,6 +132,8 @@ class EnvMaker:
         require_distinct(envs)
         for surplus in envs[size:]:
             as_batch(surplus, owned=True).close()
+        for copy, env in enumerate(envs[:size]):
+            self.acquired.give(env, copy)
         return as_batch(envs[0], owned=True) if is_vector else EnvList(envs[:size], owned=True)
 
     def shares_instance(self, other: EnvMaker) -> bool:
@@ -115,39 +141,21 @@ class EnvMaker:
         built = [source.instance for source in (self, other) if source.instance is not None]
         return len(built) == 2 and _core(built[0]) is _core(built[1])
 
-    def only_batch(self) -> Batch:
+    def first_product(self) -> Any:
         """The one environment of a source that is not trained on."""
-        env = self.instance if self._spare is None else self._spare
-        return as_batch(env, owned=self.factory is not None)
+        return self.instance if self._spare is None else self._spare
 
-    def separate_batch(self) -> Batch:
-        """Environments that training does not use."""
-        self.require()
-        env = self.instance
-        if self.factory:
-            return as_batch(self.factory(), owned=True)
-        if type(env) in (SyncVectorEnv, AsyncVectorEnv):
-            made = env.env_fns[0]()
-            if all(_core(made) is not _core(used) for used in getattr(env, "envs", ())):
-                return as_batch(made, owned=True)
-        try:
-            copied = _deep_copy(env)
-        except Exception as error:
-            raise NotCopyable(
-                f"{self.name} cannot be copied ({first_line(error)}), and using it here would "
-                "disturb training. Pass another one as env=. Or pass this one to evaluate, which "
-                "then ends training's current episodes."
-            ) from error
-        # Not closed afterwards: a copy may share a window or a simulator with the original.
-        return as_batch(copied, owned=False)
+    def only_batch(self) -> Batch:
+        return as_batch(self.first_product(), owned=self.factory is not None)
 
 
 def discover_codec(batch: Batch, seed: int) -> Codec:
     """The encoding for a batch. It takes one reset to see whether `info` holds masks."""
-    space = batch.observation_space
     # Refuse unusable spaces before any of the environment's code runs.
-    can_mask = Codec(space, batch.action_space, None).actions.mask_sizes
+    Codec(batch.observation_space, batch.action_space, None)
     _, _, info = next(batch.reset([seed] * batch.size))
+    space = batch.observation_space  # reset may have replaced the spaces
+    can_mask = Codec(space, batch.action_space, None).actions.mask_sizes
     source = None
     if holds_mask(space) and can_mask:
         source = "observation"
@@ -158,14 +166,32 @@ def discover_codec(batch: Batch, seed: int) -> Codec:
 
 def check_wrappers(value: Any) -> tuple[Any, ...]:
     """The check of the `wrappers` setting."""
-    listed = tuple(value) if isinstance(value, list | tuple) else (value,)
+    listed = tuple(value) if isinstance(value, list | tuple) else (value,) * (value is not None)
     if not all(map(callable, listed)):
-        raise Wanted("a list of wrapper classes, or of functions from environment to environment")
+        raise checks.Wanted(
+            "a list of wrapper classes, or of functions from environment to environment"
+        )
     return listed
 
 
 def _wrapped(factory: Callable[..., Any], wrappers: Sequence[Any], **kwargs: Any) -> Any:
-    return functools.reduce(lambda env, wrap: wrap(env), wrappers, factory(**kwargs))
+    env = factory(**kwargs)
+    for wrap in wrappers:
+        name = getattr(wrap, "__name__", repr(wrap))
+        try:
+            env = wrap(env)
+        except (TypeError, AssertionError) as error:
+            advice = "Give a wrapper its arguments as in lambda env: TimeLimit(env, 100)."
+            if isinstance(env, TensorFlowEnv):
+                advice = "Gymnasium's wrappers need a TensorFlow environment's as_gymnasium()."
+            raise EnvError(f"wrappers: {name} failed: {first_line(error)}. {advice}") from error
+        if not hasattr(env, "step"):
+            raise EnvError(f"wrappers: {name} must return an environment, not {env!r:.80}.")
+    return env
+
+
+def _is_factory(env: Any) -> bool:
+    return isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
 
 
 def _first_product(factory: Callable[..., Any]) -> Any:
@@ -181,22 +207,28 @@ def _core(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
 
 
-def _deep_copy(env: Any) -> Any:
-    # A copied pipe keeps its descriptor, and closes it under the original once it is collected.
-    for value in getattr(_core(env), "__dict__", {}).values():
-        parts = value if isinstance(value, list | tuple) else [value]
-        if any(isinstance(part, Connection) for part in parts):
-            raise TypeError("it talks to another process")
-    return copy.deepcopy(env)
+def _import(module: str) -> Any:
+    if not module.endswith(".py") or not (path := Path(module).expanduser().resolve()).is_file():
+        return importlib.import_module(module)
+    # As Python runs a script. Workers inherit the path, so they find the module too.
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    importlib.invalidate_caches()
+    found = importlib.import_module(path.stem)
+    if Path(getattr(found, "__file__", None) or "").resolve() != path:
+        raise ImportError(f"another module is named {path.stem}; rename the file")
+    return found
 
 
 def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[..., Any]]:
     module, _, env_id = text.strip().rpartition(":")
     if module:
         try:
-            found = getattr(importlib.import_module(module), env_id, None)
+            found = getattr(_import(module), env_id, None)
         except ImportError as error:
-            raise EnvError(f"Cannot import {module!r} for {text!r}: {error}.") from error
+            is_absent = module.endswith(".py") and not Path(module).expanduser().is_file()
+            problem = f"there is no such file in {Path.cwd()}" if is_absent else error
+            raise EnvError(f"Cannot import {module!r} for {text!r}: {problem}.") from error
         if callable(found) and env_id not in gymnasium.registry:
             return text, functools.partial(found, **kwargs)
     versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == env_id]
@@ -208,7 +240,11 @@ def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[
         raise EnvError(
             f"No environment has the id {env_id!r}. "
             + (f"Did you mean {nearest[0]!r}? " if nearest else "")
-            + 'If a module registers it, import that first or write "module:Id".'
+            + (
+                f"Nor does {module} define a class or function of that name."
+                if module
+                else 'If a module registers it, import that first or write "module:Id".'
+            )
         )
     if spec.id in BUILT_IN:
         return spec.id, functools.partial(_explained, make_built_in, spec.id, **kwargs)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import tensorflow as tf
 
+from tfagents_lite.envs.info import find, names
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, TrainingWarning, first_line
 from tfagents_lite.ops import Random
@@ -40,10 +41,9 @@ class Stepped(NamedTuple):
 
 
 class TensorBatch:
-    def __init__(
-        self, env: TensorFlowEnv, size: int, name: str, info_keys: Sequence[str] = ()
-    ) -> None:
-        self._env, self.size, self.name, self._info_keys = env, size, name, info_keys
+    def __init__(self, env: TensorFlowEnv, size: int, name: str, info_keys: Any = ()) -> None:
+        self.env, self.size, self.name, self._info_keys = env, size, name, list(info_keys)
+        self.missing, self.offered = set[str](), set[str]()  # of info's keys
         for attribute in ("observation_space", "action_space"):
             space = getattr(env, attribute, None)
             if not isinstance(space, gymnasium.Space):
@@ -77,7 +77,7 @@ class TensorBatch:
 
     def reset(self, random: Random) -> Any:
         with self._calling("reset"):
-            state = tf.nest.map_structure(tf.convert_to_tensor, self._env.reset(self.size, random))
+            state = tf.nest.map_structure(tf.convert_to_tensor, self.env.reset(self.size, random))
         for part in tf.nest.flatten(state):
             self._shaped("reset's state", part, part.shape[1:])
         return state
@@ -85,12 +85,12 @@ class TensorBatch:
     def observe(self, state: Any, final: tf.Tensor | None = None) -> tensors.Observations:
         codec = self.codec
         with self._calling("observe"):
-            observation = self._env.observe(state)
+            observation = self.env.observe(state)
             values = tree.split(codec.input_space, observation, "observation")
             mask = observation[MASK_KEY] if codec.mask_source == "observation" else None
         if codec.mask_source == "info":
             with self._calling("action_mask"):
-                mask = self._env.action_mask(state)
+                mask = self.env.action_mask(state)
         leaves = [
             self._shaped(f.label, v, f.shape) for f, v in zip(codec.fields, values, strict=True)
         ]
@@ -110,22 +110,26 @@ class TensorBatch:
         actions = self.codec.actions
         action = tree.join(actions.space, (tensors.decode_leaf(x, codes) for x in actions.leaves))
         with self._calling("step"):
-            result = self._env.step(state, action, random)
+            result = self.env.step(state, action, random)
             if not isinstance(result, tuple | list) or len(result) != 3:
                 raise EnvError("it must return (state, rewards, terminated)")
             moved = _like(state, result[0])
         with self._calling("info"):
-            info = self._env.info(moved) if self._info_keys else {}
+            info = self.env.info(moved) if self._info_keys else {}
         rewards = tf.cast(self._shaped("reward", result[1], ()), tf.float32)
         terminated = tf.cast(self._shaped("terminated", result[2], ()), tf.bool)
-        truncated = (elapsed + 1 >= (self._env.max_episode_steps or math.inf)) & ~terminated
+        truncated = (elapsed + 1 >= (self.env.max_episode_steps or math.inf)) & ~terminated
         ended = terminated | truncated
 
         def choose(fresh: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
             return tf.where(tf.reshape(ended, [-1] + [1] * (old.shape.rank - 1)), fresh, old)
 
-        absent = tf.fill([self.size], math.nan)
-        logged = [self._shaped(f"info[{k!r}]", info.get(k, absent), ()) for k in self._info_keys]
+        absent, found = tf.fill([self.size], math.nan), {k: find(info, k) for k in self._info_keys}
+        self.missing, self.offered = {k for k, v in found.items() if v is None}, {*names(info)}
+        logged = [
+            tf.cast(self._shaped(f"info[{k!r}]", absent if v is None else v, ()), tf.float32)
+            for k, v in found.items()
+        ]
         return Stepped(
             state=tf.nest.map_structure(choose, self.reset(random), moved),
             elapsed=tf.where(ended, 0.0, elapsed + 1),

@@ -42,7 +42,7 @@ class TensorFlowEnv:
         return None
 
     def info(self, state: Any) -> dict[str, tf.Tensor]:
-        """Named `[n]` values, of which `info_keys` logs the last of each episode."""
+        """Named `[n]` values, which may be nested, for `info_keys`."""
         return {}
 
     def render(self, state: Any) -> np.ndarray:

@@ -12,6 +12,11 @@ from tfagents_lite.settings import checks
 _FORMAT = "{n:,}/{total:,} steps{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 
+def significant(value: float) -> str:
+    """Four figures, or all before the point."""
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
 def verbosity(value: Any) -> Any:
     if value not in ("auto", 0, 1, 2):
         raise checks.Wanted('"auto", 0, 1 or 2')
@@ -29,7 +34,7 @@ class Progress:
         self._tenths = 0
 
     def update(self, done: int, recent_return: float | None, speed: float) -> None:
-        postfix = "" if recent_return is None else f"return {recent_return:.1f}"
+        postfix = "" if recent_return is None else f"return {significant(recent_return)}"
         if self._verbose == 1:
             if self._bar is None:
                 layout = "{percentage:3.0f}%|{bar:20}| " + _FORMAT

@@ -18,10 +18,11 @@ import numpy as np
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.separate import Run, open_separate
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import MASK_KEY
-from tfagents_lite.system.files import replacing
+from tfagents_lite.system.files import local_path, replacing
 from tfagents_lite.system.quiet import quiet_stderr
 
 MAX_GIF_FPS = 25  # viewers slow faster GIFs down
@@ -44,7 +45,7 @@ class Video:
 
 
 def record(
-    own: EnvMaker,
+    run: Run,
     policy: Policy,
     path: str | os.PathLike[str],
     env: Any,
@@ -54,11 +55,8 @@ def record(
 ) -> Video:
     target = check_destination(path)
     episodes = checks.checked("episodes", episodes, checks.integer())
-    seed = checks.checked("seed", seed, checks.optional(checks.integer(0)))
     max_steps = checks.checked("max_steps", max_steps, checks.integer())
-    source = own if env is None else EnvMaker(env)
-    is_training = source is own or own.shares_instance(source)
-    with contextlib.closing(_renderable(source, is_training)) as envs:
+    with _renderable(run, run.maker.variant(env)) as envs:
         if not isinstance(envs, EnvList):
             raise EnvError(
                 'Pass one environment with render_mode="rgb_array" as env=, not a VectorEnv.'
@@ -71,7 +69,7 @@ def record(
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
-    target = Path(path).expanduser()
+    target = local_path(path)
     if target.suffix.lower() not in (".gif", ".mp4"):
         raise SettingError(f"A video's name must end in .gif or .mp4, not {target.name!r}.")
     return target
@@ -100,17 +98,12 @@ def _write_mp4(file: IO[bytes], frames: Iterator[np.ndarray], fps: float) -> Non
         file.write(path.read_bytes())
 
 
-def _renderable(source: EnvMaker, is_training: bool) -> Batch:
+def _renderable(run: Run, source: EnvMaker) -> contextlib.AbstractContextManager[Batch]:
     if source.tensor_env:
-        return EnvList([source.tensor_env.as_gymnasium("rgb_array")], owned=True)
-    if source.factory and source.instance is None:
-        # A factory that takes no render_mode may still set it itself.
-        with contextlib.suppress(TypeError, EnvError):
-            drawing = EnvList([source.factory(render_mode="rgb_array")], owned=True)
-            if not is_training:
-                source.only_batch().close()
-            return drawing
-    return source.separate_batch() if is_training else source.only_batch()
+        return contextlib.closing(
+            EnvList([source.tensor_env.as_gymnasium("rgb_array")], owned=True)
+        )
+    return open_separate(run, source, render=True)
 
 
 def _frames(

@@ -11,12 +11,12 @@ import numpy as np
 from tfagents_lite import seeding
 from tfagents_lite.data.layout import INFO, Plan
 from tfagents_lite.envs.batches import Batch, Start
+from tfagents_lite.envs.info import LARGEST, Measures, number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.observations import MASK_KEY
 
 # (observation blocks, state, noise) -> (action codes, state)
 Actor = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-_LARGEST = float(np.finfo(np.float32).max)
 # Flagged as a termination too, so that no return and no recurrent state passes through it.
 _RESET_STEP = (0.0, True, False, False)
 
@@ -40,12 +40,13 @@ class Collector:
         self._actions = self._rows[0][..., layout.action]
         self._outcomes = self._rows[0][..., layout.outcome]
         # Where any finite value will do, summing a few of them in Python is the quickest check.
-        is_free = (codec.low == -_LARGEST).all() and 0 < size * codec.float_width <= 128
+        is_free = (codec.low == -LARGEST).all() and 0 < size * codec.float_width <= 128
         self._summed = self._current[0].reshape(-1) if is_free else None
         self._state = np.zeros((size, layout.state_size), np.float32)
         self._starting = set(range(size))
         self._resetting: set[int] = set()
         self._step = 0
+        self.measures = Measures(layout.info_keys, size)
 
     def collect(self, steps: int, restart: bool) -> list[np.ndarray]:
         """The next rollout, after `steps` in all. The arrays are reused by the next call."""
@@ -56,6 +57,7 @@ class Collector:
             seeds = [seeding.derive(*path, copy, steps) % 2**31 for copy in plan.copies]
             self._begin(self._envs.reset(seeds))
             self._resetting.clear()
+            self.measures.restart()
             self._state[:], self._starting = 0, set(range(len(plan.copies)))
         if self._state.size:
             self._rows[0][0, :, plan.layout.state] = self._state
@@ -73,22 +75,25 @@ class Collector:
     def _advance(self, t: int, actions: Sequence[Any], outcomes: list[float]) -> None:
         write, masked, targets = self._codec.write, self._codec.mask_source, self._current_rows
         starting, resetting, ended, i = self._starting, self._resetting, [], 0
+        measures = self.measures if self._plan.layout.info_keys else None
         try:
             for observation, reward, terminated, truncated, info in self._envs.step(actions):
-                if not isinstance(reward, float) or not abs(reward) <= _LARGEST:
-                    reward = _number("reward", reward)
+                if not isinstance(reward, float) or not abs(reward) <= LARGEST:
+                    reward = number("reward", reward)
                 if type(terminated) is not bool or type(truncated) is not bool:
-                    terminated = bool(_number("terminated", terminated))
-                    truncated = bool(_number("truncated", truncated))
+                    terminated = bool(number("terminated", terminated))
+                    truncated = bool(number("truncated", truncated))
                 done = terminated or truncated
                 write(targets[i], observation, self._mask(info) if masked else None, done)
                 if done:
                     ended.append(i)
-                    if self._plan.layout.info_keys:
-                        self._outcomes[t, i, INFO:] = self._logged(info)
                 if i in resetting:
                     outcomes += (*_RESET_STEP, i in starting)
                 else:
+                    if measures and (done or measures.reads_every_step):
+                        measures.add(i, info, done)
+                        if done:
+                            self._outcomes[t, i, INFO:] = measures.take(i)
                     outcomes += (reward, terminated, done and not terminated, True, i in starting)
                 i += 1
         except EnvError as error:
@@ -122,20 +127,6 @@ class Collector:
     def _mask(self, info: Mapping[str, Any]) -> Any:
         return info.get(MASK_KEY) if self._codec.mask_source in ("info", "method") else None
 
-    def _logged(self, info: Mapping[str, Any]) -> list[float]:
-        keys = self._plan.layout.info_keys
-        return [_number(f"info[{k!r}]", info[k], False) if k in info else math.nan for k in keys]
-
     def _fault(self, i: int, problem: Any) -> EnvError:
         copy = self._plan.copies[i]
         return self._plan.fault(copy, self._step + copy + 1, problem)
-
-
-def _number(name: str, value: Any, finite: bool = True) -> float:
-    array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "fiub":
-        raise EnvError(f"{name} must be one number, but is {value!r:.80}")
-    number = float(array.item())
-    if finite and not abs(number) <= _LARGEST:
-        raise EnvError(f"{name} is {'NaN' if math.isnan(number) else number}")
-    return number

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.data.layout import Plan
-from tfagents_lite.envs.batches import Batch
+from tfagents_lite.envs import steering
+from tfagents_lite.envs.batches import Batch, is_broken
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.sources.collector import Collector
 
@@ -21,16 +23,30 @@ class LocalSource:
         self._collector: Collector | None = None
 
     def envs(self) -> Batch:
+        if self._envs and is_broken(self._envs.envs[0]):
+            self.close()
         self._envs = self._envs or self._maker.batch(self._plan.n_envs)
         return self._envs
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
         actor = self._acting().actor(self._plan.n_envs, explore=True)
         actor.set_weights(weights)
+        envs = self.envs() if restart or self._collector is None else self._envs
         if self._collector is None:
             self._collector, restart = Collector(self._plan, self.envs(), actor), True
         self._collector.actor = actor
-        return self._collector.collect(steps, restart)
+        rows = self._collector.collect(steps, restart)
+        if envs and (names := self._maker.statistics_names):
+            self._maker.acquired.statistics = steering.read(envs.envs[0], names)
+        return rows
+
+    def send(self, request: steering.Request) -> tuple[list[Any], bool]:
+        return steering.send_to_all(self.envs().envs, request)
+
+    def info_search(self) -> tuple[set[str], set[str]]:
+        if self._collector is None:
+            return set(), set()
+        return self._collector.measures.missing, self._collector.measures.offered
 
     def close(self) -> None:
         envs, self._envs, self._collector = self._envs, None, None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+
+from tfagents_lite.envs.steering import Request
 
 
 class Source(Protocol):
@@ -13,6 +15,12 @@ class Source(Protocol):
 
         With `restart`, the last rollout was lost, so episodes start anew.
         """
+
+    def send(self, request: Request) -> tuple[list[Any], bool]:
+        """Each environment's answer, and whether they seem to have been changed."""
+
+    def info_search(self) -> tuple[set[str], set[str]]:
+        """The `info_keys` that have never been found, and the keys that were there instead."""
 
     def close(self) -> None:
         """Let go of environments and processes. The next `collect` gets new ones."""

@@ -11,16 +11,20 @@ import tensorflow as tf
 from tfagents_lite import seeding
 from tfagents_lite.acting.compiling import NotCompilable, compile_call
 from tfagents_lite.data.layout import FIRST, REWARD, Plan
+from tfagents_lite.envs import steering
 from tfagents_lite.envs.tensor_batch import TensorBatch
-from tfagents_lite.errors import EnvError
+from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.ops import Noise, Random
 from tfagents_lite.parts.state import Kind, Part
+
+_FOLDS = {"sum": tf.add, "mean": tf.add, "min": tf.minimum, "max": tf.maximum}
 
 
 class Episodes(NamedTuple):
     env: Any
     elapsed: tf.Tensor
     policy: tf.Tensor
+    measures: tuple[tf.Tensor, ...]  # a total and a count for each key that reads every step
 
 
 class TensorCollector(Part):
@@ -45,6 +49,28 @@ class TensorCollector(Part):
         ]:
             block[codec.mask_columns] = 1
 
+    def info_search(self) -> tuple[set[str], set[str]]:
+        return self.envs.missing, self.envs.offered
+
+    def send(self, request: steering.Request) -> tuple[list[Any], bool]:
+        """Compiled code sees a change only if it is to a variable, which all copies share."""
+        env, name, size = self.envs.env, request.name, self._plan.n_envs
+        refusal = SettingError(
+            f"{self.envs.name} is compiled, so {name} cannot change its Python attributes. Keep "
+            "the value in a tf.Variable, which all copies share, and assign to that."
+        )
+        if request.values:
+            if not hasattr(held := getattr(env, name, None), "assign") or request.values[1:]:
+                raise refusal
+            held.assign(request.values[0])
+            return [True] * size, False
+        attributes, before = dict(vars(env)), steering.snapshot(env)
+        (answer,) = steering.send(env, request)
+        if steering.snapshot(env) != before:
+            env.__dict__ = attributes
+            raise refusal
+        return [answer.numpy() if hasattr(answer, "numpy") else answer] * size, False
+
     def restart(self, counter: int) -> None:
         self._store(self._fresh(counter))
 
@@ -61,13 +87,14 @@ class TensorCollector(Part):
             after = self.envs.step(now.env, now.elapsed, codes, Random(self._env_key, time))
             first = tf.equal(now.elapsed, 0)
             outcome = [after.rewards, after.terminated, after.truncated, tf.ones([size]), first]
-            columns = [tf.cast(x, tf.float32)[:, None] for x in (*outcome, *after.info)]
+            measured, measures = self._measure(after.info, now.measures, first)
+            columns = [tf.cast(x, tf.float32)[:, None] for x in (*outcome, *measured)]
             both = [*before, *after.observations]
             floats = [x for x in both if x.dtype == tf.float32] + [codes, now.policy, *columns]
             rows = (floats, [x for x in both if x.dtype == tf.uint8])
             arrays = [a.write(t, tf.concat(row, -1)) for a, row in zip(arrays, rows, strict=False)]
             policy = tf.where(after.elapsed[:, None] > 0, policy, 0.0)
-            return t + 1, Episodes(after.state, after.elapsed, policy), arrays
+            return t + 1, Episodes(after.state, after.elapsed, policy, measures), arrays
 
         arrays = [
             tf.TensorArray(dtype, plan.length, element_shape=[size, width])
@@ -113,7 +140,24 @@ class TensorCollector(Part):
         # Steps count upward from 0, so a restart never repeats a step's random numbers.
         state = self.envs.reset(Random(self._env_key, np.int64(-1 - counter)))
         size = self._plan.n_envs
-        return Episodes(state, tf.zeros([size]), tf.zeros([size, self._plan.layout.state_size]))
+        layout = self._plan.layout
+        measures = tuple(tf.zeros([size, 2]) for how in layout.info_keys.values() if how != "last")
+        return Episodes(state, tf.zeros([size]), tf.zeros([size, layout.state_size]), measures)
+
+    def _measure(self, values: Any, before: Any, first: tf.Tensor) -> tuple[list[Any], Any]:
+        """Each of `info_keys` over the episode so far, by the rules of `Measures`."""
+        measured, after = [], list[tf.Tensor]()
+        for (key, how), value in zip(self._plan.layout.info_keys.items(), values, strict=True):
+            if how != "last":
+                total, count = tf.unstack(tf.where(first[:, None], 0.0, before[len(after)]), axis=1)
+                folded = tf.where(count > 0, _FOLDS[how](total, value), value)
+                skipped = tf.math.is_nan(value)
+                total, count = tf.where(skipped, total, folded), tf.where(skipped, count, count + 1)
+                after.append(tf.stack([total, count], 1))
+                nothing = 0.0 if how == "sum" and key not in self.envs.missing else np.nan
+                value = tf.where(count > 0, total / count if how == "mean" else total, nothing)
+            measured.append(value)
+        return measured, tuple(after)
 
     def _store(self, episodes: Episodes) -> None:
         tf.nest.map_structure(

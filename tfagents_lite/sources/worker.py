@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 
 from tfagents_lite.acting.litert import LiteRTActor
+from tfagents_lite.envs import steering
 from tfagents_lite.envs.batches import EnvList
 from tfagents_lite.errors import WorkerError
 from tfagents_lite.sources.collector import Collector
@@ -43,22 +44,38 @@ class Worker:
     def __init__(self) -> None:
         self._envs: list[Any] = []
         self._collector: Collector | None = None
+        self._is_open = False
 
     def prepare(
-        self, plan: bytes, factory: bytes, model: bytes, registry: Mapping[str, bytes]
+        self,
+        plan: bytes,
+        factory: bytes,
+        model: bytes,
+        registry: Mapping[str, bytes],
+        acquired: bytes,
     ) -> None:
         """Runs none of the user's code, so its answer says just that the worker has started."""
-        self._plan, self._factory, self._model, self._registry = plan, factory, model, registry
+        self._pickled, self._model, self._registry = (plan, factory, acquired), model, registry
 
-    def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray] | Failure:
+    def collect(self, weights: np.ndarray, steps: int, restart: bool) -> Any:
+        """The rows, the search for info keys, and the wrappers' pickled statistics."""
         try:
+            envs = self._opened()
             if self._collector is None:
-                plan, factory = map(cloudpickle.loads, (self._plan, self._factory))
-                self._envs.extend(self._make(factory) for _ in plan.copies)
-                self._actor = LiteRTActor(self._model)
-                self._collector = Collector(plan, EnvList(self._envs, owned=False), self._actor)
+                self._actor, restart = LiteRTActor(self._model), True
+                self._collector = Collector(self._plan, EnvList(envs, owned=False), self._actor)
+                self._statistics_names = steering.statistics_names(envs[0])
             self._actor.set_weights(weights)
-            return self._collector.collect(steps, restart)
+            rows, measures = self._collector.collect(steps, restart), self._collector.measures
+            statistics = steering.read(envs[0], self._statistics_names)
+            return rows, (measures.missing, measures.offered), cloudpickle.dumps(statistics)
+        except Exception as error:
+            return Failure(error)
+
+    def send(self, request: bytes) -> bytes | Failure:
+        try:
+            envs, first = self._opened(), self._plan.copies.start
+            return cloudpickle.dumps(steering.send_to_all(envs, cloudpickle.loads(request), first))
         except Exception as error:
             return Failure(error)
 
@@ -68,6 +85,16 @@ class Worker:
             for env in envs:
                 if hasattr(env, "close"):
                     closing.callback(env.close)
+
+    def _opened(self) -> list[Any]:
+        if not self._is_open:
+            self.close()  # an earlier attempt may have made a few
+            self._plan, factory, acquired = map(cloudpickle.loads, self._pickled)
+            for copy in self._plan.copies:
+                self._envs.append(self._make(factory))
+                acquired.give(self._envs[-1], copy)
+            self._is_open = True
+        return self._envs
 
     def _make(self, factory: Callable[[], Any]) -> Any:
         try:

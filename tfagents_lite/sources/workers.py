@@ -16,6 +16,7 @@ import numpy as np
 
 from tfagents_lite.data.layout import Plan
 from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.steering import Request
 from tfagents_lite.errors import TrainingWarning, WorkerError
 from tfagents_lite.sources import hosts
 from tfagents_lite.sources.worker import Failure
@@ -56,30 +57,47 @@ class WorkerPool:
         self._timeout, self._allowed = settings["worker_timeout"], settings["worker_restarts"]
         self._hosts: list[hosts.Host] = []
         self._deaths = 0
+        self._search = set[str](), set[str]()
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
-        try:
-            if not self._hosts:
-                restart, self._deaths = True, 0
-                self._preparations = self._pickle_preparations()
-                self._hosts.extend(self._new_host() for _ in self._shares)
-                for index in range(len(self._hosts)):
-                    self._prepare(index)
-            for host in self._hosts:
-                host.submit("collect", weights, steps, restart)
-            deadline = time.monotonic() + self._timeout
-            shares = [
-                self._wait(index, weights, steps, deadline) for index in range(len(self._hosts))
-            ]
-        except BaseException:
-            # The others are in the middle of a rollout that nobody will read.
-            self.close()
-            raise
+        answers = self._ask("collect", weights, steps, restart)
+        shares, searches, statistics = zip(*answers, strict=True)
+        missing, offered = zip(*searches, strict=True)
+        self._search = set.intersection(*missing), set.union(*offered)
+        self._maker.acquired.statistics = cloudpickle.loads(statistics[0])
         return [np.concatenate(arrays, axis=1) for arrays in zip(*shares, strict=True)]
+
+    def send(self, request: Request) -> tuple[list[Any], bool]:
+        pickled = hosts.pickled(request, "That cannot be sent to workers", "Pass plain values.")
+        replies = self._ask("send", pickled)
+        for reply in replies:
+            if isinstance(reply, Failure):
+                reply.reraise()
+        shares, changed = zip(*map(cloudpickle.loads, replies), strict=True)
+        return [answer for share in shares for answer in share], any(changed)
+
+    def info_search(self) -> tuple[set[str], set[str]]:
+        return self._search
 
     def close(self) -> None:
         running, self._hosts = self._hosts, []
         hosts.stop(running)
+
+    def _ask(self, *call: Any) -> list[Any]:
+        try:
+            if not self._hosts:
+                self._deaths, self._preparations = 0, self._pickle_preparations()
+                self._hosts.extend(self._new_host() for _ in self._shares)
+                for index in range(len(self._hosts)):
+                    self._prepare(index)
+            for host in self._hosts:
+                host.submit(*call)
+            deadline = time.monotonic() + self._timeout
+            return [self._wait(index, call, deadline) for index in range(len(self._hosts))]
+        except BaseException:
+            # The others are in the middle of a rollout that nobody will read.
+            self.close()
+            raise
 
     def _pickle_preparations(self) -> list[tuple[Any, ...]]:
         self._maker.require()
@@ -92,8 +110,9 @@ class WorkerPool:
 
     def _prepare(self, index: int) -> None:
         seconds = max(self._timeout, START_SECONDS)
+        acquired = cloudpickle.dumps(self._maker.acquired)
         while True:
-            self._hosts[index].submit("prepare", *self._preparations[index])
+            self._hosts[index].submit("prepare", *self._preparations[index], acquired)
             try:
                 return self._hosts[index].result(seconds)
             except TimeoutError:
@@ -104,25 +123,23 @@ class WorkerPool:
             except hosts.Died as death:
                 self._replace(index, death)
 
-    def _wait(
-        self, index: int, weights: np.ndarray, steps: int, deadline: float
-    ) -> list[np.ndarray]:
+    def _wait(self, index: int, call: tuple[Any, ...], deadline: float) -> Any:
         while True:
             try:
                 # Replacing an earlier worker may have used up the time of one that has finished.
                 result = self._hosts[index].result(max(deadline - time.monotonic(), 1.0))
             except TimeoutError:
                 raise WorkerError(
-                    f"Worker {index} returned no rollout within worker_timeout={self._timeout:g} "
+                    f"Worker {index} gave no answer within worker_timeout={self._timeout:g} "
                     "seconds. Its environment may hang. The agent can still be saved."
                 ) from None
             except hosts.Died as death:
                 self._replace(index, death)
                 self._prepare(index)
-                self._hosts[index].submit("collect", weights, steps, True)
+                self._hosts[index].submit(*call)
                 deadline = time.monotonic() + self._timeout
                 continue
-            if isinstance(result, Failure):
+            if isinstance(result, Failure) and call[0] == "collect":
                 result.reraise()
             return result
 

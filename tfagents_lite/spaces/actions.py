@@ -16,8 +16,8 @@ from tfagents_lite.spaces.declared import CompositeAction, Position
 
 # An integer Box with more values than this per element is rounded from a continuous action.
 MAX_INTEGER_OPTIONS = 64
-# Wider bounds than this stand for "unbounded" and give no useful scale.
-MAX_BOUND = 1e8
+# A bound this wide, or at the end of int32, is a type's limit that stands for "unbounded".
+MAX_BOUND = 1e18
 
 
 @dataclasses.dataclass
@@ -30,14 +30,18 @@ class ActionLeaf:
     columns: slice = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
+        self.integral = self.space.dtype.kind != "f"
+
+    def set_scale(self, max_bound: float) -> None:
         low, high = self.low.astype(np.float64), self.high.astype(np.float64)
-        self.bounded = (np.abs(low) < MAX_BOUND) & (np.abs(high) < MAX_BOUND)
+        if self.integral and self.space.dtype.itemsize == 4:
+            max_bound = min(max_bound, np.iinfo(self.space.dtype).max)
+        self.bounded = (np.abs(low) < max_bound) & (np.abs(high) < max_bound)
         # Otherwise centre on 0, or 1 inside a bound that is nearer: past it all actions are alike.
         middle = np.minimum(np.maximum(0.0, low + 1), high - 1)
         low = np.where(self.bounded, low, middle - 1)
         high = np.where(self.bounded, high, middle + 1)
         self.center, self.radius = (high + low) / 2, (high - low) / 2
-        self.integral = self.space.dtype.kind != "f"
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         values = codes[:, self.columns]
@@ -72,10 +76,26 @@ class ActionCodec:
         self.sizes = [size for leaf in self.leaves for size in leaf.sizes]
         tree.require_enumerable("The action space", sum(self.sizes))
         self.continuous = self.width - len(self.sizes)
-        self.bounded = all(leaf.sizes or leaf.bounded.all() for leaf in self.leaves)
+        self.noise_size = sum(self.sizes) + self.continuous
+        self.set_scale(MAX_BOUND)
         self.usage = _usage(space) if isinstance(space, CompositeAction) else None
         self.mask_sizes = self.sizes if self.usage is None else self.sizes[:1]
         self._plain_start = int(space.start) if isinstance(space, spaces.Discrete) else None
+
+    def set_scale(self, max_bound: float) -> None:
+        """Bounds of `max_bound` or more count as none."""
+        self.max_bound = max_bound
+        for leaf in self.leaves:
+            leaf.set_scale(max_bound)
+        self.bounded = all(leaf.sizes or leaf.bounded.all() for leaf in self.leaves)
+
+    def draw(self, masks: np.ndarray | None, noise: np.ndarray) -> np.ndarray:
+        """Codes of random legal actions, from `noise_size` uniform numbers a row."""
+        scores = noise.copy()
+        if masks is not None:
+            scores[:, : masks.shape[1]] *= masks
+        *choices, continuous = np.split(scores, np.cumsum(self.sizes, dtype=int), axis=1)
+        return np.column_stack([*(choice.argmax(1) for choice in choices), 2 * continuous - 1])
 
     def decode(self, codes: np.ndarray) -> list[Any]:
         """One new action for each row of `codes`."""
@@ -109,7 +129,7 @@ def _flatten(mask: Any) -> np.ndarray:
     if isinstance(mask, list | tuple) and mask and not np.isscalar(mask[0]):
         parts = [_flatten(part) for part in mask if part is not None]
         return np.concatenate(parts) if parts else np.empty(0)
-    return np.asarray(mask).reshape(-1)
+    return tree.as_array(mask).reshape(-1)
 
 
 def _option_counts(space: Any) -> list[int]:

@@ -10,9 +10,11 @@ from gymnasium import spaces
 
 from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.declared import CompositeAction, FeaturePlanes, Position
-from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.observations import Codec, Field
 
 MAX_VALUES = 2**24
+# For a description that gives no "max_action_bound".
+FIRST_MAX_BOUND = 1e8
 
 
 def describe(space: Any) -> dict[str, Any]:
@@ -96,23 +98,41 @@ def describe_codec(codec: Codec) -> dict[str, Any]:
         "observation": describe(codec.observation_space),
         "action": describe(codec.actions.space),
         "mask_source": codec.mask_source,
+        "max_action_bound": codec.actions.max_bound,
     }
 
 
 def rebuild_codec(description: dict[str, Any]) -> Codec:
     parts = rebuild(description["observation"]), rebuild(description["action"])
-    return Codec(*parts, description["mask_source"])
+    codec = Codec(*parts, description["mask_source"])
+    codec.actions.set_scale(float(description.get("max_action_bound", FIRST_MAX_BOUND)))
+    return codec
 
 
-def find_difference(ours: Codec, theirs: Codec) -> str | None:
-    """In words, why an agent for `ours` cannot act in an environment with `theirs`."""
+def reconcile(ours: Codec, theirs: Codec) -> str | None:
+    """Make `theirs` scale actions as `ours` does, or say why an agent for `ours` does not fit."""
     pairs = {
-        "observation": (ours.observation_space, theirs.observation_space),
-        "action": (ours.actions.space, theirs.actions.space),
+        "observation": (ours.observation_space, theirs.observation_space, _encoding),
+        "action": (ours.actions.space, theirs.actions.space, describe),
     }
-    for name, (own, other) in pairs.items():
-        if describe(own) != describe(other):
+    for name, (own, other, essence) in pairs.items():
+        if essence(own) != essence(other):
             return f"the agent's {name} space is {own}, but the environment's is {other}"
     if bool(ours.mask_source) != bool(theirs.mask_source):
         return f"only the {'agent' if ours.mask_source else 'environment'} uses action masks"
+    theirs.actions.set_scale(ours.actions.max_bound)
     return None
+
+
+find_difference = reconcile
+
+
+def _encoding(space: Any) -> Any:
+    """What of an observation space decides the network's input."""
+    if not isinstance(space, tree.LEAVES):
+        return describe(space)["type"], [(k, _encoding(part)) for k, part in tree.children(space)]
+    if not isinstance(space, spaces.Box) or isinstance(space, FeaturePlanes):
+        return describe(space)
+    field = Field("", "", space)
+    divisor = None if field.kind == "continuous" else max(float(field.high.max()), 1.0)
+    return field.shape, field.is_bytes, field.channel_axes, divisor

@@ -47,7 +47,7 @@ class Field:
 
     def write(self, row: np.ndarray, value: Any) -> None:
         try:
-            array = np.asarray(value)
+            array = tree.as_array(value)
         except ValueError:
             raise EnvError(f"{self.label} is ragged; expected shape {self.shape}") from None
         if array.dtype.kind not in "fiub":
@@ -91,7 +91,7 @@ class Codec:
         if mask_source == "observation" and len(observation_space) > 1:
             rest = {key: part for key, part in observation_space.items() if key != MASK_KEY}
             self.input_space = spaces.Dict(rest)
-        leaves = tree.leaves(self.input_space, "observation")
+        leaves = tree.observation_leaves(self.input_space)
         if not leaves or not all(math.prod(space.shape) for _, space in leaves):
             raise EnvError(f"The observation space {observation_space} has an empty part.")
         keys = tree.keys([path for path, _ in leaves], "observation")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,23 @@ def leaves(space: Any, root: str, path: tuple[Any, ...] = ()) -> list[tuple[tupl
     )
 
 
+def observation_leaves(space: Any) -> list[tuple[tuple[Any, ...], Any]]:
+    """As `leaves`, and a refusal of some fields says how to keep the others."""
+    try:
+        return leaves(space, "observation")
+    except EnvError as error:
+        usable = []
+        for key, part in children(space) if isinstance(space, spaces.Dict | spaces.Tuple) else ():
+            with contextlib.suppress(EnvError):
+                usable += [key] * bool(leaves(part, "observation"))
+        if not usable:
+            raise
+        raise EnvError(
+            f"{error} Or drop it: wrappers=[lambda env: "
+            f"gymnasium.wrappers.FilterObservation(env, {usable})]."
+        ) from None
+
+
 def require_enumerable(where: str, options: float) -> None:
     if options > MAX_OPTIONS:
         raise EnvError(
@@ -78,6 +96,12 @@ def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return start, np.asarray(start + np.asarray(count, np.int64) - 1)
 
 
+def as_array(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    # Mixed numbers and bools, as in a pandas row, come as objects.
+    return np.array(array.tolist()) if array.dtype.kind == "O" else array
+
+
 def split(space: Any, value: Any, where: str) -> list[Any]:
     """A member of `space` as one value per leaf."""
     if isinstance(space, LEAVES):
@@ -86,7 +110,7 @@ def split(space: Any, value: Any, where: str) -> list[Any]:
         return _split_one_of(space, value, where)
     parts = children(space)
     if isinstance(space, spaces.Dict):
-        if not isinstance(value, Mapping):
+        if not hasattr(value, "keys"):  # a pandas row will do
             raise EnvError(f"{where} should be a dict, not {type(value).__name__}")
         if missing := [key for key, _ in parts if key not in value]:
             raise EnvError(f"{where} has no key {missing[0]!r}")

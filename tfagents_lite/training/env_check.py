@@ -16,7 +16,6 @@ from tfagents_lite.envs.maker import EnvMaker, discover_codec
 from tfagents_lite.errors import TrainingWarning
 from tfagents_lite.settings import checks
 from tfagents_lite.sources.collector import Collector
-from tfagents_lite.spaces.observations import Codec
 
 
 def check_env(env: Any, *, steps: int = 1000) -> list[str]:
@@ -43,11 +42,14 @@ def check_env(env: Any, *, steps: int = 1000) -> list[str]:
         codec = discover_codec(envs, 0)
         layout = Layout(codec, 0, ())
         length = max(1, min(steps, 2**28 // (layout.bytes_per_step * envs.size)))
-        noise_size = sum(codec.actions.sizes) + codec.actions.continuous
-        plan = Plan(source.name, layout, length, range(envs.size), envs.size, 0, noise_size)
-        collector = Collector(
-            plan, envs, lambda blocks, state, noise: (_draw(codec, blocks, noise), state)
-        )
+        actions = codec.actions
+        plan = Plan(source.name, layout, length, range(envs.size), envs.size, 0, actions.noise_size)
+
+        def draw(blocks: Sequence[np.ndarray], state: np.ndarray, noise: np.ndarray) -> Any:
+            masks = blocks[0][:, codec.mask_columns] if codec.mask_source else None
+            return actions.draw(masks, noise), state
+
+        collector = Collector(plan, envs, draw)
         first = [rows.copy() for rows in collector.collect(0, restart=True)]
         second = collector.collect(0, restart=True)
     findings = _findings(layout, first)
@@ -59,15 +61,6 @@ def check_env(env: Any, *, steps: int = 1000) -> list[str]:
     for finding in findings:
         warnings.warn(f"{source.name}: {finding}", TrainingWarning, stacklevel=2)
     return [*findings, impurity] if impurity else findings
-
-
-def _draw(codec: Codec, blocks: Sequence[np.ndarray], noise: np.ndarray) -> np.ndarray:
-    scores = noise.copy()
-    if codec.mask_source:
-        mask = blocks[0][:, codec.mask_columns]
-        scores[:, : mask.shape[1]] *= mask
-    *choices, continuous = np.split(scores, np.cumsum(codec.actions.sizes, dtype=int), axis=1)
-    return np.column_stack([*(choice.argmax(1) for choice in choices), 2 * continuous - 1])
 
 
 def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:

@@ -1,181 +1,183 @@
-"""Measuring a policy without touching its training."""
+"""`evaluate`: any policy on the episodes that an agent gets. Only a tf/ task loads TensorFlow."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import itertools
-import math
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import copy
+import functools
+import importlib
+import inspect
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-import tensorflow as tf
 
 from tfagents_lite import seeding
-from tfagents_lite.acting.actors import Acting
-from tfagents_lite.acting.compiling import NotCompilable, compile_call
-from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, Layout, Plan
-from tfagents_lite.envs.batches import Batch, EnvList, Start
-from tfagents_lite.envs.maker import EnvMaker, NotCopyable, discover_codec
-from tfagents_lite.envs.tensor_batch import TensorBatch
-from tfagents_lite.errors import EnvError, TrainingWarning
-from tfagents_lite.sources.collector import Collector
-from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
-from tfagents_lite.spaces.description import find_difference
-from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.acting.exported import load_policy
+from tfagents_lite.acting.policy import Policy
+from tfagents_lite.envs.info import Measures
+from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces.observations import MASK_KEY
+from tfagents_lite.training.playing import Episodes, Player, host_round
+from tfagents_lite.training.scores import Evaluation
 
-DEFAULT_MAX_STEPS = 30_000
-MAX_TENSOR_COPIES = 256
-KEPT_PROGRAMS = 8
-# From a seed, new episodes and the outcomes [envs, columns] of each step, without end.
-Play = Callable[[int], Iterator[np.ndarray]]
+__all__ = ["Evaluation", "evaluate"]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Evaluation:
-    """The raw return and the length of each episode."""
+@runtime_checkable
+class Evaluable(Protocol):
+    """An agent."""
 
-    returns: np.ndarray
-    lengths: np.ndarray
+    def evaluate(self, *arguments: Any, **options: Any) -> Evaluation: ...
 
-    @property
-    def mean(self) -> float:
-        return float(self.returns.mean())
-
-    @property
-    def std(self) -> float:
-        return float(self.returns.std())
-
-    def __repr__(self) -> str:
-        return f"Evaluation(mean={self.mean:.1f}, std={self.std:.1f}, episodes={len(self.returns)})"
+    def policy(self) -> Policy: ...
 
 
-class _OneEpisode(EnvList):
-    """Leaves the reset to the next round, so that the environment sees one for each episode."""
+def evaluate(
+    policy: Any,
+    env: Any = None,
+    *,
+    episodes: int = 10,
+    seed: int | None = 0,
+    explore: bool = False,
+    max_steps: int | None = None,
+    info_keys: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
+) -> Evaluation:
+    """Play whole episodes. One `seed` gives every policy the same ones.
 
-    def restart(self, ended: Sequence[int]) -> Iterator[Start]:
-        return iter(())
+    Args:
+        policy: an agent, an exported policy or its path, "random", or a function of the
+            observation. That gets the action mask if it has a second parameter for one, and its
+            `reset()`, if any, is called before each episode.
+        env: as for an agent, which alone can do without.
+        explore: whether an agent explores. Other policies act as they were made to.
+    """
+    if isinstance(policy, Evaluable) and not isinstance(policy, type):
+        given = {"info_keys": info_keys, "env_kwargs": env_kwargs, "wrappers": wrappers}
+        options = {name: value for name, value in given.items() if value is not None}
+        return policy.evaluate(
+            env, episodes=episodes, seed=seed, explore=explore, max_steps=max_steps, **options
+        )
+    wanted = Episodes(
+        episodes, [secrets.randbits(31) if seed is None else seed], max_steps, info_keys
+    )
+    make_player = _player_maker(policy)
+    source = EnvMaker(env, env_kwargs, wrappers)
+    if source.tensor_env:
+        return _play_tensors(wanted, source, make_player)
+    with contextlib.closing(source.only_batch()) as envs:
+        return wanted.play(envs, functools.partial(make_player, envs), source.name)
 
 
-class Evaluator:
-    def __init__(self, acting: Acting, maker: EnvMaker, end_episodes: Callable[[], None]) -> None:
-        self._acting, self._maker, self._end_episodes = acting, maker, end_episodes
-        self._compiled: dict[tuple[Any, ...], tuple[Any, Play]] = {}
+def _player_maker(policy: Any) -> Callable[[Any, int], Player]:
+    if isinstance(policy, str) and policy == "random":
+        return _RandomPlayer
+    if isinstance(policy, str | os.PathLike) and os.path.exists(os.path.expanduser(policy)):
+        policy = load_policy(policy)
+    if not callable(policy) or isinstance(policy, type):
+        raise SettingError(
+            "policy must be an agent, an exported policy or its path, a function of the "
+            f'observation, or "random"; got {policy!r:.80}.'
+        )
+    return lambda envs, size: _FunctionPlayer(policy, size)
 
-    def evaluate(
-        self, env: Any, episodes: int, seed: Sequence[int], explore: bool, max_steps: int | None
-    ) -> Evaluation:
-        root, *path = seed
-        returns, lengths, cut = [], [], 0
-        with self._player(env, episodes, explore) as (play, size, time_limit):
-            cap = max_steps or max(DEFAULT_MAX_STEPS, time_limit or 0)
-            # Each round counts the first episode of every copy, so short ones get no head start.
-            for index in range(math.ceil(episodes / size)):
-                outcomes = play(seeding.derive(root, seeding.Stream.EVALUATION, *path, index))
-                total, length, running = _round(outcomes, min(size, episodes - index * size), cap)
-                returns.append(total)
-                lengths.append(length)
-                cut += running.sum()
-        if cut:
-            warnings.warn(
-                f"{cut} of {episodes} episodes had not ended after max_steps={cap:,} and were cut.",
-                TrainingWarning,
-                stacklevel=3,
-            )
-        return Evaluation(np.concatenate(returns), np.concatenate(lengths))
 
-    @contextlib.contextmanager
-    def _player(self, env: Any, episodes: int, explore: bool) -> Iterator[tuple[Play, int, Any]]:
-        own = self._maker
-        source = own if env is None else EnvMaker(env)
-        if source.tensor_env:
-            size = min(episodes, MAX_TENSOR_COPIES)
-            play = self._compiled_once(env, source, size, explore)
-            yield play, size, source.tensor_env.max_episode_steps
-            return
-        with contextlib.closing(self._open(source)) as envs:
-            time_limit = getattr(getattr(envs.envs[0], "spec", None), "max_episode_steps", None)
-            codec = self._acting.codec if source is own else discover_codec(envs, 0)
-            yield self._play_on(envs, codec, source.name, explore), envs.size, time_limit
+def _play_tensors(wanted: Episodes, source: EnvMaker, make_player: Any) -> Evaluation:
+    env, size = source.instance, wanted.tensor_copies
+    envs = importlib.import_module("tfagents_lite.envs.as_gymnasium").Copies(env, size)
+    player, measures = make_player(env, size), Measures(wanted.info_keys, size)
 
-    def _open(self, source: EnvMaker) -> Batch:
-        own = self._maker
-        if source is own:
-            return own.separate_batch()
-        if source.shares_instance(own):
+    def play_round(index: int, count: int, cap: int) -> np.ndarray:
+        player.begin(key := wanted.key(index))
+        return host_round(envs, key, player, measures, count, cap, source.name)
+
+    return wanted.score(play_round, size, env.max_episode_steps, measures)
+
+
+def _mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
+    is_observed = isinstance(observation, Mapping) and MASK_KEY in observation
+    return (observation if is_observed else info).get(MASK_KEY)
+
+
+class _FunctionPlayer:
+    def __init__(self, function: Any, size: int) -> None:
+        self._functions, self._actions = [function] * size, [None] * size
+        self._has_memory = hasattr(function, "reset")
+        if self._has_memory:
             try:
-                return source.separate_batch()
-            except NotCopyable:
-                self._end_episodes()  # so that training starts new episodes
-        return source.only_batch()
+                self._functions[1:] = [copy.deepcopy(function) for _ in range(size - 1)]
+            except Exception as error:
+                raise SettingError(
+                    "Each of several environments needs its own copy of a policy with reset(), "
+                    f"which failed: {first_line(error)}. Pass one Gymnasium environment."
+                ) from error
+        self._mask_parameter = _mask_parameter(function)
 
-    def _plan(self, name: str, codec: Codec, length: int, size: int, explore: bool) -> Plan:
-        if difference := find_difference(self._acting.codec, codec):
-            raise EnvError(f"{name} does not fit: {difference}.")
-        layout = Layout(codec, self._acting.agent.state_size, ())
-        noise_size = self._acting.noise_size if explore else 0
-        return Plan(name, layout, length, range(size), size, 0, noise_size)
+    def begin(self, seed: int) -> None:
+        for function in self._functions * self._has_memory:
+            function.reset()
 
-    def _play_on(self, envs: Batch, codec: Codec, name: str, explore: bool) -> Play:
-        plan = self._plan(name, codec, 1, envs.size, explore)
-        actor = self._acting.actor(envs.size, explore)
-        actor.set_weights(self._acting.read_weights())
-        if isinstance(envs, EnvList) and envs.size == 1:
-            envs = _OneEpisode(envs.envs, owned=False)
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
+        function, parameter = self._functions[copy], self._mask_parameter
+        # One of ours finds a mask in the observation itself.
+        mask = info.get(MASK_KEY) if isinstance(function, Policy) else _mask_in(observation, info)
+        if parameter is None:
+            self._actions[copy] = function(observation)
+        elif parameter.kind is parameter.POSITIONAL_ONLY:
+            self._actions[copy] = function(observation, mask)
+        else:
+            self._actions[copy] = function(observation, **{parameter.name: mask})
 
-        def play(seed: int) -> Iterator[np.ndarray]:
-            collector = Collector(dataclasses.replace(plan, seed=seed), envs, actor)
-            for steps in itertools.count(0, envs.size):
-                yield collector.collect(steps, steps == 0)[0][0, :, plan.layout.outcome]
-
-        return play
-
-    def _compiled_once(self, env: Any, source: EnvMaker, size: int, explore: bool) -> Play:
-        env = None if env is self._maker.instance else env
-        key = (env if isinstance(env, str) else id(env), size, explore)
-        # `env` is kept too, so that its id cannot be reused. The latest entry goes last.
-        if key not in self._compiled:
-            self._compiled[key] = env, self._compile(source, size, explore)
-        self._compiled[key] = self._compiled.pop(key)
-        for stale in list(self._compiled)[:-KEPT_PROGRAMS]:
-            del self._compiled[stale]
-        return self._compiled[key][1]
-
-    def _compile(self, source: EnvMaker, size: int, explore: bool) -> Play:
-        envs = TensorBatch(source.instance, size, source.name)
-        plan = self._plan(envs.name, envs.codec, 32, size, explore)
-        collector = TensorCollector(plan, envs, self._acting.choose)
-
-        def collect(counter: tf.Tensor) -> list[tf.Tensor]:
-            floats = collector.collect(counter)[0]
-            return [floats, collector.screen(floats)[0]]
-
-        call = compile_call(collect, [tf.TensorSpec([], tf.int64)], self._acting.agent.run_eagerly)
-
-        def play(seed: int) -> Iterator[np.ndarray]:
-            origin = seed >> 1  # with room to count upward in int64
-            collector.restart(origin)
-            for time in itertools.count(0, plan.length):
-                try:
-                    floats, sound = (output.numpy() for output in call(np.int64(origin + time)))
-                except NotCompilable:
-                    require_compilable(envs)
-                    raise
-                if not sound and (fault := collector.find_fault(floats, time * size)):
-                    raise fault
-                yield from floats[..., plan.layout.outcome]
-
-        return play
+    def act(self) -> Sequence[Any]:
+        return self._actions
 
 
-def _round(outcomes: Iterator[np.ndarray], count: int, cap: int) -> tuple[np.ndarray, ...]:
-    totals, lengths, running = np.zeros(count), np.zeros(count, np.int64), np.ones(count, bool)
-    for outcome in itertools.islice(outcomes, cap):
-        totals += outcome[:count, REWARD] * running
-        lengths += running
-        running &= outcome[:count, TERMINATED] + outcome[:count, TRUNCATED] == 0
-        if not running.any():
-            break
-    return totals, lengths, running
+def _mask_parameter(function: Any) -> inspect.Parameter | None:
+    if hasattr(function, "layers"):
+        return None  # the `mask` of a Keras model is for padding
+    with contextlib.suppress(TypeError, ValueError):  # a built-in may have no signature
+        for parameter in list(inspect.signature(function).parameters.values())[1:]:
+            is_named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if is_named and (parameter.default is parameter.empty or "mask" in parameter.name):
+                return parameter
+    return None
+
+
+class _RandomPlayer:
+    def __init__(self, envs: Any, size: int) -> None:
+        self._envs, self._actions = envs, [None] * size
+        self._space: Any = None
+
+    def begin(self, seed: int) -> None:
+        self._seed: int | None = seeding.derive(seed, seeding.Stream.ACTING)
+
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
+        if self._seed is not None:  # only now, as reset may have replaced the space
+            self._space = _own_copy(self._envs.action_space, self._seed)
+            self._generator, self._seed = np.random.default_rng(self._seed), None
+        mask = _mask_in(observation, info)
+        if mask is None or not (actions := self._codec).mask_sizes:
+            self._actions[copy] = self._space.sample()
+        else:
+            noise = self._generator.uniform(1e-7, 1, (1, actions.noise_size))
+            codes = actions.draw(actions.flatten_mask(mask)[None], noise)
+            self._actions[copy] = actions.decode(codes)[0]
+
+    def act(self) -> Sequence[Any]:
+        return self._actions
+
+    @functools.cached_property
+    def _codec(self) -> ActionCodec:
+        return ActionCodec(self._space)
+
+
+def _own_copy(space: Any, seed: int) -> Any:
+    space = copy.deepcopy(space)
+    space.seed(seed)
+    return space

@@ -12,11 +12,13 @@ import numpy as np
 from tfagents_lite.data.layout import REWARD, TERMINATED, VALID
 from tfagents_lite.errors import TrainingWarning
 from tfagents_lite.reporting.history import History, Table, tables
+from tfagents_lite.reporting.progress import significant
 
 # Steps per environment before a lack of something counts: at the end of `fit`, and during it.
 PATIENCE_AT_END, PATIENCE = 1_000, 50_000
 # Steps in all that a task with a cost per step, such as MountainCar, may take to find its goal.
 GOAL_PATIENCE = 100_000
+RECENT = 20
 _OURS = ("tfagents_lite", "contextlib")
 
 
@@ -62,10 +64,26 @@ class Health:
                 "If the task is endless, wrap it in gymnasium.wrappers.TimeLimit.",
             )
 
+    def check_greedy(self, history: History, greedy: np.ndarray) -> None:
+        """Given the returns of the greedy policy on the training task."""
+        episodes = tables(history)["episodes"]
+        if len(episodes) < 2 * RECENT or episodes.column("steps", -1)[0] < 4 * PATIENCE_AT_END:
+            return
+        first, recent = episodes.column("return", 0, RECENT), episodes.column("return", -RECENT)
+        error = math.sqrt(recent.var() / RECENT + max(recent.var(), greedy.var()) / len(greedy))
+        scale = max(abs(recent.mean()), recent.mean() - first.mean())
+        if recent.mean() - greedy.mean() > max(3 * error, scale / 2):
+            self.warn(
+                "The greedy policy scores far below training, where the agent explores.",
+                f"It averages {significant(greedy.mean())} against {significant(recent.mean())}; "
+                "it may repeat one move for ever. Train for longer, or pass explore=True to "
+                "evaluate, Evaluate, record and export.",
+            )
+
     def warn(self, symptom: str, advice: str) -> None:
         if symptom not in self._given:
             self._given.add(symptom)
-            warnings.warn(f"{symptom} {advice}", TrainingWarning, stacklevel=_callers_level())
+            warnings.warn(f"{symptom} {advice}", TrainingWarning, stacklevel=callers_level())
 
     def _check_constant_reward(self, reward: float, episodes: Table, at_end: bool) -> None:
         # A constant reward still says something if episodes end sooner or later.
@@ -90,9 +108,8 @@ class Health:
         reward = max(map(abs, self._rewards))
         if not size > 10 * reward * (self._horizon or 1) + 10:
             return
-        # SAC's values also hold a bonus for entropy.
-        if len(alpha := metrics.column("alpha")):
-            reward += np.nanmax(np.abs(alpha * metrics.column("entropy")), initial=0)
+        # An agent's values may hold more than the rewards, such as a bonus for entropy.
+        reward += np.nanmax(np.abs(metrics.column("reward_bonus")), initial=0)
         horizon = self._horizon or episodes.column("length").max(initial=0) or self._steps_per_env
         possible = np.abs(episodes.column("return")).max(initial=reward * horizon)
         if size > 10 * possible + 10:
@@ -118,7 +135,7 @@ class Health:
             )
 
 
-def _callers_level() -> int:
+def callers_level() -> int:
     """The `stacklevel`, for the function that calls this, of the first line outside the package."""
     for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), 1):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _OURS:

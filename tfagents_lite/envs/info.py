@@ -1,0 +1,87 @@
+"""The numbers that `info_keys` takes from an environment's info, one for each episode."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.errors import EnvError
+
+LARGEST = float(np.finfo(np.float32).max)
+_FOLDS = {"sum": operator.add, "mean": operator.add, "min": min, "max": max}
+
+
+class Measures:
+    """Reduces the steps of each copy's episode. A step without the key, or with NaN, is skipped."""
+
+    def __init__(self, reductions: Mapping[str, str], size: int) -> None:
+        self._reductions = reductions
+        self.reads_every_step = any(how != "last" for how in reductions.values())
+        self.missing, self.offered = set(reductions), set[str]()
+        self._totals: list[dict[str, tuple[float, int]]] = [{} for _ in range(size)]
+
+    def restart(self) -> None:
+        for totals in self._totals:
+            totals.clear()
+
+    def add(self, copy: int, info: Mapping[str, Any], last: bool) -> None:
+        totals = self._totals[copy]
+        for key, how in self._reductions.items():
+            if (last or how != "last") and (value := find(info, key)) is not None:
+                self.missing.discard(key)
+                if not math.isnan(value := number(f"info[{key!r}]", value, finite=False)):
+                    total, count = totals.get(key, (0.0, 0))
+                    totals[key] = _FOLDS[how](total, value) if count else value, count + 1
+        if self.missing:
+            self.offered.update(names(info))
+
+    def take(self, copy: int) -> list[float]:
+        """The values of the episode that has just ended."""
+        totals, self._totals[copy] = self._totals[copy], {}
+        values = []
+        for key, how in self._reductions.items():
+            nothing = 0.0 if how == "sum" and key not in self.missing else math.nan
+            total, count = totals.get(key, (nothing, 1))
+            values.append(total / count if how == "mean" else total)
+        return values
+
+
+def find(info: Any, key: str) -> Any:
+    """`info["kpi/fill"]` or `info["kpi"]["fill"]`; None if there is neither."""
+    if not isinstance(info, Mapping):
+        return None
+    if key in info:
+        return info[key]
+    head, _, rest = key.partition("/")
+    return find(info.get(head), rest) if rest else None
+
+
+def names(info: Any) -> Iterator[str]:
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        yield from (
+            (f"{key}/{n}" for n in names(value)) if isinstance(value, Mapping) else [str(key)]
+        )
+
+
+def absence(missing: Collection[str], offered: Collection[str]) -> tuple[str, str]:
+    """The symptom and the advice for keys that were never found."""
+    return (
+        f"info_keys names {', '.join(map(repr, sorted(missing)))}, which never appeared in info.",
+        f"It has held {', '.join(map(repr, sorted(offered)[:50])) or 'nothing'}. A key in a list, "
+        'or with "last", is read from an episode\'s last step only.',
+    )
+
+
+def number(name: str, value: Any, finite: bool = True) -> float:
+    if type(value) is not float:
+        array = np.asarray(value)
+        if array.size != 1 or array.dtype.kind not in "fiub":
+            raise EnvError(f"{name} must be one number, but is {value!r:.80}")
+        value = float(array.item())
+    if finite and not abs(value) <= LARGEST:
+        raise EnvError(f"{name} is {'NaN' if math.isnan(value) else value}")
+    return value

@@ -1,0 +1,149 @@
+"""Measuring an agent without touching its training."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite import seeding
+from tfagents_lite.acting.actors import Acting
+from tfagents_lite.acting.compiling import NotCompilable, compile_call
+from tfagents_lite.data.layout import INFO, REWARD, TERMINATED, TRUNCATED, Layout, Plan
+from tfagents_lite.envs import steering
+from tfagents_lite.envs.maker import EnvMaker, discover_codec
+from tfagents_lite.envs.separate import open_separate
+from tfagents_lite.envs.tensor_batch import TensorBatch
+from tfagents_lite.errors import EnvError
+from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
+from tfagents_lite.spaces.description import reconcile
+from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.training.playing import CUT, LENGTH, MEASURES, RETURN, Episodes
+from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.scores import Evaluation
+
+KEPT_PROGRAMS = 8
+
+
+class Evaluator:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._programs: dict[tuple[Any, ...], tuple[Any, _Program]] = {}
+
+    def evaluate(self, source: EnvMaker, episodes: Episodes, explore: bool) -> Evaluation:
+        acting = self._runtime.acting
+        if source.tensor_env:
+            program = self._compiled_once(source, episodes, explore)
+            return episodes.score(
+                lambda index, count, cap: program.play(episodes.key(index), count, cap),
+                episodes.tensor_copies,
+                source.tensor_env.max_episode_steps,
+                program.collector.envs,
+            )
+        with open_separate(self._runtime, source) as envs:
+            codec = acting.codec
+            if source is not self._runtime.maker:
+                codec = _fitted(acting, discover_codec(envs, 0), source.name)
+            return episodes.play(
+                envs, lambda size: _Player(acting, codec, size, explore), source.name
+            )
+
+    def _compiled_once(self, source: EnvMaker, episodes: Episodes, explore: bool) -> _Program:
+        # A program holds the environment's attributes and the agent's settings as constants.
+        env, size = source.instance, episodes.tensor_copies
+        is_new = source.factory is not None and source is not self._runtime.maker
+        identity = source.recipe() if is_new else (id(env), *steering.snapshot(env))
+        settings = repr(self._runtime.agent.settings)
+        key = (identity, size, explore, settings, *episodes.info_keys.items())
+        # `source` is kept too, so that its ids cannot be reused. The latest entry goes last.
+        if key not in self._programs:
+            self._programs[key] = source, _Program(self._runtime.acting, source, episodes, explore)
+        self._programs[key] = self._programs.pop(key)
+        for stale in list(self._programs)[:-KEPT_PROGRAMS]:
+            del self._programs[stale]
+        return self._programs[key][1]
+
+
+def _fitted(acting: Acting, codec: Codec, name: str) -> Codec:
+    if difference := reconcile(acting.codec, codec):
+        raise EnvError(f"{name} does not fit: {difference}.")
+    return codec
+
+
+class _Player:
+    def __init__(self, acting: Acting, codec: Codec, size: int, explore: bool) -> None:
+        self._codec, self._size = codec, size
+        self._noise_size = acting.noise_size if explore else 0
+        self._actor = acting.actor(size, explore)
+        self._actor.set_weights(acting.read_weights())
+        self._blocks = codec.empty(size)
+        self._rows = list(zip(*self._blocks, strict=True))
+        self._state = np.zeros((size, acting.agent.state_size), np.float32)
+
+    def begin(self, seed: int) -> None:
+        key, size = seeding.derive(seed, seeding.Stream.ACTING), self._size
+        noise = seeding.HostNoise(key, 1, range(size), self._noise_size, size)
+        self._noise = map(noise, itertools.count(0, size))
+        self._state = np.zeros_like(self._state)
+
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
+        codec, rows = self._codec, self._rows[copy]
+        is_in_info = codec.mask_source in ("info", "method")
+        codec.write(rows, observation, info.get(MASK_KEY) if is_in_info else None)
+        if codec.float_width and (fault := codec.find_fault(rows[0][None])):
+            raise EnvError(fault[1])
+
+    def act(self) -> Sequence[Any]:
+        codes, self._state = self._actor(self._blocks, self._state, next(self._noise)[0])
+        return self._codec.actions.decode(codes)
+
+
+class _Program:
+    """Compiled play on a TensorFlow environment."""
+
+    def __init__(self, acting: Acting, source: EnvMaker, episodes: Episodes, explore: bool) -> None:
+        size = episodes.tensor_copies
+        envs = TensorBatch(source.instance, size, source.name, episodes.info_keys)
+        codec = _fitted(acting, envs.codec, envs.name)
+        layout = Layout(codec, acting.agent.state_size, episodes.info_keys)
+        self._plan = Plan(envs.name, layout, 32, range(size), size, 0, acting.noise_size * explore)
+        self.collector = collector = TensorCollector(self._plan, envs, acting.choose)
+
+        def collect(counter: tf.Tensor) -> list[tf.Tensor]:
+            floats = collector.collect(counter)[0]
+            return [floats, collector.screen(floats)[0]]
+
+        specs = [tf.TensorSpec([], tf.int64)]
+        self._collect: Callable[..., Any] = compile_call(collect, specs, acting.agent.run_eagerly)
+
+    def play(self, seed: int, count: int, cap: int) -> np.ndarray:
+        results = np.zeros((MEASURES + len(self._plan.layout.info_keys), count))
+        running = np.ones(count, bool)
+        for outcome in itertools.islice(self._outcomes(seed), cap):
+            results[RETURN] += outcome[REWARD, :count] * running
+            results[LENGTH] += running
+            np.copyto(results[MEASURES:], outcome[INFO:, :count], where=running)
+            running &= outcome[TERMINATED, :count] + outcome[TRUNCATED, :count] == 0
+            if not running.any():
+                break
+        results[CUT] = running
+        return results
+
+    def _outcomes(self, seed: int) -> Any:
+        plan, collector = self._plan, self.collector
+        origin = seed >> 1  # with room to count upward in int64; as_gymnasium.Copies does the same
+        collector.restart(origin)
+        for time in itertools.count(0, plan.length):
+            try:
+                floats, sound = (
+                    output.numpy() for output in self._collect(np.int64(origin + time))
+                )
+            except NotCompilable:
+                require_compilable(collector.envs)
+                raise
+            if not sound and (fault := collector.find_fault(floats, time * plan.n_envs)):
+                raise fault
+            yield from floats[..., plan.layout.outcome].transpose(0, 2, 1)

@@ -1,0 +1,137 @@
+"""Whole episodes from fixed seeds: the same ones, whoever plays them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfagents_lite import seeding
+from tfagents_lite.data.layout import check_info_keys, reductions
+from tfagents_lite.envs.batches import Batch, EnvList
+from tfagents_lite.envs.info import Measures, absence, number
+from tfagents_lite.errors import EnvError, TrainingWarning
+from tfagents_lite.settings import checks
+from tfagents_lite.training.health import callers_level
+from tfagents_lite.training.scores import Evaluation
+
+DEFAULT_MAX_STEPS = 30_000
+MAX_TENSOR_COPIES = 256
+# The rows of a round's result, which has a column for each episode. The measures follow.
+RETURN, LENGTH, CUT, MEASURES = range(4)
+
+
+class Player(Protocol):
+    def begin(self, seed: int) -> None:
+        """New episodes start in every copy."""
+
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None: ...
+
+    def act(self) -> Sequence[Any]:
+        """An action for each copy, from what it saw last."""
+
+
+@dataclasses.dataclass
+class Episodes:
+    """Which episodes to play, and what to measure in them."""
+
+    count: int
+    seed: Sequence[int]
+    max_steps: int | None
+    info_keys: Any
+
+    def __post_init__(self) -> None:
+        self.count = checks.checked("episodes", self.count, checks.integer())
+        self.seed = [checks.checked("seed", part, checks.integer(0)) for part in self.seed]
+        limit = checks.optional(checks.integer())
+        self.max_steps = checks.checked("max_steps", self.max_steps, limit)
+        self.info_keys = reductions(checks.checked("info_keys", self.info_keys, check_info_keys))
+        self.tensor_copies = min(self.count, MAX_TENSOR_COPIES)
+
+    def key(self, index: int) -> int:
+        root, *path = self.seed
+        return seeding.derive(root, seeding.Stream.EVALUATION, *path, index)
+
+    def reset_seed(self, index: int) -> int:
+        return seeding.derive(self.key(index), seeding.Stream.ENVIRONMENTS, 0, 0) % 2**31
+
+    def play(self, envs: Batch, make_player: Callable[[int], Player], name: str) -> Evaluation:
+        """On Gymnasium's environments. Plain ones take turns, and are reset once an episode."""
+        time_limit = getattr(getattr(envs.envs[0], "spec", None), "max_episode_steps", None)
+        turns = [_Single([e], False) for e in envs.envs] if isinstance(envs, EnvList) else [envs]
+        size = turns[0].size
+        player, measures = make_player(size), Measures(self.info_keys, size)
+
+        def play_round(index: int, count: int, cap: int) -> np.ndarray:
+            player.begin(self.key(index))
+            seeds = [self.reset_seed(index * size + copy) for copy in range(size)]
+            return host_round(turns[index % len(turns)], seeds, player, measures, count, cap, name)
+
+        return self.score(play_round, size, time_limit, measures)
+
+    def score(
+        self,
+        play_round: Callable[[int, int, int], np.ndarray],
+        size: int,
+        time_limit: int | None,
+        search: Any,
+    ) -> Evaluation:
+        """Each round counts the first episode of every copy, so short ones get no head start.
+
+        Afterwards `search` has the info keys that are `missing`, and those `offered`.
+        """
+        cap = self.max_steps or max(DEFAULT_MAX_STEPS, time_limit or 0)
+        counts = [min(size, self.count - i * size) for i in range(math.ceil(self.count / size))]
+        rows = np.hstack([play_round(index, count, cap) for index, count in enumerate(counts)])
+        info = dict(zip(self.info_keys, rows[MEASURES:], strict=True))
+        for key, how in self.info_keys.items():
+            if how == "sum" and key not in search.missing:
+                info[key][np.isnan(info[key])] = 0  # the episodes before it first appeared
+        problems = [" ".join(absence(search.missing, search.offered))] * bool(search.missing)
+        if cut := int(rows[CUT].sum()):
+            problems.append(
+                f"{cut} of {self.count} episodes had not ended after max_steps={cap:,} "
+                "and were cut."
+            )
+        for problem in problems:
+            warnings.warn(problem, TrainingWarning, stacklevel=callers_level())
+        seeds = tuple(map(self.reset_seed, range(self.count)))
+        return Evaluation(rows[RETURN], rows[LENGTH].astype(np.int64), info, seeds)
+
+
+class _Single(EnvList):
+    def restart(self, ended: Sequence[int]) -> Any:
+        return ()
+
+
+def host_round(
+    envs: Any, seeds: Any, player: Player, measures: Measures, count: int, cap: int, name: str
+) -> np.ndarray:
+    """The first episodes of the first `count` copies. The others play on, uncounted."""
+    totals, results, copy, step = [0.0] * count, {}, 0, 0
+    try:
+        for copy, observation, info in envs.reset(seeds):
+            player.see(copy, observation, info)
+        while len(results) < count:
+            step, ended = step + 1, []
+            for copy, (observation, reward, *flags, info) in enumerate(envs.step(player.act())):
+                done = any(f if type(f) is bool else number("an end flag", f) for f in flags)
+                if copy < count and copy not in results:
+                    totals[copy] += number("reward", reward)
+                    measures.add(copy, info, last=done or step == cap)
+                    if done or step == cap:
+                        results[copy] = [totals[copy], step, not done, *measures.take(copy)]
+                if done:
+                    ended.append(copy)
+                elif len(results) < count:
+                    player.see(copy, observation, info)
+            for copy, observation, info in envs.restart(ended) if ended else ():
+                player.see(copy, observation, info)
+    except EnvError as error:
+        when = f"step {step}" if step else "after reset"
+        raise EnvError(f"{name} (environment {copy}), {when}: {str(error).rstrip('.')}.") from None
+    return np.array([results[copy] for copy in range(count)], np.float64).T
