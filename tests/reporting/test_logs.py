@@ -2,6 +2,7 @@ import csv
 import json
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,7 +125,41 @@ def test_reading_ignores_a_half_written_line_and_names_a_damaged_file(tmp_path):
     with pytest.raises(LoadError, match="no run folder"):
         tfl.History.read(tmp_path)
     (tmp_path / "episodes.csv").write_text("steps,length,return\r\n5,5,123\r\n9,4,12")
+    assert tfl.History.read(tmp_path).episode_returns.tolist() == [123, 12]
+    (tmp_path / "settings.json").write_text('{"logged_steps": null}')  # a killed run
     assert tfl.History.read(tmp_path).episode_returns.tolist() == [123]
     (tmp_path / "episodes.csv").write_text("steps;return\n5;1,5\n")
     with pytest.raises(LoadError, match=r"episodes\.csv"):
         tfl.History.read(tmp_path)
+
+
+def test_a_csv_that_an_editor_saved_reads_and_resumes_as_the_clean_one(tmp_path):
+    agent, path = Tally(Clock), tmp_path / "episodes.csv"
+    for edit in (bytes.rstrip, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")):
+        agent.fit(30, log_dir=tmp_path, verbose=0)
+        path.write_bytes(edit(path.read_bytes()))
+        assert tfl.History.read(tmp_path).episode_steps.tolist() == episode_ends(agent.steps)
+    agent.fit(30, log_dir=tmp_path, verbose=0)
+    assert column(path, "steps") == episode_ends(90)
+
+
+def test_a_locked_csv_ends_no_fit_and_catches_up(tmp_path, monkeypatch):
+    def refusing(method):
+        def call(path, *arguments, **keywords):
+            if path.name == "episodes.csv":
+                raise PermissionError(13, "The file is open in another program")
+            return method(path, *arguments, **keywords)
+
+        return call
+
+    agent = Tally(Clock)
+    agent.fit(30, log_dir=tmp_path, verbose=0)
+    with monkeypatch.context() as patch, pytest.warns(TrainingWarning, match="close the program"):
+        for name in ("open", "unlink"):
+            patch.setattr(Path, name, refusing(getattr(Path, name)))
+        for _ in range(2):
+            agent.fit(30, log_dir=tmp_path, verbose=0)
+    agent.fit(30, log_dir=tmp_path, verbose=0)
+    assert column(tmp_path / "episodes.csv", "steps") == episode_ends(120)
+    with pytest.raises(SettingError, match="is a URL"):
+        agent.fit(10, log_dir="ram://run")

@@ -19,6 +19,26 @@ class Unpicklable(Exception):
         self.lock = threading.Lock()
 
 
+class Dial(gymnasium.Env):
+    """Episodes of one step, which pays `pay`."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    pay = 1
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 1, self.pay, True, False, {}
+
+    def raise_pay(self, by):
+        self.pay += by
+        return self.pay
+
+    def process(self):
+        return os.getpid()
+
+
 class Remote(gymnasium.Wrapper):
     """CartPole that takes orders through files in a folder, and reports there.
 

@@ -3,24 +3,39 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tfagents_lite import seeding
 from tfagents_lite.agent import runtime_of
 from tfagents_lite.callbacks.checkpoint import file_path
-from tfagents_lite.errors import LoadError
-from tfagents_lite.reporting.history import tables
+from tfagents_lite.errors import LoadError, SettingError
+from tfagents_lite.reporting.history import INFO_PREFIX, tables
 from tfagents_lite.settings import checks
 from tfagents_lite.storage import archive
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.playing import Episodes
 
 
 class Evaluate(Callback):
-    """Evaluates the greedy policy into `history.evaluations`, and saves the best to `best_path`."""
+    """Plays the same episodes every period, into `history.evaluations`.
+
+    Args:
+        best_path: where to save the agent whenever its mean is the best so far.
+        stop_at: a mean that ends `fit`.
+        name: goes before its columns, as in "hard/mean". A second one without is "evaluation_2".
+        seed: chooses the episodes. By default it follows from the agent's seed.
+
+    The other arguments are those of `agent.evaluate`.
+    """
+
+    _prefix = ""
 
     def __init__(
         self,
@@ -30,31 +45,61 @@ class Evaluate(Callback):
         env: Any = None,
         best_path: str | os.PathLike[str] | None = None,
         stop_at: float | None = None,
+        name: str | None = None,
+        seed: int | None = None,
+        explore: bool = False,
+        max_steps: int | None = None,
+        info_keys: Any = None,
+        env_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(every)
-        self._episodes = checks.checked("episodes", episodes, checks.integer())
+        Episodes(episodes, [] if seed is None else [seed], max_steps, info_keys)  # checks them now
+        checks.checked("env_kwargs", env_kwargs, checks.optional(checks.keywords))
+        if name is not None and (not isinstance(name, str) or name == "info" or "/" in name):
+            raise SettingError(f'name must be text without "/", and not "info"; got {name!r}.')
         self._stop_at = checks.checked(
             "stop_at", stop_at, checks.optional(checks.number(-math.inf))
         )
         self._env, self._best_path = env, best_path and file_path(best_path)
+        self._name, self._seed = name or "", seed
+        options = {
+            "episodes": episodes,
+            "explore": explore or None,
+            "max_steps": max_steps,
+            "info_keys": info_keys,
+            "env_kwargs": env_kwargs,
+        }
+        self._options = {key: value for key, value in options.items() if value is not None}
         self.best = -math.inf
 
     def on_train_begin(self, logs: Logs) -> None:
-        means: Any = self.agent.history.evaluations.get("mean", ())
+        recorder = runtime_of(self.agent).recorder
+        numbered = (f"{self._name or 'evaluation'}_{n}" for n in itertools.count(2))
+        names = itertools.chain([self._name], numbered)
+        name = next(name for name in names if name not in recorder.evaluation_names)
+        recorder.evaluation_names.add(name)
+        self._prefix = name and f"{name}/"
+        means: Any = self.agent.history.evaluations.get(f"{self._prefix}mean", ())
         if self._best_path:
             # The file decides: a killed run may have saved it after its last checkpoint.
             means = ()
-            with contextlib.suppress(LoadError, FileNotFoundError):
+            with contextlib.suppress(LoadError, FileNotFoundError, KeyError):
                 header, arrays = archive.read(self._best_path)
-                if header.get("run_id") == runtime_of(self.agent).recorder.run_id:
-                    means = arrays.get("history/evaluations/mean", np.empty(0))[-1:]
-        self.best = float(max(means, default=-math.inf))
+                if header.get("run_id") == recorder.run_id:
+                    means = arrays[f"history/evaluations/{self._prefix}mean"][-1:]
+        self.best = float(np.nanmax([-math.inf, *means]))
 
     def on_period(self, logs: Logs) -> None:
-        result = self.agent.evaluate(self._env, episodes=self._episodes)
-        row = {"steps": self.agent.steps, "mean": result.mean, "std": result.std}
+        # Not a seed that a user would type, so that the best is not chosen on the final test.
+        own = seeding.derive(self.agent.seed, seeding.Stream.EVALUATION)
+        seed = own if self._seed is None else self._seed
+        result = self.agent.evaluate(self._env, seed=seed, **self._options)
+        row = {"mean": result.mean, "std": result.std}
+        for key, values in result.info.items():
+            row[INFO_PREFIX + key] = math.nan if np.isnan(values).all() else np.nanmean(values)
+        named = {self._prefix + column: value for column, value in row.items()}
         with uninterrupted():
-            tables(self.agent.history)["evaluations"].extend(row)
+            tables(self.agent.history)["evaluations"].put({"steps": self.agent.steps, **named})
             if result.mean > self.best:
                 self.best = result.mean
                 if self._best_path:

@@ -32,7 +32,8 @@ class LivePlot(Callback):
         self._draw()
 
     def _draw(self) -> None:
-        picture = self._display.Image(plots.take_png(self.agent.history.plot(self._metrics)))
+        figure = plots.plot_history(self.agent.history, self._metrics, None, strict=False)
+        picture = self._display.Image(plots.take_png(figure))
         if self._handle is None:
             self._handle = self._display.display(picture, display_id=True)
         else:

@@ -27,6 +27,7 @@ class EventLog:
             "episode": _thin(tables["episodes"]),
             "train": tables["metrics"],
             "evaluation": tables["evaluations"],
+            "logged": tables["logged"],
         }
         for group, columns in groups.items():
             for row, steps in enumerate(columns.get("steps", ())):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import array
+import contextlib
+import json
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -13,8 +15,10 @@ import numpy as np
 
 from tfagents_lite.errors import LoadError
 from tfagents_lite.reporting import csv_files, plots
+from tfagents_lite.reporting.progress import significant
+from tfagents_lite.system.files import local_path
 
-TABLES = ("episodes", "metrics", "evaluations")
+TABLES = ("episodes", "metrics", "evaluations", "logged")
 INFO_PREFIX = "info/"
 SETTINGS_FILE = "settings.json"
 
@@ -43,6 +47,15 @@ class Table:
             self._columns[name].frombytes(values.tobytes())
         self._length += count
 
+    def put(self, row: Mapping[str, float]) -> None:
+        """Fill the gaps of the last row if it has the same "steps"; otherwise add a row."""
+        last = {name: x[-1] for name, x in self._columns.items() if x and not math.isnan(x[-1])}
+        if last.get("steps") == row["steps"] and last.keys() & row.keys() == {"steps"}:
+            for values in self._columns.values():
+                values.pop()
+            self._length, row = self._length - 1, {**last, **row}
+        self.extend(row)
+
     def rows(self, start: int = 0) -> dict[str, np.ndarray]:
         """Copies of the columns from `start` on."""
         return {name: np.array(values[start:]) for name, values in self._columns.items()}
@@ -60,11 +73,14 @@ class History:
     @classmethod
     def read(cls, log_dir: str | os.PathLike[str]) -> History:
         """The history in a run folder, which may still be growing."""
-        folder = Path(log_dir).expanduser()
+        folder = local_path(log_dir)
         paths = {name: folder / f"{name}.csv" for name in TABLES}
         if not any(path.is_file() for path in (folder / SETTINGS_FILE, *paths.values())):
             raise LoadError(f"{log_dir} is no run folder: it has no episodes.csv or metrics.csv.")
-        return cls({name: csv_files.read(path) for name, path in paths.items() if path.is_file()})
+        is_open = read_settings(folder).get("logged_steps", 0) is None
+        return cls(
+            {n: csv_files.read(path, is_open) for n, path in paths.items() if path.is_file()}
+        )
 
     @property
     def episode_returns(self) -> np.ndarray:
@@ -82,7 +98,7 @@ class History:
 
     @property
     def episode_info(self) -> dict[str, np.ndarray]:
-        """Each of `info_keys` at each episode's end; NaN where it was absent."""
+        """Each of `info_keys` for each episode; NaN where it was absent."""
         columns = self._tables["episodes"].rows().items()
         return {n.removeprefix(INFO_PREFIX): v for n, v in columns if n.startswith(INFO_PREFIX)}
 
@@ -93,17 +109,32 @@ class History:
 
     @property
     def evaluations(self) -> dict[str, np.ndarray]:
-        """The "steps", "mean" and "std" of each run of the `Evaluate` callback."""
+        """The "steps", "mean", "std" and "info/KEY" of `Evaluate`; with a name, "NAME/mean"."""
         return self._tables["evaluations"].rows()
 
+    @property
+    def logged(self) -> dict[str, np.ndarray]:
+        """The numbers that callbacks added to their `logs`, with the key "steps"."""
+        return self._tables["logged"].rows()
+
     def plot(self, metrics: Sequence[str] = (), path: str | os.PathLike[str] | None = None) -> Any:
-        """A Matplotlib figure of returns and the named metrics, also saved if `path` is given."""
-        return plots.plot_history(self, [metrics] if isinstance(metrics, str) else metrics, path)
+        """A Matplotlib figure of returns and the named metrics, info keys or logged numbers.
+
+        It is also saved if `path` is given.
+        """
+        return plots.plot_history(self, metrics, path)
 
     def __repr__(self) -> str:
         recent = self._tables["episodes"].column("return", -20)
-        text = f", recent return {recent.mean():.1f}" if len(recent) else ""
+        text = f", recent return {significant(recent.mean())}" if len(recent) else ""
         return f"History({len(self._tables['episodes']):,} episodes{text})"
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Its "logged_steps" is None while a run is writing, and after one was killed."""
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+        return dict(json.loads((folder / SETTINGS_FILE).read_bytes()))
+    return {}
 
 
 def tables(history: History) -> dict[str, Table]:

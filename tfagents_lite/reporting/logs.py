@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import itertools
 import json
-import math
 import os
 import time
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from tfagents_lite.errors import MissingExtraError, SettingError
+from tfagents_lite.reporting import csv_files
 from tfagents_lite.reporting.events import EventLog
-from tfagents_lite.reporting.history import SETTINGS_FILE, TABLES, tables
+from tfagents_lite.reporting.history import SETTINGS_FILE, TABLES, read_settings, tables
 from tfagents_lite.reporting.recorder import Recorder
-from tfagents_lite.system.files import replacing
+from tfagents_lite.system.files import local_path, replacing
 from tfagents_lite.system.interrupts import uninterrupted
 
 WRITE_SECONDS = 2.0
@@ -46,13 +46,11 @@ class RunLog:
     """
 
     def __init__(self, run: Run, directory: str | os.PathLike[str]) -> None:
-        self._run, self._recorder, self._directory = run, run.recorder, Path(directory).expanduser()
+        self._run, self._recorder, self._directory = run, run.recorder, local_path(directory)
         self._tables = tables(run.recorder.history)
         if self._directory.is_file():
             raise SettingError(f"log_dir must be a folder, and {self._directory} is a file.")
-        previous, settings = {}, self._directory / SETTINGS_FILE
-        with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
-            previous = dict(json.loads(settings.read_bytes()))
+        previous, settings = read_settings(self._directory), self._directory / SETTINGS_FILE
         if (settings.exists() or self._files()) and previous.get("run_id") != run.recorder.run_id:
             raise SettingError(
                 f"{self._directory} already holds another run. Choose a new log_dir, or resume "
@@ -66,6 +64,7 @@ class RunLog:
         if not self._continues:
             self._set_aside()
         self._written = {n: len(t) if self._continues else 0 for n, t in self._tables.items()}
+        self._in_csv = dict(self._written)  # falls behind while a file is locked
         self._events: EventLog | None = None
         try:
             self._events = EventLog(self._directory)
@@ -78,7 +77,9 @@ class RunLog:
         self._write(last=True)
         if self._events:
             self._events.close()
-        self._write_settings(logged_steps=self._recorder.steps)
+        if self._in_csv == self._written:
+            with self._unless_locked(SETTINGS_FILE):
+                self._write_settings(logged_steps=self._recorder.steps)
 
     def update(self) -> None:
         if time.monotonic() >= self._due:
@@ -89,9 +90,11 @@ class RunLog:
     def _write(self, last: bool) -> None:
         new = {name: table.rows(self._written[name]) for name, table in self._tables.items()}
         for name, table in self._tables.items():
-            if len(table) > self._written[name]:
-                self._append(name, new[name])
-                self._written[name] = len(table)
+            self._written[name] = len(table)
+            if len(table) > self._in_csv[name]:
+                with self._unless_locked(f"{name}.csv"):
+                    self._append(name)
+                    self._in_csv[name] = len(table)
         if self._events:
             self._events.add_scalars(new)
             steps = self._recorder.steps
@@ -101,20 +104,29 @@ class RunLog:
                 self._histogram_steps = steps
             self._events.flush()
 
-    def _append(self, name: str, columns: dict[str, Any]) -> None:
-        path = self._directory / f"{name}.csv"
-        header = None
-        if path.exists():
-            with path.open(newline="", encoding="utf-8") as file:
-                header = next(csv.reader(file), None)
-        is_new = header != list(columns)
-        if is_new:
-            columns = self._tables[name].rows()
-        with path.open("w" if is_new else "a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerows([columns] if is_new else [])
-            rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-            writer.writerows(["" if math.isnan(x) else f"{x:.12g}" for x in row] for row in rows)
+    def _append(self, name: str) -> None:
+        table, start = self._tables[name], self._in_csv[name]
+        header = csv_files.header(new := table.rows(start))
+        with (self._directory / f"{name}.csv").open("ab+") as file:
+            file.seek(0)
+            # There may be a new column, or an editor may have saved the file in its own way.
+            is_ours = start and file.read(len(header)) == header
+            if not (is_ours and file.seek(-1, os.SEEK_END) and file.read() == b"\n"):
+                file.truncate(0)
+                file.write(header)
+                new = table.rows()
+            file.write(csv_files.body(new))
+
+    @contextlib.contextmanager
+    def _unless_locked(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            self._run.warn(
+                f"{self._directory / name} cannot be written; close the program that has it open.",
+                "Training goes on, and the file catches up once it is free, in this fit or the "
+                "next. agent.history and saved agents hold every row.",
+            )
 
     def _files(self) -> list[Path]:
         logs = (self._directory / f"{name}.csv" for name in TABLES)
@@ -129,9 +141,11 @@ class RunLog:
                 zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as kept,
             ):
                 for path in files:
-                    kept.write(path, path.name)
+                    with self._unless_locked(path.name):
+                        kept.write(path, path.name)
             for path in files:
-                path.unlink()
+                with self._unless_locked(path.name):
+                    path.unlink()
 
     def _write_settings(self, logged_steps: int | None) -> None:
         description = {**self._run.describe(), "logged_steps": logged_steps}

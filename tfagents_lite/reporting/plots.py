@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfagents_lite.errors import SettingError, import_extra
+from tfagents_lite.system.files import local_path
 
 Destination = str | os.PathLike[str] | None
 Curve = tuple[np.ndarray, np.ndarray]  # steps and returns
@@ -30,26 +31,49 @@ class Run(Protocol):
     def metrics(self) -> dict[str, np.ndarray]: ...
     @property
     def evaluations(self) -> dict[str, np.ndarray]: ...
+    @property
+    def episode_info(self) -> dict[str, np.ndarray]: ...
+    @property
+    def logged(self) -> dict[str, np.ndarray]: ...
 
 
-def plot_history(history: Run, metrics: Sequence[str], path: Destination) -> Any:
-    columns = history.metrics
-    if unknown := [name for name in metrics if columns and name not in columns]:
-        raise SettingError(f"No metric {unknown[0]!r}; this history has {', '.join(columns)}.")
-    figure, (axis, *others) = _panels(1 + len(metrics))
-    steps, returns = history.episode_steps, history.episode_returns
+def plot_history(history: Run, names: Sequence[str], path: Destination, strict: bool = True) -> Any:
+    """Unless `strict`, a name that the history does not have yet gets an empty panel."""
+    names, steps = [names] if isinstance(names, str) else names, history.episode_steps
+    evaluations = history.evaluations
+    lines = {key: _means(steps, values) for key, values in history.episode_info.items()}
+    lines |= {f"info/{key}": line for key, line in lines.items()}
+    for table in (history.logged, history.metrics):
+        lines |= {name: _present(table["steps"], values) for name, values in table.items()}
+    known = [*lines, *evaluations, *(c.partition("info/")[2] for c in evaluations if "info/" in c)]
+    if unknown := [name for name in names if strict and history.metrics and name not in known]:
+        listed = ", ".join(name for name in dict.fromkeys(known) if "info/" not in name)
+        raise SettingError(f"No metric {unknown[0]!r}; this history has {listed}.")
+
+    def draw_evaluations(axis: Any, wanted: str) -> None:
+        columns = [name for name in evaluations if f"/{name}".endswith(f"/{wanted}")]
+        columns = [name for name in columns if ("info/" in name) == ("info/" in wanted)]
+        for index, name in enumerate(columns, 1):
+            points = _present(evaluations["steps"], evaluations[name])
+            label = name.removesuffix(wanted).rstrip("/") or "evaluation"
+            axis.plot(*points, "o-", ms=4, color=f"C{index}", label=label)
+
+    figure, (axis, *others) = _panels(1 + len(names))
     if len(steps):
         thinned = slice(None, None, 1 + len(steps) // 5000)
-        axis.plot(steps[thinned], returns[thinned], ".", ms=2.5, alpha=0.3, label="episodes")
+        returns = history.episode_returns[thinned]
+        axis.plot(steps[thinned], returns, ".", ms=2.5, alpha=0.3, label="episodes")
         axis.plot(*curve(history), color="C0", lw=2, label="mean")
-    if evaluations := history.evaluations:
-        axis.plot(
-            evaluations["steps"], evaluations["mean"], "o-", ms=4, color="C1", label="evaluation"
-        )
+    draw_evaluations(axis, "mean")
     _label_returns(axis)
-    for other, name in zip(others, metrics, strict=True):
-        other.plot(columns.get("steps", ()), columns.get(name, ()))
+    for other, name in zip(others, names, strict=True):
+        other.plot(*lines.get(name, ((), ())), label="training" if name in lines else None)
+        draw_evaluations(other, name if name in evaluations else f"info/{name}")
         other.set_ylabel(name.replace("_", " "))
+        if len(other.lines) > 1:
+            other.legend()
+        elif name not in known:
+            other.text(0.5, 0.5, "not logged so far", ha="center", transform=other.transAxes)
     return _finish(figure, path)
 
 
@@ -83,7 +107,7 @@ def plot_comparison(
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
     """Raises now what saving a figure there would raise after the work is done."""
-    target = Path(path).expanduser()
+    target = local_path(path)
     canvas = import_extra("matplotlib.backend_bases", "plot").FigureCanvasBase
     if target.suffix.lower()[1:] not in canvas.get_supported_filetypes():
         raise SettingError(f"A plot's name must end in .png, .svg or .pdf, not {target.name!r}.")
@@ -99,8 +123,16 @@ def take_png(figure: Any) -> bytes:
 
 
 def curve(history: Run) -> Curve:
-    """Mean return in equal spans of steps, each long enough to hold a few episodes."""
-    steps, returns = history.episode_steps, history.episode_returns
+    return _means(history.episode_steps, history.episode_returns)
+
+
+def _present(steps: np.ndarray, values: np.ndarray) -> Curve:
+    return steps[~np.isnan(values)], values[~np.isnan(values)]
+
+
+def _means(steps: np.ndarray, returns: np.ndarray) -> Curve:
+    """In equal spans of steps, each long enough to hold a few episodes."""
+    steps, returns = _present(steps, returns)
     if not len(steps):
         return returns, returns
     spans = max(1, min(POINTS // 2, len(steps) // 3))

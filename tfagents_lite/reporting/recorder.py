@@ -34,6 +34,7 @@ class Recorder:
         self.steps = 0
         self.run_id = uuid.uuid4().hex
         self.budget: int | None = None  # the steps that `fit()` takes
+        self.evaluation_names: set[str] = set()  # those that this fit's callbacks have taken
         # The return and the length of unfinished episodes.
         self.running: np.ndarray = np.zeros((2, plan.n_envs))
         self._outcomes: list[np.ndarray] = []

@@ -14,6 +14,7 @@ class Callback:
 
     `self.agent` is the agent in training; set its `stop_training` to True to end `fit`. `logs`
     has "steps", "episodes", the latest metrics and, once an episode has ended, "recent_return".
+    A number that you add, as in `logs["level"] = 3`, goes to `history.logged` and the run folder.
     """
 
     agent: Any

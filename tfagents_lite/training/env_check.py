@@ -18,14 +18,16 @@ from tfagents_lite.settings import checks
 from tfagents_lite.sources.collector import Collector
 
 
-def check_env(env: Any, *, steps: int = 1000) -> list[str]:
+def check_env(
+    env: Any, *, steps: int = 1000, env_kwargs: Any = None, wrappers: Any = None
+) -> list[str]:
     """Play random legal actions, and say what is wrong with an environment and how to mend it.
 
     Raises `EnvError` for a fault that would stop training. Returns, and also gives as warnings,
     whatever would only make learning hard; an empty list means that all is well.
     """
     steps = checks.checked("steps", steps, checks.integer())
-    source = EnvMaker(env)
+    source = EnvMaker(env, env_kwargs, wrappers)
     impurity = None
     if source.tensor_env:
         # Imported here, so that checking a Gymnasium environment needs no TensorFlow.
@@ -64,7 +66,8 @@ def check_env(env: Any, *, steps: int = 1000) -> list[str]:
 
 
 def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
-    findings = []
+    findings, actions = [], layout.codec.actions
+    suits_sac = actions.bounded and not actions.sizes
     pairs = zip(layout.observations(rows), layout.observations(rows, following=True), strict=True)
     blocks = [np.concatenate(pair).reshape(-1, pair[0].shape[-1]) for pair in pairs]
     if not any(np.ptp(block, axis=0).any() for block in blocks):
@@ -78,9 +81,10 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
             findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
         if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
             findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
-        if field.kind == "continuous" and (largest := np.abs(values).max()) > 100:
+        if suits_sac and field.kind == "continuous" and (largest := np.abs(values).max()) > 100:
             findings.append(
-                f"{field.label} reaches {largest:.3g}. Use normalize_observations=True."
+                f"{field.label} reaches {largest:.3g}. SAC needs normalize_observations=True for "
+                "that; the other agents have it on."
             )
     outcomes = rows[0][..., layout.outcome]
     rewards, steps = outcomes[..., REWARD], len(outcomes)
@@ -92,5 +96,8 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
             "expect exploration to be hard."
         )
     if (largest := np.abs(rewards).max()) > 1000:
-        findings.append(f"Rewards reach {largest:.3g}. Use normalize_rewards=True.")
+        findings.append(
+            f"Rewards reach {largest:.3g}. A2C and PPO rescale them; give the other agents "
+            "normalize_rewards=True."
+        )
     return findings

@@ -6,23 +6,26 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfagents_lite.envs.info import absence, number
 from tfagents_lite.errors import SettingError
-from tfagents_lite.reporting.history import History, tables
+from tfagents_lite.reporting.history import INFO_PREFIX, History, tables
 from tfagents_lite.reporting.logs import RunLog
 from tfagents_lite.reporting.progress import Progress
 from tfagents_lite.settings import checks
 from tfagents_lite.system.interrupts import Interrupts
-from tfagents_lite.training.callback import Callback
+from tfagents_lite.training.callback import Callback, Logs
 from tfagents_lite.training.runtime import Runtime
 
 # How long the runner may work between looks at the progress bar and at Ctrl-C.
 SLICE_SECONDS = 0.15
 RECENT_EPISODES = 20
+# Episodes without one of `info_keys` before a warning, unless `fit` ends sooner.
+INFO_PATIENCE = 200
 
 
 class Training:
@@ -44,7 +47,7 @@ class Training:
         self._log = None if log_dir is None else RunLog(runtime, log_dir)
         self._tables = tables(runtime.recorder.history)
         self._interrupts = Interrupts()
-        self._speed = math.nan
+        self._speed, self._looks_for_info = math.nan, True
 
     def run(self) -> History:
         runtime, agent = self._runtime, self._runtime.agent
@@ -57,6 +60,7 @@ class Training:
                 f"{self._learning_starts:,}. Train for longer, or lower learning_starts.",
             )
         agent.stop_training = False
+        runtime.recorder.evaluation_names.clear()
         runtime.runner()
         with self._interrupts.installed(), contextlib.ExitStack() as cleanup:
             if self._log:
@@ -65,7 +69,7 @@ class Training:
             cleanup.callback(self._end, begun)
             for callback in self._callbacks:
                 callback.agent = agent
-                callback.on_train_begin(self._logs())
+                self._call(callback.on_train_begin, self._logs())
                 begun.append(callback)
             cleanup.callback(self._progress.close)
             cleanup.callback(self._digest, last=True)
@@ -75,14 +79,36 @@ class Training:
                 if agent.workers:
                     runtime.close()
                 raise
-        runtime.health.check(runtime.recorder.history, at_end=True)
+        self._check_health(at_end=True)
         return History({name: table.rows(marks[name]) for name, table in self._tables.items()})
 
     def _end(self, callbacks: Sequence[Callback]) -> None:
         """In order, and each even if one before it raises: it may be the one that saves."""
         with contextlib.ExitStack() as stack:
             for callback in reversed(callbacks):
-                stack.callback(callback.on_train_end, self._logs())
+                stack.callback(self._call, callback.on_train_end, self._logs())
+
+    def _call(self, hook: Callable[[Logs], None], logs: Logs) -> None:
+        """As in Keras, a number that a callback adds to `logs` is recorded."""
+        before = dict(logs)
+        hook(logs)
+        row = {}
+        for name, value in logs.items():
+            if name != "steps" and value is not before.get(name):
+                with contextlib.suppress(ValueError, TypeError):  # other things may pass this way
+                    row[str(name)] = number(name, value, finite=False)
+        if row:
+            with self._interrupts:
+                self._tables["logged"].extend({"steps": self._runtime.steps, **row})
+
+    def _check_health(self, at_end: bool) -> None:
+        runtime, episodes = self._runtime, self._tables["episodes"]
+        runtime.health.check(runtime.recorder.history, at_end)
+        if len(episodes) >= (1 if at_end else INFO_PATIENCE) and self._looks_for_info:
+            self._looks_for_info = False
+            missing, offered = runtime.source.info_search()
+            if absent := [k for k in missing if np.isnan(episodes.column(INFO_PREFIX + k)).all()]:
+                runtime.warn(*absence(absent, offered))
 
     def _loop(self) -> None:
         runtime, pace = self._runtime, 1
@@ -113,14 +139,15 @@ class Training:
     def _report(self, before: int, episodes: int) -> None:
         runtime, logs = self._runtime, self._logs()
         self._progress.update(runtime.steps - self._start, logs.get("recent_return"), self._speed)
-        runtime.health.check(runtime.recorder.history, at_end=False)
+        self._check_health(at_end=False)
         for callback in self._callbacks:
             if type(callback).on_episode_end is not Callback.on_episode_end:
                 columns = self._tables["episodes"].rows(episodes)
                 for values in zip(*columns.values(), strict=True):
-                    callback.on_episode_end(dict(zip(columns, map(float, values), strict=True)))
+                    episode = dict(zip(columns, map(float, values), strict=True))
+                    self._call(callback.on_episode_end, episode)
             if runtime.steps // callback.every > before // callback.every:
-                callback.on_period(logs)
+                self._call(callback.on_period, logs)
         if self._log:
             self._log.update()
 
