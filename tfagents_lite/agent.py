@@ -132,12 +132,13 @@ class Agent(Algorithm):
 
     def act(self, observation: Any, *, action_mask: Any = None, explore: bool = False) -> Any:
         """One member of the action space for one observation."""
-        if self.state_size:
-            self._runtime.health.warn(
-                "act() treats every observation as the first of an episode.",
-                "This agent has memory: play with policy = agent.policy().",
-            )
-        return self.policy(explore)(observation, action_mask=action_mask)
+        return self._forgetful_policy(explore)(observation, action_mask=action_mask)
+
+    def act_batch(
+        self, observations: Any, *, action_masks: Any = None, explore: bool = False
+    ) -> Any:
+        """What `act` gives for each row of a vector environment's observations, for its `step`."""
+        return self._forgetful_policy(explore).act_batch(observations, action_masks=action_masks)
 
     def policy(self, explore: bool = False) -> Policy:
         """A callable like `act` that carries recurrent state and has `reset()`."""
@@ -164,9 +165,9 @@ class Agent(Algorithm):
         """Refused: in other libraries this call silently leaves the agent untrained."""
         raise SettingError("Loading makes a new agent: write agent = tfl.load(path).")
 
-    def export(self, path: Location) -> None:
-        """Write the greedy policy as a `.tflite` file or, for any other path, a SavedModel."""
-        exporting.export(self._runtime.acting, path)
+    def export(self, path: Location, *, explore: bool = False) -> None:
+        """Write the policy as a `.tflite` file or, for any other path, a SavedModel."""
+        exporting.export(self._runtime.acting, path, bool(explore))
         names = {OBSERVATION_STATISTICS} & {*self._runtime.maker.statistics_names}
         _warn_of_statistics(self._runtime, list(names), "An exported policy")
 
@@ -223,6 +224,14 @@ class Agent(Algorithm):
         return (
             f"{type(self).__name__}({self._runtime.maker.name!r}{changed}) at step {self.steps:,}"
         )
+
+    def _forgetful_policy(self, explore: bool) -> Policy:
+        if self.state_size:
+            self._runtime.warn(
+                "act() treats every observation as the first of an episode.",
+                "This agent has memory: play with policy = agent.policy().",
+            )
+        return self.policy(explore)
 
     def _is_changed(self, name: str) -> bool:
         return bool(self.settings[name] != self.declared[name].default)

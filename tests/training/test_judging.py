@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import tensorflow as tf
+from gymnasium.wrappers import TimeLimit, TransformReward
 
 import tfagents_lite as tfl
 from tests.envs.probes import TensorWalk, Walk
@@ -37,6 +38,7 @@ def test_one_seed_gives_an_agent_and_a_function_the_same_episodes(agent, env):
 
 def test_an_exported_policy_is_scored_from_its_path(agent, tmp_path):
     agent.export(tmp_path / "a.tflite")
+    assert agent.act_batch(np.zeros((3, 2))).tolist() == [0, 0, 0]
     assert evaluate(tmp_path / "a.tflite", Walk).returns.tolist() == [*evaluate(agent).returns]
 
 
@@ -127,16 +129,17 @@ def test_a_callback_logs_its_own_number(tmp_path):
 
 
 def test_evaluations_keep_apart_and_repeat_their_episodes(agent, tmp_path):
+    paying_one = TransformReward(TimeLimit(Walk(), 1), lambda _: 1)
     callbacks = [
         Evaluate(10),
-        Evaluate(20, env=Clock, episodes=1, best_path=tmp_path / "best.agent"),
+        Evaluate(20, env=paying_one, episodes=1, best_path=tmp_path / "best.agent"),
         Evaluate(10, name="fixed", seed=5, explore=True),
     ]
     history = agent.fit(40, callbacks=callbacks, verbose=0)
     table = history.evaluations
     assert table["steps"].tolist() == [10, 20, 30, 40]
     assert len({*table["mean"]}) == len({*table["std"]}) == 1
-    np.testing.assert_array_equal(table["evaluation_2/mean"], [np.nan, RETURN] * 2)
+    np.testing.assert_array_equal(table["evaluation_2/mean"], [np.nan, 1] * 2)
     assert {*table["fixed/mean"]} == {agent.evaluate(seed=5).mean}
     labels = history.plot(path=tmp_path / "a.png").axes[0].get_legend_handles_labels()[1]
     assert labels[2:] == ["evaluation", "fixed", "evaluation_2"]

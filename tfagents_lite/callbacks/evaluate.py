@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +15,11 @@ import numpy as np
 from tfagents_lite import seeding
 from tfagents_lite.agent import runtime_of
 from tfagents_lite.callbacks.checkpoint import file_path
-from tfagents_lite.errors import LoadError, SettingError
+from tfagents_lite.errors import LoadError, SettingError, TrainingWarning
 from tfagents_lite.reporting.history import INFO_PREFIX, tables
 from tfagents_lite.settings import checks
 from tfagents_lite.storage import archive
+from tfagents_lite.system.files import Locked, require_writable
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.callback import Callback, Logs
 from tfagents_lite.training.playing import Episodes
@@ -81,6 +83,7 @@ class Evaluate(Callback):
         self._prefix = name and f"{name}/"
         means: Any = self.agent.history.evaluations.get(f"{self._prefix}mean", ())
         if self._best_path:
+            require_writable(self._best_path)
             # The file decides: a killed run may have saved it after its last checkpoint.
             means = ()
             with contextlib.suppress(LoadError, FileNotFoundError, KeyError):
@@ -103,7 +106,10 @@ class Evaluate(Callback):
             if result.mean > self.best:
                 self.best = result.mean
                 if self._best_path:
-                    self.agent.save(self._best_path)
+                    try:
+                        self.agent.save(self._best_path)
+                    except Locked as locked:
+                        warnings.warn(str(locked), TrainingWarning, stacklevel=2)
         if self._stop_at is not None and result.mean >= self._stop_at:
             self.agent.stop_training = True
 

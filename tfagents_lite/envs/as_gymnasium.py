@@ -82,7 +82,7 @@ class Copies:
     def start(self, counter: int) -> list[Any]:
         self._elapsed = 0
         self.state, seen = self._reset(np.asarray(counter))
-        seen = tf.nest.map_structure(np.asarray, seen)
+        seen = tf.nest.map_structure(np.array, seen)
         return [(copy, *self._unbatch(copy, *seen)) for copy in range(self._size)]
 
     def advance(self, actions: Sequence[Any], counter: int) -> Callable[[int], Any]:
@@ -96,7 +96,7 @@ class Copies:
         ]
         values = [np.stack(leaf) for leaf in zip(*each, strict=True)]
         self.state, *rest = self._step(self.state, values, np.asarray(counter))
-        rewards, terminated, seen = tf.nest.map_structure(np.asarray, rest)
+        rewards, terminated, seen = tf.nest.map_structure(np.array, rest)
         self._elapsed += 1
         truncated = self._elapsed >= (self._env.max_episode_steps or np.inf)
 
