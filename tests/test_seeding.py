@@ -1,5 +1,7 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 
+import keras
 import numpy as np
 import pytest
 import scipy.stats
@@ -45,3 +47,16 @@ def test_pythons_generator_is_put_back_also_after_an_error():
         assert random.random() == random.Random(1).random()
         raise KeyError
     assert random.getstate() == before
+
+
+def test_keras_seeds_are_untouched_by_other_threads():
+    def seeds(seed):
+        with seeding.seeded_keras(seed):
+            first = keras.initializers.Orthogonal().seed
+            with ThreadPoolExecutor() as other:
+                other.submit(keras.initializers.Orthogonal).result()
+            return [first, keras.initializers.Orthogonal().seed]
+
+    plain = [[g.randint(1, 10**9), g.randint(1, 10**9)] for g in map(random.Random, range(8))]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(seeds, range(8))) == plain

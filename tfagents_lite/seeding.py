@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import importlib
 import random
+import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +26,7 @@ _ROUNDS = (
 )
 # 23 bits and a half-step offset are exact in float32, so a draw is never 0 or 1.
 UNIFORM_SHIFT, UNIFORM_STEP = np.uint64(41), 2.0**-23
+_one_thread = threading.RLock()
 
 
 class Stream(enum.IntEnum):
@@ -70,9 +74,16 @@ class HostNoise:
 @contextlib.contextmanager
 def seeded_keras(seed: int) -> Iterator[None]:
     """Keras seeds unseeded layers from Python's generator: borrow it, then put it back."""
-    state = random.getstate()
-    random.seed(seed)
-    try:
+    seeds = importlib.import_module("keras.src.random.seed_generator")
+    own, thread = random.Random(seed), threading.get_ident()
+
+    def randint(low: int, high: int) -> int:
+        """Other threads may draw meanwhile, so Keras gets a generator of its own in this one."""
+        return (own if threading.get_ident() == thread else random).randint(low, high)
+
+    with _one_thread, contextlib.ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(setattr, seeds, "python_random", getattr(seeds, "python_random", random))
+        random.seed(seed)
+        vars(seeds)["python_random"] = types.SimpleNamespace(randint=randint)
         yield
-    finally:
-        random.setstate(state)

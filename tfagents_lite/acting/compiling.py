@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import constant_op
 
-from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.acting import xla_cache
+from tfagents_lite.errors import SettingError, TrainingWarning, first_line
 from tfagents_lite.system.quiet import quiet_stderr
 
 Call = Callable[..., Sequence[tf.Tensor]]
@@ -43,19 +44,17 @@ def compile_call(
     concrete = trace(function, specs, xla)
     if xla and _trains_convolutions_in_a_loop(concrete):
         concrete, xla = trace(function, specs), False
-    captured, count = concrete.captured_inputs, len(concrete.outputs)
-    eager_context = context.context()
-    has_run = False
+    run, has_run = _caller()(concrete), False
+    running = xla_cache.register() if xla else contextlib.nullcontext()
+    # A program runs where its variables are, whatever `tf.device` is in force when it is called.
+    home = next((x.device for x in concrete.captured_inputs if x.dtype == tf.resource), None)
+    has_choice = home and len(tf.config.list_logical_devices()) > 1
 
     def call(*arrays: Any) -> Sequence[tf.Tensor]:
         nonlocal has_run
-        # The Python layers of tf.constant and of calling a function cost half as much again as a
-        # small update, so this goes straight to what they end in.
-        inputs = [constant_op.convert_to_eager_tensor(array, eager_context) for array in arrays]
         try:
-            outputs = execute.quick_execute(
-                concrete.name, count, inputs + captured, None, eager_context
-            )
+            with running, tf.device(home) if has_choice else contextlib.nullcontext():
+                outputs = run(*arrays)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
             if has_run or not xla:
                 raise
@@ -64,6 +63,37 @@ def compile_call(
         return outputs
 
     return call
+
+
+@functools.cache
+def _caller() -> Callable[[Any], Call]:
+    """The Python layers of tf.constant and of calling a function cost half as much again as a
+    small update, so this goes straight to the private functions that they end in."""
+    try:
+        from tensorflow.python.eager.context import context
+        from tensorflow.python.eager.execute import quick_execute
+        from tensorflow.python.framework.constant_op import convert_to_eager_tensor
+
+        quick_execute("NoOp", 0, [], None, context())
+    except (ImportError, TypeError) as error:
+        warnings.warn(
+            f"Training is slower with TensorFlow {tf.__version__}, whose private functions have "
+            f"changed ({first_line(error)}). Results are the same. Try upgrading tfagents_lite.",
+            TrainingWarning,
+            stacklevel=2,
+        )
+        return lambda concrete: lambda *arrays: concrete(*map(tf.constant, arrays))
+
+    def direct(concrete: Any) -> Call:
+        captured, count, ctx = concrete.captured_inputs, len(concrete.outputs), context()
+
+        def run(*arrays: Any) -> Sequence[tf.Tensor]:
+            inputs = [convert_to_eager_tensor(array, ctx) for array in arrays]
+            return quick_execute(concrete.name, count, inputs + captured, None, ctx)
+
+        return run
+
+    return direct
 
 
 def _trains_convolutions_in_a_loop(concrete: Any) -> bool:
@@ -75,15 +105,11 @@ def _trains_convolutions_in_a_loop(concrete: Any) -> bool:
 @contextlib.contextmanager
 def quiet_conversion() -> Iterator[None]:
     """The converter reports its routine steps as warnings."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, ("absl", "tensorflow"))}
-    for logger in levels:
-        logger.setLevel(logging.ERROR)
-    try:
-        with quiet_stderr():
-            yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+    with quiet_stderr(), contextlib.ExitStack() as undo:  # which admits one thread at a time
+        for logger in map(logging.getLogger, ("absl", "tensorflow")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 def to_litert(concrete: Any, owner: tf.Module | None = None) -> bytes:
