@@ -2,12 +2,13 @@
 PYTHON ?= python3
 TRAIN ?= --agent=A2C --env=CartPole-v1 --seed=0
 BENCHMARK ?=
+LOWEST ?= .venv-lowest
 PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
 
 # Without cached bytecode, every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install train test lint benchmark clean
+.PHONY: install train test test-lowest lint benchmark clean
 
 install: .venv/installed
 
@@ -16,6 +17,9 @@ train: .venv/installed
 
 test: lint
 	.venv-dev/bin/pytest -n 2 --dist loadfile
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -n 2 --dist loadfile
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .
@@ -27,7 +31,7 @@ benchmark: .venv/installed .venv-peers/installed
 	.venv/bin/python scripts/benchmark.py --peer_python=.venv-peers/bin/python $(BENCHMARK)
 
 clean:
-	rm -rf .venv .venv-dev .venv-peers
+	rm -rf .venv .venv-dev .venv-lowest .venv-peers
 
 .venv/installed: PACKAGES = -e '.[plot,tensorboard]'
 .venv-dev/installed: PACKAGES = -e '.[dev]'
@@ -38,4 +42,12 @@ clean:
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv
 	$*/bin/uv pip install --quiet --python $* $(PACKAGES) || $*/bin/pip install --quiet $(PACKAGES)
+	touch $@
+
+# The oldest release of each dependency that pyproject.toml allows, and then the tools for testing.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e '.[notebooks,ray,tune]'
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) -e '.[dev]'
 	touch $@
