@@ -11,7 +11,7 @@ import pytest
 import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.errors import LoadError, SettingError, WorkerError
-from tfagents_lite.experiments import executors
+from tfagents_lite.experiments import comparing, executors
 from tfagents_lite.experiments.cells import make_cells
 from tfagents_lite.settings import presets
 
@@ -21,13 +21,13 @@ QUICK = {"steps": 10, "episodes": 2, "processes": 0, "verbose": False, "run_eage
 @pytest.fixture
 def runs(monkeypatch):
     """Notes each run that is really made."""
-    made, run_trial = [], executors.run_trial
+    made, run_trial = [], comparing.run_trial
 
     def noting(cell, seed):
         made.append((cell.label, seed))
         return run_trial(cell, seed)
 
-    monkeypatch.setattr(executors, "run_trial", noting)
+    monkeypatch.setattr(comparing, "run_trial", noting)
     return made
 
 
@@ -158,20 +158,24 @@ def test_mistakes_are_refused_before_any_run(arguments, message, runs):
     assert not runs
 
 
-def test_one_process_takes_many_runs_and_its_death_loses_no_finished_one(tmp_path, registered):
-    parent = os.getpid()
-
+def test_a_process_takes_several_runs_and_its_death_loses_no_finished_one(
+    tmp_path, registered, monkeypatch
+):
     class Fatal(Clock):
         def step(self, action):
             os._exit(1)
 
-    envs = {"id": registered, "pid": lambda: Clock(os.getpid()), "fatal": Fatal}
-    options = {**QUICK, "seeds": 2, "processes": 1, "directory": tmp_path}
-    with pytest.raises(WorkerError, match="process died"):
+    def telling():
+        return Clock(os.getpid() * (os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true"))
+
+    monkeypatch.setattr(executors, "JOBS_PER_PROCESS", 5)
+    envs = {"id": registered, "pid": telling, "fatal": Fatal}
+    options = {**QUICK, "seeds": 3, "processes": 1, "directory": tmp_path}
+    with pytest.raises(WorkerError, match=r"process died \(exit code 1"):
         tfl.compare(Tally, envs, **options)
     assert not multiprocessing.active_children()
     del envs["fatal"]
     comparison = tfl.compare(Tally, envs, **options)
     assert comparison["Tally", "id"].solved == 1
-    (pid,) = set(comparison["Tally", "pid"].scores / RETURN)
-    assert round(pid) != parent
+    first, second, recycled = np.round(comparison["Tally", "pid"].scores / RETURN)
+    assert os.getpid() != first == second != recycled

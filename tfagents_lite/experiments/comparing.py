@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
 import os
 import sys
@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments import executors
 from tfagents_lite.experiments.cells import Cell, make_cells
+from tfagents_lite.experiments.executors import Executor
 from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.experiments.store import Store
+from tfagents_lite.experiments.trial import run_trial
 from tfagents_lite.settings import checks
 
 
@@ -52,8 +53,7 @@ def compare(
     """
     steps = checks.checked("steps", steps, checks.optional(checks.integer()))
     episodes = checks.checked("episodes", episodes, checks.integer())
-    processes = checks.checked("processes", processes, checks.optional(checks.integer(0)))
-    backend = checks.checked("backend", backend, checks.one_of("process", "ray"))
+    executor = Executor(processes, backend)
     presets = checks.checked("presets", presets, checks.flag)
     chosen = _seeds(seeds)
     cells = make_cells(agents, envs, settings, steps, episodes, presets)
@@ -67,8 +67,12 @@ def compare(
     total = len(cells) * len(chosen)
     if verbose and len(jobs) < total:
         print(f"{total - len(jobs)} of {total} runs are in {directory} already.", file=sys.stderr)
-    with contextlib.closing(_execute(jobs, processes, backend)) as finished:
-        for count, (cell, result) in enumerate(finished, total - len(jobs) + 1):
+    packed = [
+        (c, executor.pack(functools.partial(run_trial, c, seed), f"{c.label} on {c.env_name}"))
+        for c, seed in jobs
+    ]
+    with executor:
+        for count, (cell, result) in enumerate(executor.run(packed), total - len(jobs) + 1):
             results[cell][result["seed"]] = result
             if store:
                 store.write(cell, result)
@@ -81,17 +85,6 @@ def compare(
                     flush=True,
                 )
     return Comparison([(c, [results[c][seed] for seed in chosen]) for c in cells], thresholds)
-
-
-def _execute(
-    jobs: Sequence[executors.Job], processes: int | None, backend: str
-) -> executors.Finished:
-    if backend == "ray":
-        return executors.on_ray(jobs)
-    if processes == 0 or not jobs:
-        return executors.in_this_process(jobs)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return executors.in_processes(jobs, min(processes or cores or 1, len(jobs)))
 
 
 def _seeds(seeds: Any) -> list[int]:

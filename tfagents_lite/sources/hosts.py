@@ -1,4 +1,4 @@
-"""Where a worker lives: in a spawned process or in a Ray actor."""
+"""Where a rollout worker, or the runs of an experiment, live: in a spawned process or on Ray."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ import threading
 import time
 import traceback
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import cloudpickle
 
 from tfagents_lite.errors import SettingError, first_line, import_extra
 from tfagents_lite.sources.worker import Worker
+from tfagents_lite.system.limits import share_gpu
 
 # How long workers have to close their environments before they are killed.
 CLOSE_SECONDS = 5.0
@@ -40,7 +41,7 @@ class Died(Exception):
 
 class Host(Protocol):
     def submit(self, method: str, *arguments: Any) -> None:
-        """Start one call of a `Worker` method."""
+        """Start one call of a method of the object that is served."""
 
     def result(self, timeout: float) -> Any:
         """What that call returned. Raises `Died` or `TimeoutError`."""
@@ -64,52 +65,24 @@ def stop(hosts: Sequence[Host]) -> None:
             host.wait_until_closed(max(deadline - time.monotonic(), 0))
 
 
-@contextlib.contextmanager
-def main_hidden() -> Iterator[None]:
-    """Keeps a spawned process from running the user's script again.
-
-    That script may import TensorFlow or lack a `__main__` guard, and cloudpickle carries whatever
-    is needed from it.
-    """
-    main = sys.modules["__main__"]
-    sys.modules["__main__"] = types.ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
-
-
-def follow_parent() -> None:
-    """In a child process: leave Ctrl-C to the parent, and exit when it does, however it ends."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _after_parent(lambda: os._exit(1))
-
-
-def _after_parent(action: Callable[[], None]) -> None:
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            action()
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
 class _Terminated(BaseException):
     """Not an `Exception`, which an environment might catch."""
 
 
-def _serve(pipe: Any) -> None:
+def _serve(pipe: Any, served: Callable[[], Any]) -> None:
     def terminate(*details: Any) -> None:
         if serving:
             raise _Terminated
 
-    serving, worker = True, Worker()
+    share_gpu()
+    serving, worker, parent = True, served(), multiprocessing.parent_process()
+    assert parent
     if _HAS_GROUPS:
         # Ctrl-C then reaches the learner alone, and one signal ends the simulators started here.
         os.setsid()
-        _after_parent(_leave_as_orphan)
     else:
-        follow_parent()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     with contextlib.suppress(_Terminated):
         try:
             signal.signal(signal.SIGTERM, terminate)
@@ -122,14 +95,17 @@ def _serve(pipe: Any) -> None:
         worker.close()
     except Exception:
         traceback.print_exc()
-    parent = multiprocessing.parent_process()
-    if _HAS_GROUPS and parent:
+    if _HAS_GROUPS:
         parent.join(0.05)  # the pipe closes a moment before a dying parent is seen to be dead
         if not parent.is_alive():
             os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _leave_as_orphan() -> None:
+def _follow(parent: Any) -> None:
+    """Exit when the parent does, however it ends."""
+    parent.join()
+    if not _HAS_GROUPS:
+        os._exit(1)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(CLOSE_SECONDS)
     os.killpg(os.getpid(), signal.SIGKILL)
@@ -162,14 +138,18 @@ def _end_unclosed(process: Any) -> None:
 
 
 class ProcessHost:
-    def __init__(self) -> None:
+    def __init__(self, served: Callable[[], Any] = Worker) -> None:
         # Never fork: TensorFlow's threads do not survive it.
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         # Not a daemon, which could not start a simulator's own processes.
-        self._process = context.Process(target=_serve, args=(theirs,))
-        with main_hidden():
+        self._process = context.Process(target=_serve, args=(theirs, served))
+        # Or it would run the user's script again, which may import TensorFlow or lack a guard.
+        main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+        try:
             self._process.start()
+        finally:
+            sys.modules["__main__"] = main
         self._finalizer = multiprocessing.util.Finalize(
             self, _end_unclosed, (self._process,), exitpriority=10
         )
@@ -186,7 +166,7 @@ class ProcessHost:
         with contextlib.suppress(EOFError, OSError):
             # A process that the worker forked can keep the pipe open after the worker has died.
             while self._process.is_alive() and time.monotonic() < deadline:
-                if self._pipe.poll(_POLL_SECONDS):
+                if self._pipe.poll(min(timeout, _POLL_SECONDS)):
                     result, self._is_busy = self._pipe.recv(), False
                     return result
         if time.monotonic() >= deadline and self._process.is_alive():
@@ -220,10 +200,18 @@ def joined_ray() -> Any:
     return ray
 
 
-class RayHost:
+class _RayWorker(Worker):
     def __init__(self) -> None:
+        share_gpu()
+        super().__init__()
+
+
+class RayHost:
+    def __init__(self, served: Callable[[], Any] = _RayWorker, retries: int = 0) -> None:
         self._ray = joined_ray()
-        self._actor = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Worker).remote()
+        options = {"max_restarts": retries, "max_task_retries": retries}
+        actors = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", **options)(served)
+        self._actor = actors.remote()
         self._pending: Any = None
         self._job = self._current_job()
 
