@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 
 import gymnasium
 import numpy as np
@@ -36,7 +37,8 @@ def test_a_changed_instance_is_evaluated_as_it_is():
     core = Forgetful()
     env = wrappers.TransformReward(core, lambda reward: reward + core.t)
     agent = Tally(env, n_envs=1)
-    core.scale = 3
+    core.scale, step = 3, core.step
+    core.step = lambda action: step(action)
     assert agent.evaluate(episodes=1).mean == agent.evaluate(env, episodes=1).mean == 4 * RETURN
     assert core.t == 0, "training's episode is untouched"
 
@@ -47,8 +49,32 @@ def test_box2d_keeps_a_changed_gravity():
     agent = Tally(env, n_envs=1)
     env.unwrapped.gravity = -1
     light = agent.evaluate("LunarLander-v3", episodes=1, seed=0, env_kwargs={"gravity": -1})
-    with pytest.warns(TrainingWarning, match="cannot be copied"):
-        assert agent.evaluate(episodes=1, seed=0).mean == light.mean
+    assert agent.evaluate(episodes=1, seed=0).mean == light.mean
+
+
+def test_a_part_that_cannot_be_copied_is_named_unless_reset_replaces_it():
+    class Locking(Forgetful):
+        def __init__(self):
+            super().__init__()
+            self.lasting = threading.Lock()
+
+        def reset(self, **options):
+            self.passing = threading.Lock()
+            return super().reset(**options)
+
+    with pytest.warns(TrainingWarning, match="inside lasting, which cannot be copied"):
+        Tally(Locking(), n_envs=1).evaluate(episodes=1)
+
+
+def test_a_change_to_a_factorys_products_is_evaluated_too():
+    made = []
+    agent = Tally(lambda: made.append(Clock()) or made[-1])
+    made[0].scale = 2
+    agent.fit(10, verbose=0)
+    assert agent.evaluate(episodes=1).mean == 2 * RETURN
+    made[0].scale = 3
+    assert agent.evaluate(episodes=1).mean == 3 * RETURN
+    assert [change.name for change in agent._runtime.maker.acquired.changes] == ["scale"]
 
 
 @pytest.mark.parametrize("vector", [SyncVectorEnv, Async])

@@ -12,7 +12,7 @@ import numpy as np
 from tfagents_lite.errors import EnvError
 
 LARGEST = float(np.finfo(np.float32).max)
-_FOLDS = {"sum": operator.add, "mean": operator.add, "min": min, "max": max}
+_FOLDS: dict[str, Any] = {"sum": operator.add, "mean": operator.add, "min": min, "max": max}
 
 
 class Measures:

@@ -44,6 +44,7 @@ class EnvMaker:
         self.factory: Callable[..., Any] | None = None
         self.instance: Any = None
         self.acquired = steering.Acquired()
+        self.watch = steering.Watch(self.acquired)
         self.statistics_names: list[str] = []
         self._spare: Any = None
         if isinstance(env, Absent):
@@ -134,6 +135,7 @@ class EnvMaker:
             as_batch(surplus, owned=True).close()
         for copy, env in enumerate(envs[:size]):
             self.acquired.give(env, copy)
+        self.watch.follow(() if self._makes_new or is_vector else envs[:size])
         return as_batch(envs[0], owned=True) if is_vector else EnvList(envs[:size], owned=True)
 
     def shares_instance(self, other: EnvMaker) -> bool:

@@ -24,4 +24,5 @@ def open_envs(
     codec = discover_codec(batch, values["seed"] % 2**31)
     if values["workers"]:
         batch.close()
+    source.watch.accept()
     return codec, None if values["workers"] else batch

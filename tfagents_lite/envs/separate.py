@@ -43,6 +43,7 @@ def open_separate(run: Run, source: EnvMaker, render: bool = False) -> Iterator[
         if owned and hasattr(env, "close"):
             stack.callback(env.close)
         if source is run.maker and source.factory:
+            source.watch.look()
             source.acquired.give(env)
         _freeze_statistics(run, env, stack)
         yield as_batch(env, owned=False)
@@ -101,7 +102,7 @@ def _deep_copy(env: Any) -> tuple[Any, list[str]]:
             if any(isinstance(item, Connection) for item in items):
                 raise TypeError("it talks to another process")
     memo: dict[int, Any] = {}
-    twin, lost = copy.deepcopy(env, memo), set()
+    twin, anew = copy.deepcopy(env, memo), {}
     originals = memo.get(id(memo), [])  # all that deepcopy has met; the loop adds to it
     for original in originals:
         if isinstance(original, EzPickle) and id(original) in memo:
@@ -111,7 +112,7 @@ def _deep_copy(env: Any) -> tuple[Any, list[str]]:
                 try:
                     vars(memo[id(original)])[name] = copy.deepcopy(value, memo)
                 except Exception:
-                    lost.add(name)
+                    anew[id(original), name] = vars(memo[id(original)]).get(name)
                     while len(memo) > known:
                         memo.popitem()
     kinds = gymnasium.Env, gymnasium.vector.VectorEnv
@@ -120,20 +121,27 @@ def _deep_copy(env: Any) -> tuple[Any, list[str]]:
         for name, value in vars(layer).items():
             if isinstance(value, types.FunctionType):
                 vars(layer)[name] = _redirected(value, twins)
-    return twin, sorted(lost)
+    for key in {key for key, _ in anew} & twins.keys():
+        twins[key].reset()  # what this replaces, such as a Box2D world, holds no lasting change
+    return twin, sorted({n for (key, n), value in anew.items() if vars(memo[key]).get(n) is value})
 
 
 def _redirected(function: Any, twins: dict[int, Any]) -> Any:
     """deepcopy leaves `lambda reward: reward - env.cost` looking at the original `env`."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, types.MethodType) and id(value.__self__) in twins:
+            return types.MethodType(value.__func__, twins[id(value.__self__)])
+        return twins.get(id(value), value)
+
     cells, scope = list(function.__closure__ or ()), function.__globals__
     for index, cell in enumerate(cells):
-        with contextlib.suppress(KeyError, ValueError):
-            cells[index] = types.CellType(twins[id(cell.cell_contents)])
-    if moved := {
-        n: twins[id(v)] for n in function.__code__.co_names if id(v := scope.get(n)) in twins
-    }:
-        scope = {**scope, **moved}
-    defaults = tuple(twins.get(id(value), value) for value in function.__defaults__ or ())
+        with contextlib.suppress(ValueError):  # an empty cell
+            if moved(cell.cell_contents) is not cell.cell_contents:
+                cells[index] = types.CellType(moved(cell.cell_contents))
+    if names := [n for n in function.__code__.co_names if moved(v := scope.get(n)) is not v]:
+        scope = {**scope, **{name: moved(scope[name]) for name in names}}
+    defaults = tuple(map(moved, function.__defaults__ or ()))
     twin = types.FunctionType(function.__code__, scope, None, defaults, tuple(cells))
     twin.__kwdefaults__, twin.__dict__ = function.__kwdefaults__, function.__dict__
     return twin

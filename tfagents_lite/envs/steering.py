@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -124,3 +125,27 @@ class Acquired:
         for name, statistics in self.statistics.items():
             send(env, Request(name, values=[copy.deepcopy(statistics)]))
         return env
+
+
+class Watch:
+    """Notices numbers and text set between rollouts, by a user who kept a factory's products."""
+
+    def __init__(self, acquired: Acquired) -> None:
+        self._acquired = acquired
+        self.follow(())
+
+    def follow(self, envs: Sequence[Any]) -> None:
+        self._envs = envs
+        self.accept()
+
+    def accept(self) -> None:
+        """What has changed since `look` was the environments' own doing."""
+        self._seen = dict(reversed(_attributes(self._envs[0]))) if self._envs else {}
+
+    def look(self) -> None:
+        before = self._seen
+        self.accept()
+        for name, value in self._seen.items():
+            if value is not before.get(name) and isinstance(value, numbers.Number | str):
+                values = [getattr(owner(env, name), name, value) for env in self._envs]
+                self._acquired.keep(Request(name, values=values))

@@ -31,12 +31,16 @@ class LocalSource:
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
         actor = self._acting().actor(self._plan.n_envs, explore=True)
         actor.set_weights(weights)
-        envs = self.envs() if restart or self._collector is None else self._envs
+        envs = self.envs() if restart or self._envs is None else self._envs
         if self._collector is None:
-            self._collector, restart = Collector(self._plan, self.envs(), actor), True
+            self._collector, restart = Collector(self._plan, envs, actor), True
         self._collector.actor = actor
-        rows = self._collector.collect(steps, restart)
-        if envs and (names := self._maker.statistics_names):
+        self._maker.watch.look()
+        try:
+            rows = self._collector.collect(steps, restart)
+        finally:
+            self._maker.watch.accept()
+        if names := self._maker.statistics_names:
             self._maker.acquired.statistics = steering.read(envs.envs[0], names)
         return rows
 
@@ -50,5 +54,7 @@ class LocalSource:
 
     def close(self) -> None:
         envs, self._envs, self._collector = self._envs, None, None
+        self._maker.watch.look()
+        self._maker.watch.follow(())
         if envs:
             envs.close()

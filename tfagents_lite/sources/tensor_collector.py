@@ -60,9 +60,9 @@ class TensorCollector(Part):
             "the value in a tf.Variable, which all copies share, and assign to that."
         )
         if request.values:
-            if not hasattr(held := getattr(env, name, None), "assign") or request.values[1:]:
+            if not hasattr(getattr(env, name, None), "assign") or request.values[1:]:
                 raise refusal
-            held.assign(request.values[0])
+            getattr(env, name).assign(request.values[0])
             return [True] * size, False
         attributes, before = dict(vars(env)), steering.snapshot(env)
         (answer,) = steering.send(env, request)

@@ -67,7 +67,7 @@ def evaluate(
     wanted = Episodes(
         episodes, [secrets.randbits(31) if seed is None else seed], max_steps, info_keys
     )
-    make_player = _player_maker(policy)
+    make_player = _player_maker(policy, wanted.key(0))
     source = EnvMaker(env, env_kwargs, wrappers)
     if source.tensor_env:
         return _play_tensors(wanted, source, make_player)
@@ -75,11 +75,11 @@ def evaluate(
         return wanted.play(envs, functools.partial(make_player, envs), source.name)
 
 
-def _player_maker(policy: Any) -> Callable[[Any, int], Player]:
+def _player_maker(policy: Any, seed: int) -> Callable[[Any, int], Player]:
     if isinstance(policy, str) and policy == "random":
         return _RandomPlayer
     if isinstance(policy, str | os.PathLike) and os.path.exists(os.path.expanduser(policy)):
-        policy = load_policy(policy)
+        policy = load_policy(policy, seed=seed)
     if not callable(policy) or isinstance(policy, type):
         raise SettingError(
             "policy must be an agent, an exported policy or its path, a function of the "

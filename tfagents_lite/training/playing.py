@@ -112,7 +112,7 @@ def host_round(
     envs: Any, seeds: Any, player: Player, measures: Measures, count: int, cap: int, name: str
 ) -> np.ndarray:
     """The first episodes of the first `count` copies. The others play on, uncounted."""
-    totals, results, copy, step = [0.0] * count, {}, 0, 0
+    totals, results, copy, step = [0.0] * count, dict[int, list[float]](), 0, 0
     try:
         for copy, observation, info in envs.reset(seeds):
             player.see(copy, observation, info)
