@@ -14,7 +14,7 @@ _FORMAT = "{n:,}/{total:,} steps{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 def significant(value: float) -> str:
     """Four figures, or all before the point."""
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else str(float(f"{value:.4g}"))
 
 
 def verbosity(value: Any) -> Any:
