@@ -9,17 +9,28 @@ from typing import TYPE_CHECKING, Any
 from tfagents_lite._version import __version__
 
 if TYPE_CHECKING:
-    from tfagents_lite import callbacks, envs, errors, networks, ops, optimizers, schedules, spaces
+    from tfagents_lite import (
+        callbacks,
+        envs,
+        errors,
+        networks,
+        ops,
+        optimizers,
+        parts,
+        schedules,
+        spaces,
+    )
     from tfagents_lite.acting.exported import load_policy
     from tfagents_lite.agent import Agent
     from tfagents_lite.agents import A2C, DQN, PPO, SAC, GaussianQ, NStepQ
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
-    from tfagents_lite.experiments import compare, plot_runs
+    from tfagents_lite.experiments import compare, plot_runs, tune
     from tfagents_lite.loading import load
     from tfagents_lite.reporting.history import History
     from tfagents_lite.settings.declaring import setting
     from tfagents_lite.training.env_check import check_env
+    from tfagents_lite.training.evaluation import evaluate
 
 __all__ = [
     "A2C",
@@ -38,29 +49,32 @@ __all__ = [
     "compare",
     "envs",
     "errors",
+    "evaluate",
     "load",
     "load_policy",
     "networks",
     "ops",
     "optimizers",
+    "parts",
     "plot_runs",
     "schedules",
     "setting",
     "spaces",
+    "tune",
 ]
 
 # Where each name lives. The rest of `__all__` are submodules.
 _HOMES = {
     **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC"), "agents"),
+    **dict.fromkeys(("compare", "plot_runs", "tune"), "experiments"),
     "Agent": "agent",
     "History": "reporting.history",
     "Rollout": "data.rollout",
     "TensorFlowEnv": "envs",
     "check_env": "training.env_check",
-    "compare": "experiments",
+    "evaluate": "training.evaluation",
     "load": "loading",
     "load_policy": "acting.exported",
-    "plot_runs": "experiments",
     "setting": "settings.declaring",
 }
 

@@ -37,6 +37,7 @@ def test_train_evaluate_plot_and_export(run):
     assert settings("r")["rollout_length"] == 10
     assert "at step 100: mean return 56 " in run(f"evaluate r {CLOCK} --video=a.gif").out
     assert "mean return 84 " in run(f"evaluate r/last.agent {CLOCK} --env_kwargs=scale=3").out
+    assert "mean late 1" in run(f"evaluate r {CLOCK} --info_keys=late=sum --explore").out
     assert "--env=module:Id" in run("evaluate r", 2).err
     run("plot r --metrics=rollouts")
     run("export r policy.tflite --imports=tests.training.clockwork")
@@ -86,6 +87,14 @@ def test_compare_prints_a_table_and_draws_it(run):
     assert Path("a.png").exists()
 
 
+def test_compare_takes_policies_and_environments_from_a_file(run):
+    Path("shop").mkdir()
+    Path("shop/stock.py").write_text("from tests.training.clockwork import Clock\nrule = len\n")
+    flags = "--envs=CartPole-v1 --evaluate_on=shop/stock.py:Clock --info_keys=late=mean --seeds=1"
+    out = run(f"compare --policies=shop/stock.py:rule,random {flags}").out
+    assert out.count("| 0.143 | 28.0") == 2 and "| len " in out
+
+
 def test_check_env_finds_a_module_in_the_current_folder(run):
     Path("clock_of_mine.py").write_text("from tests.training.clockwork import Clock\n")
     assert "passes every check" in run("check-env clock_of_mine:Clock").out
@@ -104,7 +113,7 @@ def test_help_lists_the_flags(run, command):
     assert command in run("").out
     out = run(f"{command} --help").out
     assert out.startswith(f"usage: tfagents-lite {command}") and "--flagfile" in out
-    assert ("--clip_ratio" in out) == (command in ("train", "compare"))
+    assert ("--clip_ratio" in out) == (command in ("train", "compare", "tune"))
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,57 @@ def test_presets_give_way_to_settings_and_settings_go_to_agents_that_have_them(m
     assert cells(["ppo", "nstep-q"], 5, False) == [(5, False, {"epochs": 2}), (5, False, {})]
 
 
+class Market(Clock):
+    """Each episode draws a price, which action 1 earns twice."""
+
+    def step(self, action):
+        self.price = self.price if self.t else self.np_random.uniform(1, 2)
+        observation, reward, *flags, _ = super().step(action)
+        return observation, reward * self.price * (1 + action), *flags, {"sold": action}
+
+
+def test_fixed_policies_play_the_same_episodes_as_the_agents(tmp_path):
+    rows = {"agent": Tally, "idle": lambda _: 0, "a|b": lambda _: 1, "random": "random"}
+    options = {**QUICK, "info_keys": {"sold": "sum"}, "env_kwargs": {"scale": 10}}
+    comparison = tfl.compare(rows, Market, seeds=2, directory=tmp_path, **options)
+    agent, idle, busy, random = comparison.values()
+    assert agent.scores[0] != agent.scores[1] and min(agent.scores) > 10 * RETURN
+    np.testing.assert_allclose([idle.scores, busy.scores / 2], [agent.scores] * 2, rtol=1e-6)
+    assert [row.info["sold"].tolist() for row in (agent, busy)] == [[0, 0], [7, 7]]
+    assert all(idle.scores < random.scores) and all(random.scores < busy.scores)
+    assert r"| a\|b " in str(comparison) and "| sold |" in str(comparison)
+    comparison.plot(tmp_path / "a.png")
+
+
+def test_agents_are_kept_and_scored_on_another_environment_exploring(tmp_path, runs):
+    class Eager(Tally):
+        def evaluate(self, *arguments, explore, **options):
+            assert explore
+            return super().evaluate(*arguments, **options)
+
+    options = {**QUICK, "seeds": 1, "directory": tmp_path, "explore": True}
+    options["evaluate_on"] = {"Clock": lambda: Clock(3)}
+    for keep in (False, True, True):
+        (scores,) = tfl.compare(Eager, Clock, keep_agents=keep, **options).values()
+    assert len(runs) == 2 and scores.median == 3 * RETURN
+    assert tfl.load(scores.agents[0]).steps == 10
+    with pytest.raises(SettingError, match="was run with evaluate_on="):
+        tfl.compare(Eager, Clock, **{**options, "evaluate_on": None})
+
+
+def test_a_folder_from_before_a_setting_existed_goes_on(tmp_path, runs):
+    tfl.compare(Tally, Clock, seeds=1, directory=tmp_path, **QUICK)
+    (path,) = tmp_path.rglob("*.json")
+    old = json.loads(path.read_text())
+    del old["info"], old["conditions"]["explore"], old["conditions"]["wrappers"]
+    old["conditions"]["since_removed"] = 1
+    path.write_text(json.dumps(old))
+    assert "Tally" in str(tfl.compare(Tally, Clock, seeds=1, directory=tmp_path, **QUICK))
+    with pytest.raises(SettingError, match="was run with explore=False"):
+        tfl.compare(Tally, Clock, seeds=1, directory=tmp_path, explore=True, **QUICK)
+    assert len(runs) == 1
+
+
 def test_a_diverged_seed_is_scored_and_reported():
     class Diverging(Tally):
         def learn(self, rollout):
@@ -148,6 +199,9 @@ def test_a_diverged_seed_is_scored_and_reported():
         ({"seeds": [1, 1]}, "different seeds"),
         ({"seed": 1}, "choose them with seeds"),
         ({"gama": 1}, "Did you mean 'gamma'"),
+        ({"keep_agents": True}, "needs a directory"),
+        ({"evaluate_on": "Clok-v0"}, "No environment has"),
+        ({"evaluate_on": {"Clok": Clock}}, "Clok"),
         ({"solved_at": {"Clok": 1}}, "Clok"),
         ({"processes": 1, "env_kwargs": {"scale": threading.Lock()}}, "processes=0"),
     ],

@@ -16,6 +16,7 @@ from tests.sources.worker_envs import (
     order,
     reported,
 )
+from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning, WorkerError
 from tfagents_lite.sources import hosts
@@ -138,6 +139,15 @@ def test_compare_on_ray_scores_as_it_does_here(shared):
     on_ray = tfl.compare("A2C", "CartPole-v1", backend="ray", **options)
     here = tfl.compare("A2C", "CartPole-v1", processes=0, **options)
     assert list(on_ray["A2C", "CartPole-v1"].scores) == list(here["A2C", "CartPole-v1"].scores)
+
+
+def test_tune_on_ray_outlasts_its_actors(shared, monkeypatch):
+    monkeypatch.setattr("tfagents_lite.experiments.executors.JOBS_PER_PROCESS", 2)
+    options = {"steps": 10, "trials": 2, "seeds": 1, "episodes": 1, "run_eagerly": True}
+    result = tfl.tune(
+        Tally, Clock, space={"gamma": (0.5, 1)}, backend="ray", processes=1, **options
+    )
+    assert (len(result.study.trials), result.score) == (2, RETURN)
 
 
 def test_after_ray_has_shut_down_none_is_started_and_the_flag_joins_again(

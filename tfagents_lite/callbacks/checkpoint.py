@@ -22,14 +22,14 @@ class Checkpoint(Callback):
         self, path: str | os.PathLike[str], every: int = 50_000, *, replay: bool = False
     ) -> None:
         super().__init__(every)
-        self._path, self._replay = file_path(path), replay
+        self.path, self._replay = file_path(path), replay
 
     def on_train_begin(self, logs: Logs) -> None:
-        files.require_writable(self._path)
+        files.require_writable(self.path)
         Interrupts.exit_on_sigterm()
 
     def on_period(self, logs: Logs) -> None:
-        path = self._path.replace("{steps}", str(self.agent.steps))
+        path = self.path.replace("{steps}", str(self.agent.steps))
         try:
             self.agent.save(path, replay=self._replay)
         except files.Locked as locked:

@@ -1,4 +1,4 @@
-"""The --ray_address flag."""
+"""Where runs happen, and the other flags that `compare` and `tune` share."""
 
 from __future__ import annotations
 
@@ -8,14 +8,25 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from tfagents_lite.cli.parsing import CommandLine
 from tfagents_lite.errors import SettingError, first_line, import_extra
+from tfagents_lite.settings import checks
+
+
+def define_run_flags(line: CommandLine) -> None:
+    line.value("episodes", 20, "evaluation episodes behind each score", checks.integer())
+    line.switch("explore", False, "score the exploring policy and not the greedy one")
+    line.path("directory", None, "keeps each finished run; the same command then goes on from it")
+    line.path("plot", None, "a picture to write, such as results.png")
+    line.value("processes", None, "runs at a time; by default one per core", checks.integer(0))
+    line.text("ray_address", None, "spread the runs over this Ray cluster: HOST:PORT or auto")
 
 
 @contextlib.contextmanager
-def joined(address: str | None) -> Iterator[None]:
-    """Join a running Ray cluster, if one is named. This never starts one."""
+def joined(address: str | None) -> Iterator[str]:
+    """Join a running Ray cluster, if one is named, and give the backend. This never starts one."""
     if address is None:
-        yield
+        yield "process"
         return
     if address.strip() in ("", "local"):
         raise SettingError("--ray_address takes a running cluster's HOST:PORT, or auto.")
@@ -26,7 +37,7 @@ def joined(address: str | None) -> Iterator[None]:
     except (ConnectionError, ValueError) as error:
         raise SettingError(f"Cannot join Ray at {address}: {first_line(error)}") from error
     try:
-        yield
+        yield "ray"
     finally:
         with _sigterm_kept():
             ray.shutdown()

@@ -5,7 +5,9 @@ Scores a saved agent's policy on whole episodes, and films one if asked.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tfagents_lite.cli import parsing, saved, values
 from tfagents_lite.errors import SettingError
@@ -23,7 +25,9 @@ def run(line: parsing.CommandLine) -> None:
     line.value("seed", None, "fixes the episodes", checks.integer(0))
     line.switch("explore", False, "score the exploring policy and not the greedy one")
     line.value("max_steps", None, "cut longer episodes", checks.integer())
-    line.path("video", None, "a .gif or .mp4 to write, of one greedy episode")
+    line.path("video", None, "a .gif or .mp4 to write, of one episode")
+    line.text("info_keys", None, "info fields to report: NAME,... or NAME=sum,NAME=max,...")
+    line.text("wrappers", None, "Gymnasium's by name, or module:name; files do not store them")
     saved.define_flags(line)
     paths = line.parse(positional=True)
     if len(paths) != 1:
@@ -31,11 +35,16 @@ def run(line: parsing.CommandLine) -> None:
     if line["video"]:
         video.check_destination(line["video"])
     kwargs = values.keywords("env_kwargs", line["env_kwargs"])
-    overrides = {"env_kwargs": kwargs} if line.given("env_kwargs") else {}
+    overrides: dict[str, Any] = {"env_kwargs": kwargs} if line.given("env_kwargs") else {}
+    if line["wrappers"]:
+        overrides["wrappers"] = values.wrappers(line["wrappers"])
+    keys = values.info_keys(line["info_keys"]) if line["info_keys"] else None
     with saved.open_named(line, paths[0], line["env"], **overrides) as agent:
         saved.require_env(agent)
-        options = {name: line[name] for name in ("seed", "max_steps") if line[name] is not None}
-        result = agent.evaluate(episodes=line["episodes"], explore=line["explore"], **options)
+        options = {
+            name: line[name] for name in ("seed", "max_steps", "explore") if line[name] is not None
+        }
+        result = agent.evaluate(episodes=line["episodes"], info_keys=keys, **options)
         print(f"{type(agent).__name__} at step {agent.steps:,}: {describe(result)}")
         if line["video"]:
             print(f"Wrote {agent.record(line['video'], **options).path}")
@@ -45,4 +54,9 @@ def describe(result: Evaluation) -> str:
     return (
         f"mean return {result.mean:.5g} +/- {result.std:.3g} over {len(result.returns)} episodes "
         f"(lowest {result.returns.min():.5g}, highest {result.returns.max():.5g})"
-    )
+    ) + "".join(f"; mean {key} {_mean(found):.5g}" for key, found in result.info.items())
+
+
+def _mean(found: np.ndarray) -> float:
+    present = found[~np.isnan(found)]
+    return present.mean() if len(present) else np.nan

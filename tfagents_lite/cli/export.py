@@ -1,6 +1,6 @@
 """usage: tfagents-lite export RUN_FOLDER_OR_FILE policy.tflite
 
-Writes a saved agent's greedy policy as a .tflite file or, for any other name, a SavedModel folder.
+Writes a saved agent's policy as a .tflite file or, for any other name, a SavedModel folder.
 """
 
 from __future__ import annotations
@@ -11,10 +11,11 @@ from tfagents_lite.errors import SettingError
 
 def run(line: parsing.CommandLine) -> None:
     line.path("output", None, "what to write, in place of the second argument")
+    line.switch("explore", False, "write the exploring policy and not the greedy one")
     saved.define_flags(line)
     paths = line.parse(positional=True) + [line["output"]] * line.given("output")
     if len(paths) != 2:
         raise SettingError("export takes a saved agent and what to write: export PATH x.tflite.")
     with saved.open_named(line, paths[0], None) as agent:
-        agent.export(paths[1])
+        agent.export(paths[1], explore=line["explore"])
     print(f"Wrote {paths[1]}")

@@ -27,6 +27,7 @@ COMMANDS = {
     "export": "write a saved agent's policy as .tflite or a SavedModel",
     "check-env": "say what is wrong with an environment",
     "compare": "train agents x environments x seeds and tabulate the scores",
+    "tune": "search for an agent's settings, and write the best as a flag file",
 }
 USAGE = "\n".join([
     "usage: tfagents-lite COMMAND [--flag=value ...]\n",

@@ -92,14 +92,13 @@ class CommandLine:
             self[name]  # a wrong value is refused now, and not when it comes to be used
         return rest
 
-    def arguments_without(self, *skipped: str) -> list[str]:
-        """The flags that were given, spelled so that they can be given again."""
-        given = [self._flags[name] for name in self._flags if self.given(name)]
-        spelled = (flag.serialize() for flag in given if flag.name not in skipped)
+    def arguments(self, *names: str) -> list[str]:
+        """Those of these flags that were given, spelled so that they can be given again."""
+        spelled = (self._flags[name].serialize() for name in names if self.given(name))
         return [argument for lines in spelled for argument in lines.splitlines()]
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._flags
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._flags)
 
     def given(self, name: str) -> bool:
         return bool(self._flags[name].present)
@@ -124,6 +123,15 @@ class UnknownFlag(SettingError):
     def __init__(self, name: str, advice: str) -> None:
         super().__init__(f"No flag --{name}. {advice}")
         self.name = name
+
+
+def flag_file(arguments: Sequence[str]) -> str:
+    """The text of a file from which --flagfile reads these."""
+    lines = []
+    for name, equals, value in (argument.partition("=") for argument in arguments):
+        free = [mark for mark in "\"'" if mark not in value and re.search(r"""[\s"']""", value)]
+        lines.append(f"{name}{equals}{value.join(free[:1] * 2) or value}\n")
+    return "".join(lines)
 
 
 def _normalized(argument: str) -> str:

@@ -1,7 +1,7 @@
 """usage: tfagents-lite train --agent=PPO --env=CartPole-v1 --steps=100000 --seed=0
        tfagents-lite train --resume=runs/PPO_CartPole-v1_1
 
-Trains an agent and evaluates its greedy policy. The run folder gets the logs and last.agent, which
+Trains an agent and evaluates its policy. The run folder gets the logs and last.agent, which
 is saved periodically, at the end, and on SIGINT or SIGTERM.
 """
 
@@ -21,6 +21,7 @@ from tfagents_lite.callbacks import Callback, Checkpoint, Evaluate, StopAtReturn
 from tfagents_lite.cli import cluster, hyperparameters, parsing, saved
 from tfagents_lite.cli.evaluate import describe
 from tfagents_lite.errors import SettingError
+from tfagents_lite.experiments.cells import agent_class
 from tfagents_lite.reporting.progress import verbosity
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.system import files
@@ -34,7 +35,10 @@ def run(line: parsing.CommandLine) -> None:
     classes = hyperparameters.agent_classes(line.peek("agent"))
     if len(classes) > 1:
         raise SettingError("train takes one --agent; the compare command takes several.")
+    if not (is_setting := any("explore" in cls.declared for cls in classes)):
+        line.switch("explore", False, "evaluate the exploring policy and not the greedy one")
     settings = hyperparameters.parse_with_settings(line, classes)
+    explore = not is_setting and line["explore"]
     if line["ray_address"]:
         settings.setdefault("worker_backend", "ray")
     checkpoint = None
@@ -46,15 +50,21 @@ def run(line: parsing.CommandLine) -> None:
     with contextlib.ExitStack() as stack:
         stack.enter_context(cluster.joined(line["ray_address"]))
         if checkpoint:
-            agent = _resume(line, checkpoint, classes, settings)
+            agent, budget = _resume(line, checkpoint, classes, settings), None
         else:
-            agent = _start(line, classes or hyperparameters.agent_classes(DEFAULT_AGENT), settings)
-        stack.enter_context(agent)
+            agent, budget = _start(line, (classes or [agent_class(DEFAULT_AGENT)])[0], settings)
+        recorder = runtime_of(stack.enter_context(agent)).recorder
+        total = recorder.budget = line["steps"] or budget or recorder.budget  # saved for --resume
+        if total is None:
+            raise SettingError(
+                f"{checkpoint} is at step {agent.steps:,}; give the total to reach as --steps."
+            )
         if line["ray_address"] and not agent.workers:
             raise SettingError("--ray_address runs rollout workers on Ray; add --workers=N.")
-        _fit(line, agent, folder)
+        _fit(line, agent, total, folder, explore)
         if line["episodes"]:
-            print(f"Final evaluation: {describe(agent.evaluate(episodes=line['episodes']))}")
+            result = agent.evaluate(episodes=line["episodes"], explore=explore)
+            print(f"Final evaluation: {describe(result)}")
 
 
 def _define_flags(line: parsing.CommandLine) -> None:
@@ -80,21 +90,19 @@ def _define_flags(line: parsing.CommandLine) -> None:
 
 
 def _start(
-    line: parsing.CommandLine, classes: list[type[Agent]], settings: dict[str, Any]
-) -> Agent:
-    (cls,), env = classes, line["env"]
-    if not env:
+    line: parsing.CommandLine, cls: type[Agent], settings: dict[str, Any]
+) -> tuple[Agent, int]:
+    if not (env := line["env"]):
         raise SettingError("train needs --env, such as --env=CartPole-v1, or --resume.")
     found = line["preset"] and presets.find(cls.__name__, env, settings)
     budget, settings = found or (DEFAULT_STEPS, settings)
     agent = cls(env, **settings)
-    runtime_of(agent).recorder.budget = line["steps"] or budget
     if found:
         _say(
             f"Using the preset for {cls.__name__} on {env}, tuned for {budget:,} steps. "
             "--nopreset uses the defaults."
         )
-    return agent
+    return agent, budget
 
 
 def _resume(
@@ -104,11 +112,6 @@ def _resume(
     if classes and type(agent) is not classes[0]:
         raise SettingError(f"{path} holds {type(agent).__name__}, not {classes[0].__name__}.")
     saved.require_env(agent)
-    runtime_of(agent).recorder.budget = line["steps"] or runtime_of(agent).recorder.budget
-    if runtime_of(agent).recorder.budget is None:
-        raise SettingError(
-            f"{path} is at step {agent.steps:,}; give the total to reach as --steps."
-        )
     return agent
 
 
@@ -135,16 +138,17 @@ def _new_folder(agent: Agent) -> Path:
             return folder
 
 
-def _fit(line: parsing.CommandLine, agent: Agent, folder: Path | None) -> None:
-    total = runtime_of(agent).recorder.budget or 0
+def _fit(
+    line: parsing.CommandLine, agent: Agent, total: int, folder: Path | None, explore: bool
+) -> None:
     if agent.steps >= total:
         _say(f"This run is at step {agent.steps:,} already. A higher --steps trains it further.")
         return
     folder = folder or _new_folder(agent)
     callbacks: list[Callback] = []
     if every := line["evaluate_every"]:
-        episodes, best = line["episodes"] or 20, folder / saved.BEST
-        callbacks += [Evaluate(every, episodes=episodes, best_path=best, stop_at=line["stop_at"])]
+        options = {"episodes": line["episodes"] or 20, "stop_at": line["stop_at"]}
+        callbacks += [Evaluate(every, best_path=folder / saved.BEST, explore=explore, **options)]
     elif line["stop_at"] is not None:
         callbacks += [StopAtReturn(line["stop_at"])]
     last = _Last(folder / saved.LAST, line["checkpoint_every"], replay=line["save_replay"])
@@ -158,7 +162,8 @@ def _fit(line: parsing.CommandLine, agent: Agent, folder: Path | None) -> None:
         )
     except KeyboardInterrupt:
         if last.is_saved:
-            again = [*line.arguments_without("resume", "log_dir"), f"--resume={folder}"]
+            kept = line.arguments(*(name for name in line if name not in ("resume", "log_dir")))
+            again = [*kept, f"--resume={folder}"]
             _say(f"To go on: tfagents-lite train {shlex.join(again)}")
         raise
 
@@ -169,8 +174,8 @@ class _Last(Checkpoint):
     def on_train_end(self, logs: Logs) -> None:
         super().on_train_end(logs)
         self.is_saved = True
-        if not files.unplaced(Path(self._path)).exists():
-            _say(f"Saved {self._path} at step {self.agent.steps:,}.")
+        if not files.unplaced(Path(self.path)).exists():
+            _say(f"Saved {self.path} at step {self.agent.steps:,}.")
 
 
 def _say(text: str) -> None:

@@ -8,8 +8,10 @@ import importlib
 import json
 import math
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfagents_lite.errors import SettingError, TrainingWarning, first_line
@@ -95,11 +97,19 @@ def wrappers(text: str) -> list[Any]:
     return [imported(name if ":" in name else f"gymnasium.wrappers:{name}") for name in listed]
 
 
+def policy(text: str) -> Any:
+    """A function as `module:name`; "random" and an exported policy's path stay text."""
+    return imported(text) if re.search(r"..:\w+$", text) else text
+
+
 def imported(text: str) -> Any:
-    """The object that `module:name` names."""
-    module, _, name = text.partition(":")
+    """The object that `module:name` or `file.py:name` names."""
+    module, _, name = text.rpartition(":")
+    if module.endswith(".py") and (path := Path(module).expanduser()).is_file():
+        sys.path.append(str(path.resolve().parent))
+        module = path.stem
     try:
-        return getattr(importlib.import_module(module.removesuffix(".py")), name)
+        return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise SettingError(f"Cannot import {text!r} as module:name: {first_line(error)}") from error
 

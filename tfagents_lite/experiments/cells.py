@@ -1,34 +1,61 @@
-"""From the arguments of `compare` to its cells: one agent on one environment."""
+"""From the arguments of `compare` to its cells: one agent, or policy, on one environment."""
 
 from __future__ import annotations
 
 import dataclasses
 import importlib
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError
-from tfagents_lite.settings import presets
+from tfagents_lite.settings import checks, presets
 from tfagents_lite.settings.declaring import resolve
+from tfagents_lite.training.evaluation import Evaluable
 
 if TYPE_CHECKING:
     from tfagents_lite.agent import Agent
+
+_FOR_POLICIES = ("env_kwargs", "wrappers", "info_keys")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cell:
     label: str
-    agent: type[Agent]
+    agent: Any  # a class, or a fixed policy
     env_name: str
     env: Any
     settings: dict[str, Any]
     steps: int
     episodes: int
     preset: bool
-    spec: EnvSpec | None  # another process does not know the ids that the user registered here
+    evaluate_on: Any = None
+    explore: bool = False
+    keep: bool = False
+    paired: bool = False  # whether each seed's episodes are the same for every cell
+    # Another process does not know the ids that the user registered here.
+    specs: tuple[EnvSpec, ...] = ()
+
+    @property
+    def is_fixed(self) -> bool:
+        return not isinstance(self.agent, type)
+
+    @property
+    def threshold(self) -> float | None:
+        scored = self.env if self.evaluate_on is None else self.evaluate_on
+        spec = _spec(scored)
+        return spec.reward_threshold if spec else None
+
+    def rehearse(self) -> None:
+        """A cell that cannot be built should say so now, and not after hours of other cells."""
+        if not self.is_fixed:
+            self.agent(self.env, **self.settings).close()
+        if self.evaluate_on is not None and not (maker := EnvMaker(self.evaluate_on)).tensor_env:
+            maker.only_batch().close()
 
 
 def built_in_agents() -> dict[str, type[Agent]]:
@@ -57,52 +84,96 @@ def make_cells(
     steps: int | None,
     episodes: int,
     use_presets: bool,
+    evaluate_on: Any = None,
+    explore: bool = False,
+    keep: bool = False,
 ) -> list[Cell]:
-    entrants = _entrants(agents)
+    entrants, envs = _entrants(agents), _environments(envs)
+    classes: list[Any] = [entrant for entrant, _ in entrants.values() if isinstance(entrant, type)]
     for name in shared:
-        if not any(name in cls.declared for cls, _ in entrants.values()):
-            resolve(next(iter(entrants.values()))[0], {name: None})  # raises, with advice
+        if name not in _FOR_POLICIES and not any(name in cls.declared for cls in classes):
+            resolve(next(iter(classes), agent_class("A2C")), {name: None})  # raises, with advice
+            raise SettingError(f"{name} is a setting, and none of these policies is trained.")
+    if not isinstance(evaluate_on, Mapping):
+        evaluate_on = dict.fromkeys(envs, evaluate_on)
+    if unknown := [name for name in evaluate_on if name not in envs]:
+        raise SettingError(f"evaluate_on names {unknown[0]!r}, which is not in {', '.join(envs)}.")
+    options: dict[str, Any] = {"keep": keep, "paired": len(classes) < len(entrants)}
+    options["explore"] = checks.checked("explore", explore, checks.flag)
     cells = []
-    for env_name, env in _environments(envs).items():
-        spec = gymnasium.registry.get(env) if isinstance(env, str) else None
-        for label, (cls, own) in entrants.items():
-            given = {**{n: v for n, v in shared.items() if n in cls.declared}, **own}
+    for env_name, env in envs.items():
+        options["evaluate_on"] = other = evaluate_on.get(env_name)
+        if other is not None:
+            _environments([other])
+        options["specs"] = tuple(filter(None, map(_spec, (env, other))))
+        for label, (entrant, own) in entrants.items():
+            is_class = isinstance(entrant, type)
+            # As in an agent's evaluate, env_kwargs belong to the training environment.
+            takes = entrant.declared if is_class else _FOR_POLICIES[other is not None :]
+            given = {**{n: v for n, v in shared.items() if n in takes}, **own}
             if "seed" in given:
                 raise SettingError("compare sets each run's seed; choose them with seeds.")
-            found = use_presets and isinstance(env, str) and presets.find(cls.__name__, env, given)
+            has_preset = is_class and use_presets and isinstance(env, str)
+            found = presets.find(entrant.__name__, env, given) if has_preset else None
             budget, settings = found or (None, given)
-            if (budget := steps or budget) is None:
+            if (budget := (steps or budget) if is_class else 0) is None:
                 raise SettingError(f"{label} on {env_name} uses no preset, so it needs steps.")
-            cells.append(
-                Cell(label, cls, env_name, env, settings, budget, episodes, bool(found), spec)
-            )
+            arguments = label, entrant, env_name, env, settings, budget, episodes, bool(found)
+            cells.append(Cell(*arguments, **options))
     return cells
 
 
-def _entrants(agents: Any) -> dict[str, tuple[type[Agent], dict[str, Any]]]:
+def _spec(env: Any) -> EnvSpec | None:
+    """That of "Id-v1", "module:Id-v1" or "Id"."""
+    if not isinstance(env, str):
+        return None
+    versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == env]
+    latest = max(versions, key=lambda spec: spec.version or 0, default=None)
+    return gymnasium.registry.get(env.strip().rpartition(":")[2], latest)
+
+
+def _entrant(agent: Any) -> Any:
+    """An agent's class, or a policy that `evaluate` takes."""
+    if isinstance(agent, str):
+        is_policy = agent == "random" or (bool({*"./\\"} & {*agent}) and os.path.exists(agent))
+    else:
+        is_policy = callable(agent) or isinstance(agent, Evaluable | os.PathLike)
+    return agent if is_policy and not isinstance(agent, type) else agent_class(agent)
+
+
+def _entrants(agents: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
     if not isinstance(agents, Mapping):
-        classes = [agent_class(agent) for agent in _listed(agents)]
-        agents = _named([(cls.__name__, cls) for cls in classes], "agents")
+        found = map(_entrant, _listed(agents))
+        agents = _named([(_name(one, type(one).__name__), one) for one in found], "agents")
     entrants = {}
     for label, entry in agents.items():
         agent, *rest = _listed(entry) or [None]
-        if len(rest) > 1 or not all(isinstance(own, Mapping) for own in rest):
-            raise SettingError(f"agents[{label!r}] must be a class or a (class, settings) pair.")
-        entrants[str(label)] = agent_class(agent), dict(*rest)
+        agent = _entrant(agent)
+        if len(rest) > isinstance(agent, type) or not all(isinstance(o, Mapping) for o in rest):
+            raise SettingError(
+                f"agents[{label!r}] must be a class, a (class, settings) pair or a policy."
+            )
+        entrants[str(label)] = agent, dict(*rest)
     if not entrants:
         raise SettingError("compare needs at least one agent.")
     return entrants
 
 
+def _name(value: Any, otherwise: str) -> str:
+    is_text = isinstance(value, str | os.PathLike)
+    return str(value) if is_text else getattr(value, "__name__", otherwise)
+
+
 def _environments(envs: Any) -> Mapping[str, Any]:
     if not isinstance(envs, Mapping):
-        names = [
-            (env if isinstance(env, str) else getattr(env, "__name__", "environment"), env)
-            for env in _listed(envs)
-        ]
+        names: list[tuple[str, Any]] = []
+        for number, env in enumerate(_listed(envs), 1):
+            name = _name(env, "environment")
+            is_taken = name in dict(names) and not isinstance(env, str)  # as lambdas' names are
+            names.append((f"{name} {number}" if is_taken else name, env))
         envs = _named(names, "envs")
     if not envs:
-        raise SettingError("compare needs at least one environment.")
+        raise SettingError("Name at least one environment.")
     for env in envs.values():
         # A TensorFlow environment holds no state, so runs can share one.
         if not (isinstance(env, str) or callable(env) or hasattr(env, "observe")):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfagents_lite.errors import SettingError
@@ -14,8 +16,11 @@ from tfagents_lite.experiments.cells import Cell, make_cells
 from tfagents_lite.experiments.executors import Executor
 from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.experiments.store import Store
-from tfagents_lite.experiments.trial import run_trial
+from tfagents_lite.experiments.trial import Result, run_trial
 from tfagents_lite.settings import checks
+from tfagents_lite.system.files import local_path
+
+Job = tuple[Cell, int]
 
 
 def compare(
@@ -26,26 +31,32 @@ def compare(
     seeds: int | Iterable[int] = 5,
     presets: bool = True,
     episodes: int = 20,
+    evaluate_on: Any = None,
+    explore: bool = False,
     solved_at: float | Mapping[str, float] | None = None,
     directory: str | os.PathLike[str] | None = None,
+    keep_agents: bool = False,
     processes: int | None = None,
     backend: str = "process",
     verbose: bool = True,
     **settings: Any,
 ) -> Comparison:
-    """Train agents × environments × seeds, and score each run's final greedy policy.
+    """Train agents × environments × seeds, and score each run's final policy.
 
     Args:
         agents: a class or its name, a list of them, or a dict from a label to a class or to a
-            `(class, settings)` pair.
+            `(class, settings)` pair. In place of a class, any policy that `tfl.evaluate` takes.
         envs: an id or a factory, a list of them, or a dict from a name to one.
         steps: each run's budget; None takes the preset's.
         seeds: a count, for seeds from 0 on, or the seeds themselves.
         presets: start from an agent's preset for an environment, where it has one.
         episodes: evaluation episodes behind each score.
+        evaluate_on: another environment to score on, or a dict of them by environment.
+        explore: score the exploring policy and not the greedy one.
         solved_at: the score that counts as solved, or a dict of them by environment; by default
             Gymnasium's `reward_threshold`.
         directory: keeps each finished run, so that a second call does only what is missing.
+        keep_agents: save each run's agent in `directory`.
         processes: runs at a time; None is one per core, and 0 runs them in this process.
         backend: "process", or "ray" for the cluster that `ray.init` joined.
         verbose: print a line per finished run.
@@ -55,27 +66,26 @@ def compare(
     episodes = checks.checked("episodes", episodes, checks.integer())
     executor = Executor(processes, backend)
     presets = checks.checked("presets", presets, checks.flag)
+    if (keep := checks.checked("keep_agents", keep_agents, checks.flag)) and directory is None:
+        raise SettingError("keep_agents needs a directory to keep them in.")
     chosen = _seeds(seeds)
-    cells = make_cells(agents, envs, settings, steps, episodes, presets)
+    cells = make_cells(agents, envs, settings, steps, episodes, presets, evaluate_on, explore, keep)
     thresholds = _thresholds(solved_at, cells)
-    store = None if directory is None else Store(directory, cells)
-    results = {cell: store.read(cell) if store else {} for cell in cells}
-    jobs = [(cell, seed) for cell in cells for seed in chosen if seed not in results[cell]]
-    # A cell that cannot be built should say so now, and not after hours of other cells.
+    runs = Runs(cells, None if directory is None else local_path(directory))
+    jobs, total = runs.missing(chosen), len(cells) * len(chosen)
     for cell in dict.fromkeys(cell for cell, _ in jobs):
-        cell.agent(cell.env, **cell.settings).close()
-    total = len(cells) * len(chosen)
+        cell.rehearse()
+        if not cell.is_fixed:
+            executor.pack(functools.partial(run_trial, cell), f"{cell.label} on {cell.env_name}")
     if verbose and len(jobs) < total:
         print(f"{total - len(jobs)} of {total} runs are in {directory} already.", file=sys.stderr)
-    packed = [
-        (c, executor.pack(functools.partial(run_trial, c, seed), f"{c.label} on {c.env_name}"))
-        for c, seed in jobs
-    ]
+    # Fixed policies play here, since not all can be sent, and first, so that mistakes show early.
+    finished = itertools.chain(
+        runs.make((job for job in jobs if job[0].is_fixed), Executor(0, "process")),
+        runs.make((job for job in jobs if not job[0].is_fixed), executor),
+    )
     with executor:
-        for count, (cell, result) in enumerate(executor.run(packed), total - len(jobs) + 1):
-            results[cell][result["seed"]] = result
-            if store:
-                store.write(cell, result)
+        for count, (cell, result) in enumerate(finished, total - len(jobs) + 1):
             if verbose:
                 print(
                     f"[{count}/{total}] {cell.label}{' (preset)' * cell.preset} on "
@@ -84,7 +94,38 @@ def compare(
                     file=sys.stderr,
                     flush=True,
                 )
-    return Comparison([(c, [results[c][seed] for seed in chosen]) for c in cells], thresholds)
+    return runs.comparison(chosen, thresholds)
+
+
+class Runs:
+    """Each cell's results by seed. A folder keeps those that took training."""
+
+    def __init__(self, cells: Sequence[Cell], folder: Path | None) -> None:
+        trained = [cell for cell in cells if not cell.is_fixed]
+        self._store = folder and Store(folder, trained)
+        self._results: dict[Cell, dict[int, Result]] = {cell: {} for cell in cells}
+        if self._store:
+            self._results |= {cell: self._store.read(cell) for cell in trained}
+
+    def missing(self, seeds: Sequence[int]) -> list[Job]:
+        return [
+            (c, seed) for c, done in self._results.items() for seed in seeds if seed not in done
+        ]
+
+    def make(self, jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Cell, Result]]:
+        packed = (
+            (cell, executor.pack(functools.partial(run_trial, cell, seed), cell.label))
+            for cell, seed in jobs
+        )
+        for cell, result in executor.run(packed):
+            self._results[cell][result["seed"]] = result
+            if self._store and not cell.is_fixed:
+                self._store.write(cell, result)
+            yield cell, result
+
+    def comparison(self, seeds: Sequence[int], solved_at: Mapping[str, float]) -> Comparison:
+        rows = [(cell, [done[seed] for seed in seeds]) for cell, done in self._results.items()]
+        return Comparison(rows, solved_at)
 
 
 def _seeds(seeds: Any) -> list[int]:

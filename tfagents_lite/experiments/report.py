@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,18 @@ from tfagents_lite.reporting import plots
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scores:
-    """One agent on one environment. A seed's score is its final greedy policy's mean return."""
+    """One agent on one environment. A seed's score is its final policy's mean return.
+
+    `info` has each seed's mean of each of `info_keys`, and `agents` the paths of kept agents.
+    """
 
     steps: int
     preset: bool
     seeds: tuple[int, ...]
     scores: np.ndarray
     solved_at: float | None
+    info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    agents: tuple[Path, ...] = ()
 
     @property
     def median(self) -> float:
@@ -59,6 +65,8 @@ class Comparison(Mapping[tuple[str, str], Scores]):
                 tuple(result["seed"] for result in results),
                 np.array([result["score"] for result in results]),
                 solved_at.get(cell.env_name, results[0]["reward_threshold"]),
+                _info([result.get("info", {}) for result in results]),
+                tuple(result["agent"] for result in results if "agent" in result),
             )
             for cell, results in cells
         }
@@ -85,8 +93,10 @@ class Comparison(Mapping[tuple[str, str], Scores]):
     def __repr__(self) -> str:
         seeds = next(iter(self.values())).seeds
         header = ["Environment", "Agent", "Steps", "Preset", "Median", "IQM (95% interval)"]
-        rows = [[*header, "Solved", f"Scores of {_spell_seeds(seeds)}"]]
-        rows += [[env, agent, *_summary(cell)] for (agent, env), cell in self.items()]
+        keys = list({key: None for cell in self.values() for key in cell.info})
+        rows = [[*header, "Solved", *keys, f"Scores of {_spell_seeds(seeds)}"]]
+        rows += [[env, agent, *_summary(cell, keys)] for (agent, env), cell in self.items()]
+        rows = [[" ".join(text.replace("|", r"\|").split()) for text in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         widths[-1] = len(rows[0][-1])
         rows.insert(1, ["-" * width for width in widths])
@@ -109,7 +119,11 @@ class Comparison(Mapping[tuple[str, str], Scores]):
                 yield f"- {agent} on {env}, {_spell_seeds([s for s, _ in found])}: {found[0][1]}"
 
 
-def _summary(cell: Scores) -> list[str]:
+def _info(runs: Sequence[Mapping[str, float]]) -> dict[str, np.ndarray]:
+    return {key: np.array([run.get(key, np.nan) for run in runs]) for one in runs for key in one}
+
+
+def _summary(cell: Scores, keys: Sequence[str]) -> list[str]:
     interval = " ({} to {})".format(*map(_spell, cell.interval)) if len(cell.seeds) > 1 else ""
     solved = "-"
     if cell.solved_at is not None:
@@ -120,6 +134,7 @@ def _summary(cell: Scores) -> list[str]:
         _spell(cell.median),
         _spell(cell.iqm) + interval,
         solved,
+        *(_spell(np.nanmean(cell.info[key])) if key in cell.info else "-" for key in keys),
         ", ".join(map(_spell, cell.scores)),
     ]
 

@@ -1,13 +1,13 @@
-"""A comparison's folder: `ENVIRONMENT/AGENT/seed-N.json`, one file per finished run."""
+"""Finished runs, one file each, with the conditions that they were measured under."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import inspect
 import json
 import math
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,64 +20,84 @@ from tfagents_lite.errors import LoadError, SettingError, first_line
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.trial import Result
 from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.system.files import local_path, replacing
+from tfagents_lite.system.files import replacing, require_writable
 
-_NEEDED = {"seed", "score", "reward_threshold", "curve", "warnings", "conditions"}
+
+class Conditions:
+    """All that decides a score but the seed, defaults included, since they can change."""
+
+    def __init__(self, cell: Cell, **more: Any) -> None:
+        # Taken now, because a factory's closure may change as it is used.
+        self._wanted = _conditions(cell, more)
+        # What a file means that was written before a setting existed.
+        bare = dataclasses.replace(cell, settings={}, evaluate_on=None, explore=False)
+        self._absent = _conditions(bare, {})
+
+    def read(self, path: Path, *needed: str) -> dict[str, Any]:
+        """Refuses a run that was measured under other conditions."""
+        try:
+            content = json.loads(path.read_bytes())
+            if not isinstance(content, dict) or not content.keys() >= {"conditions", *needed}:
+                raise ValueError("fields are missing")
+        except ValueError as error:
+            raise LoadError(
+                f"{path} is not a run's result ({first_line(error)}). Delete it to run it again."
+            ) from error
+        stored = {**self._absent, **content["conditions"]}
+        for name, wanted in self._wanted.items():
+            if stored.get(name) != wanted:
+                raise SettingError(
+                    f"{path} was run with {name}={stored.get(name)!r}, not {wanted!r}. Results of "
+                    "different settings are never mixed: use another folder, or delete "
+                    f"{path.parent}."
+                )
+        return content
+
+    def write(self, path: Path, **content: Any) -> None:
+        with replacing(path) as file:
+            file.write(json.dumps({**content, "conditions": self._wanted}).encode() + b"\n")
 
 
 class Store:
-    def __init__(self, directory: str | os.PathLike[str], cells: Sequence[Cell]) -> None:
-        self._directory = local_path(directory)
-        if len({str(self._folder(cell)).casefold() for cell in cells}) < len(cells):
+    """A comparison's folder: `ENVIRONMENT/AGENT/seed-N.json`, and `seed-N.agent` if it is kept."""
+
+    def __init__(self, directory: Path, cells: Sequence[Cell]) -> None:
+        self._directory = directory
+        if len({str(self._path(cell, 0)).casefold() for cell in cells}) < len(cells):
             raise SettingError("Two names differ only in case or punctuation; rename one.")
-        self._directory.mkdir(parents=True, exist_ok=True)
-        # Taken now, because a factory's closure may change as it is used.
-        self._conditions = {self._folder(cell): _conditions(cell) for cell in cells}
+        require_writable(directory / "seed-0.json")
+        self._conditions = {cell: Conditions(cell) for cell in cells}
 
     def read(self, cell: Cell) -> dict[int, Result]:
-        """The cell's results by seed. Refuses any that were measured under other conditions."""
-        results, wanted = {}, self._conditions[self._folder(cell)]
-        for path in sorted(self._folder(cell).glob("seed-*.json")):
-            result = _read(path)
-            stored = result["conditions"]
-            for name in {**wanted, **stored}:
-                if stored.get(name) != wanted.get(name):
-                    raise SettingError(
-                        f"{path} was run with {name}={stored.get(name)!r}, not "
-                        f"{wanted.get(name)!r}. Results of different settings are never mixed: "
-                        f"use another folder, or delete {path.parent}."
-                    )
-            results[result["seed"]] = result
+        results = {}
+        for path in sorted(self._path(cell, 0).parent.glob("seed-*.json")):
+            needed = "seed", "score", "reward_threshold", "curve", "warnings"
+            result = self._conditions[cell].read(path, *needed)
+            if cell.keep:
+                result["agent"] = path.with_suffix(".agent")
+            if not cell.keep or result["agent"].exists():
+                results[result["seed"]] = result
         return results
 
     def write(self, cell: Cell, result: Result) -> None:
-        content = {**result, "conditions": self._conditions[self._folder(cell)]}
-        with replacing(self._folder(cell) / f"seed-{result['seed']}.json") as file:
-            file.write(json.dumps(content).encode() + b"\n")
+        """A kept agent's path takes the place of its bytes in `result`."""
+        path, content = self._path(cell, result["seed"]), dict(result)
+        if cell.keep:
+            result["agent"] = path.with_suffix(".agent")
+            with replacing(result["agent"]) as file:
+                file.write(content.pop("agent"))
+        self._conditions[cell].write(path, **content)
 
-    def _folder(self, cell: Cell) -> Path:
+    def _path(self, cell: Cell, seed: int) -> Path:
         names = (re.sub(r"[^\w=+-]", "_", name) or "_" for name in (cell.env_name, cell.label))
-        return self._directory.joinpath(*names)
+        return self._directory.joinpath(*names, f"seed-{seed}.json")
 
 
-def _read(path: Path) -> Result:
-    try:
-        result = json.loads(path.read_bytes())
-        if not isinstance(result, dict) or not result.keys() >= _NEEDED:
-            raise ValueError("fields are missing")
-    except ValueError as error:
-        raise LoadError(
-            f"{path} is not a run's result ({first_line(error)}). Delete it to run that seed again."
-        ) from error
-    return result
-
-
-def _conditions(cell: Cell) -> dict[str, Any]:
-    """All that decides a score but the seed, defaults included, since they can change."""
-    settings = resolve(cell.agent, cell.settings)
-    del settings["seed"]
-    run = {"agent": cell.agent, "env": cell.env, "steps": cell.steps, "episodes": cell.episodes}
-    return {name: _plain(value) for name, value in {**run, **settings}.items()}
+def _conditions(cell: Cell, more: Mapping[str, Any]) -> dict[str, Any]:
+    names = "agent", "env", "steps", "episodes", "evaluate_on", "explore"
+    found = {name: getattr(cell, name) for name in names} | resolve(cell.agent, cell.settings)
+    del found["seed"]
+    return {name: _plain(value) for name, value in {**found, **more}.items()}
 
 
 def _plain(value: Any, depth: int = 8) -> Any:
@@ -89,7 +109,7 @@ def _plain(value: Any, depth: int = 8) -> Any:
         return repr(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, schedules.Schedule):
+    if isinstance(value, schedules.Schedule) and type(value).__module__ == schedules.__name__:
         return schedules.spell(value)
     if isinstance(value, type) or inspect.ismodule(value):
         return value.__name__

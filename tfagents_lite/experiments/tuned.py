@@ -1,0 +1,95 @@
+"""What `tune` returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.errors import import_extra
+from tfagents_lite.experiments.report import Comparison
+from tfagents_lite.reporting import plots
+from tfagents_lite.reporting.progress import significant
+from tfagents_lite.training.scores import Evaluation
+
+
+class Score(float):
+    """A mean over fresh seeds. `scores` has each seed's, and `interval` is its 95% interval."""
+
+    scores: np.ndarray
+    interval: tuple[float, float]
+
+    @classmethod
+    def of(cls, scores: np.ndarray) -> Score:
+        found = Evaluation(scores, scores).versus(Evaluation(0 * scores, scores))
+        score = cls(found.mean)
+        score.scores, score.interval = scores, (found.low, found.high)
+        return score
+
+    def __repr__(self) -> str:
+        return "{} ({} to {})".format(*map(significant, (float(self), *self.interval)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tuning:
+    """The `best` settings, fixed ones included, with their `score` beside the `default_score`.
+
+    `finals` is the comparison on fresh seeds that these come from, and `study` is Optuna's.
+    """
+
+    best: dict[str, Any]
+    score: Score
+    default_score: Score
+    finals: Comparison
+    study: Any
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of each trial's score, and of which settings mattered."""
+        target = None if path is None else plots.check_destination(path)
+        pyplot, trials = import_extra("matplotlib.pyplot", "plot"), self.study.trials
+        figure, (left, right) = pyplot.subplots(1, 2, figsize=(9.5, 3.6), layout="constrained")
+        values = np.array([trial.value for trial in trials], float)
+        stopped = np.flatnonzero(np.isnan(values))
+        left.plot(values, "o", ms=4, label="trials")
+        left.plot(np.fmax.accumulate(values), drawstyle="steps-post", label="best so far")
+        along = {"transform": left.get_xaxis_transform(), "color": "gray"}
+        left.plot(stopped, np.full(len(stopped), 0.02), "x", label="stopped early", **along)
+        for name, score, style in (
+            ("best", self.score, "-"),
+            ("defaults", self.default_score, ":"),
+        ):
+            left.axhline(score, color="C2", ls=style, label=f"{name}, fresh seeds")
+        left.set(xlabel="trial", ylabel="score")
+        left.legend(fontsize="small")
+        shares = self._importances()
+        right.barh(list(shares)[::-1], list(shares.values())[::-1])
+        right.set_xlabel("importance" if shares else "too few trials to tell importance")
+        if target or "inline" in pyplot.get_backend():  # a notebook would show it twice
+            pyplot.close(figure)
+        if target:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(target, dpi=110)
+        return figure
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.best.items())
+        return (
+            f"Best of {len(self.study.trials)} trials: {settings or 'the defaults'}\n"
+            f"Mean of {len(self.score.scores)} fresh seeds (95% interval): {self.score!r}; "
+            f"the defaults: {self.default_score!r}"
+        )
+
+    def _importances(self) -> dict[str, float]:
+        """By PED-ANOVA (Watanabe et al., 2023): how far the best trials are from uniform."""
+        importance = import_extra("optuna.importance", "tune")
+        drawn = [trial for trial in self.study.trials[1:] if trial.value is not None]
+        if len(drawn) < 3:
+            return {}
+        names = [name for name in drawn[0].params if all(name in trial.params for trial in drawn)]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            judge = importance.PedAnovaImportanceEvaluator(evaluate_on_local=False)
+            return importance.get_param_importances(self.study, evaluator=judge, params=names)
