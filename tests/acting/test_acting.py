@@ -13,6 +13,7 @@ import tfagents_lite as tfl
 from tests.agents import by_hand
 from tests.agents.known_envs import Scripted, Step
 from tfagents_lite.acting import actors as acting
+from tfagents_lite.agent import runtime_of
 
 TOUR = [Step(state, 1.0, (state + 1) % 4, terminated=state == 3) for state in range(4)]
 WARNING = tfl.errors.TrainingWarning
@@ -64,6 +65,27 @@ def test_acting_matches_keras_with_the_weights_of_the_moment(actor, litert_calls
         assert agent.evaluate(episodes=2).returns == pytest.approx([keras_return(agent)] * 2, 1e-5)
         agent.network.set_weights([2 * weight for weight in agent.network.get_weights()])
     assert bool(litert_calls) == (actor == "auto")
+
+
+@pytest.mark.filterwarnings("error::tfagents_lite.errors.TrainingWarning")
+@pytest.mark.parametrize(("calls", "xnnpack"), [(4, False), (16, True)])
+def test_convolutions_act_through_xnnpack_where_weights_last(calls, xnnpack):
+    layers = keras.layers
+    image = [layers.Dense(1008), layers.Reshape((6, 7, 24)), layers.Conv2D(20, 3, use_bias=False)]
+    image += [layers.BatchNormalization(), layers.Conv2D(3, (2, 1)), layers.Flatten()]
+    agent = make(Echo, *image, rollout_length=calls)
+    runtime, generator = runtime_of(agent).acting, np.random.default_rng(0)
+    actor = runtime.actor(4, explore=True)
+    states, no_spread = np.float32([[0], [1], [2], [3]]), np.ones((4, runtime.noise_size), "f4")
+    for _ in range(2):
+        for weight in agent.network.trainable_weights:
+            weight.assign(generator.normal(0, 0.3, weight.shape))
+        actor.set_weights(runtime.read_weights())
+        codes, _ = actor([states], states[:, :0], no_spread)
+        means = agent.network(np.eye(4, dtype=np.float32))["policy"].numpy()[:, 0]
+        assert codes[:, 0] == pytest.approx(means, abs=1e-3)
+    operations = {op["op_name"] for op in actor._interpreter._get_ops_details()}
+    assert ("DELEGATE" in operations, "TRANSPOSE" in operations) == (xnnpack, False)
 
 
 def test_a_large_network_acts_through_tensorflow_without_a_warning(litert_calls):

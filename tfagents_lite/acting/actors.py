@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
 from collections.abc import Sequence
@@ -12,7 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.acting.compiling import Call, compile_call, to_litert, trace
-from tfagents_lite.acting.litert import LiteRTActor, import_litert, split_output
+from tfagents_lite.acting.litert import (
+    MAX_SMALL,
+    LiteRTActor,
+    embed_weights,
+    import_litert,
+    split_output,
+)
 from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
 from tfagents_lite.errors import MissingExtraError, SettingError, TrainingWarning, first_line
 from tfagents_lite.ops import Noise
@@ -20,10 +27,13 @@ from tfagents_lite.ops.shapes import flatten, unflatten
 from tfagents_lite.parts.state import State
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations
+from tfagents_lite.system.limits import cores
 
 # Above either limit arithmetic outweighs call overhead, and XLA is the faster at arithmetic.
-LITERT_MAX_WEIGHTS = 300_000
+LITERT_MAX_WEIGHTS = 400_000
 LITERT_MAX_INPUTS = 20_000
+# XNNPACK is faster still at convolutions, once enough calls share the cost of new weights.
+XNNPACK_MAX_WEIGHTS, XNNPACK_MIN_CALLS = 4_000_000, 16
 
 
 class Chooser(Protocol):
@@ -33,6 +43,8 @@ class Chooser(Protocol):
     network: Any
     run_eagerly: bool
     state_size: int
+
+    def _steps_per_env(self) -> int: ...
 
     def choose(
         self, observations: Observations, state: tf.Tensor, noise: Noise | None
@@ -78,6 +90,7 @@ class Acting:
         needed = _needed_captures(graph)
         read = [s for s in self._state if id(s.variable.handle) in needed]
         self.weights = [s.keras_variable for s in read if s.keras_variable is not None]
+        self.weights.sort(key=_size)
         self._reads_only_weights = len(self.weights) == len(needed)
 
     def specs(self, batch: int | None, explore: bool) -> list[tf.TensorSpec]:
@@ -105,8 +118,9 @@ class Acting:
         return tf.concat([codes, state], -1) if self.agent.state_size else codes
 
     def flat_weights(self) -> tf.Tensor:
-        """Matrices are transposed, which LiteRT would otherwise do again at every step."""
-        return flatten([_transposed(weight.value) for weight in self.weights])
+        """Small ones in LiteRT's layout. XLA is slow to transpose large ones as it joins them."""
+        values = [weight.value for weight in self.weights]
+        return flatten([_rolled(x, 1) if _size(x) <= MAX_SMALL else x for x in values])
 
     def read_weights(self) -> np.ndarray:
         if self._read_weights is None:
@@ -160,30 +174,41 @@ class Acting:
         import_litert()
         if not self._reads_only_weights:
             raise ValueError("it reads variables that are not the agent's Keras variables")
-        specs = self.specs(batch, explore)
-        size = sum(math.prod(weight.shape) for weight in self.weights)
-        specs.append(tf.TensorSpec([size], tf.float32, "weights"))
-        sent = [tf.TensorSpec(_transposed(w.value).shape, w.dtype) for w in self.weights]
-        present = [spec for spec in specs if spec.shape.num_elements()]
+        specs, embeds = self.specs(batch, explore), self._embeds_weights(explore)
+        sent = [tf.TensorSpec(_rolled(w.value, 1).shape, w.dtype) for w in self.weights]
+        # Small weights share one input, which is cheaper to set but is split again at every step.
+        shared = 0 if embeds else sum(_size(weight) <= MAX_SMALL for weight in sent)
+        starts = [0, *itertools.accumulate(map(_size, sent))]
+        parts = [tf.TensorSpec([starts[shared]], name="weights_0")]
+        for weight, start in zip(sent[shared:], starts[shared:], strict=False):
+            parts.append(tf.TensorSpec(weight.shape, name=f"weights_{start}"))
 
-        def act(*given: tf.Tensor) -> tf.Tensor:
-            by_name = {spec.name: tensor for spec, tensor in zip(present, given, strict=True)}
-            *inputs, flat = (by_name.get(spec.name, tf.zeros(spec.shape)) for spec in specs)
-            values = map(_transposed, unflatten(flat, sent))
-            with keras.StatelessScope(list(zip(self.weights, values, strict=True))):
-                return self.packed(inputs, explore)
+        def act(*present: tf.Tensor) -> tf.Tensor:
+            given = iter(present)
+            tensors = [next(given) if _size(s) else tf.zeros(s.shape) for s in specs + parts]
+            flat, *apart = tensors[len(specs) :]
+            values = zip(self.weights, [*unflatten(flat, sent[:shared]), *apart], strict=True)
+            with keras.StatelessScope([(w, tf.cast(_rolled(x, -1), w.dtype)) for w, x in values]):
+                return self.packed(tensors[: len(specs)], explore)
 
-        concrete = trace(act, present)
-        content = to_litert(concrete)
-        self._compare(LiteRTActor(content), concrete, specs)
+        concrete = trace(act, list(filter(_size, specs + parts)))
+        content = embed_weights(to_litert(concrete)) if embeds else to_litert(concrete)
+
+        def in_keras(inputs: list[np.ndarray], flat: np.ndarray) -> np.ndarray:
+            joined, *apart = unflatten(flat, parts)
+            for i, (x, weight) in enumerate(zip(apart, self.weights[shared:], strict=True)):
+                apart[i] = x if _size(x) <= MAX_SMALL else _rolled(tf.reshape(x, weight.shape), 1)
+            return concrete(*filter(_size, [*map(tf.constant, inputs), joined, *apart])).numpy()
+
+        self._compare(LiteRTActor(content), in_keras, specs)
         return content
 
-    def _compare(self, actor: LiteRTActor, concrete: Any, specs: list[tf.TensorSpec]) -> None:
+    def _compare(self, actor: LiteRTActor, in_keras: Any, specs: list[tf.TensorSpec]) -> None:
         generator = np.random.default_rng(0)
         weights = self.read_weights()
         agreed = []
         for _ in range(8):
-            inputs = [generator.uniform(0.01, 0.99, s.shape).astype(np.float32) for s in specs[:-1]]
+            inputs = [generator.uniform(0.01, 0.99, s.shape).astype(np.float32) for s in specs]
             if self.codec.float_width:
                 is_whole = self.codec.high < 2**24
                 inputs[0] = np.where(is_whole, inputs[0].round(), inputs[0])
@@ -194,14 +219,13 @@ class Acting:
             varied = weights + generator.uniform(0, 0.01, weights.shape).astype(np.float32)
             actor.set_weights(varied)
             ours = np.concatenate(actor(inputs[:-2], inputs[-2], inputs[-1]), -1)
-            theirs = concrete(*(tf.constant(x) for x in (*inputs, varied) if x.size)).numpy()
-            agreed.append(np.isclose(ours, theirs, rtol=1e-2, atol=1e-3).mean())
+            agreed.append(np.isclose(ours, in_keras(inputs, varied), rtol=1e-2, atol=1e-3).mean())
         # Rounding may break a near tie the other way.
         if np.mean(agreed) < 0.85:
             raise ValueError("the converted model chooses other actions than Keras")
 
     def _make_actor(self, batch: int, explore: bool) -> LiteRTActor | TensorFlowActor:
-        if self._prefers_litert(batch):
+        if self._prefers_litert(batch, explore):
             try:
                 return LiteRTActor(self.convert(batch, explore))
             except Exception as error:
@@ -217,14 +241,21 @@ class Acting:
                 )
         return TensorFlowActor(self, batch, explore, xla=True)
 
-    def _prefers_litert(self, batch: int) -> bool:
+    def _prefers_litert(self, batch: int, explore: bool) -> bool:
         agent = self.agent
         if agent.run_eagerly or agent.actor == "tensorflow" or self._litert_failed:
             return False
-        weights = sum(math.prod(weight.shape) for weight in self.weights)
+        weights = sum(map(_size, self.weights))
         inputs = batch * (self.codec.float_width + self.codec.byte_width)
         is_small = weights <= LITERT_MAX_WEIGHTS and inputs <= LITERT_MAX_INPUTS
-        return agent.actor == "litert" or is_small
+        # XNNPACK gets one thread, and XLA would spread a batch over all cores or run it on a GPU.
+        is_narrow = min(batch, cores()) <= 2 and all("CPU" in w.value.device for w in self.weights)
+        is_faster = is_narrow and self._embeds_weights(explore) and weights <= XNNPACK_MAX_WEIGHTS
+        return agent.actor == "litert" or is_small or is_faster
+
+    def _embeds_weights(self, explore: bool) -> bool:
+        is_lasting = not explore or self.agent._steps_per_env() >= XNNPACK_MIN_CALLS
+        return is_lasting and any(weight.ndim == 4 for weight in self.weights)
 
     def _measure_noise(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         noise = Noise(inputs[-1])
@@ -233,8 +264,14 @@ class Acting:
         return outputs
 
 
-def _transposed(weight: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(weight) if weight.shape.rank == 2 else weight
+def _size(tensor: Any) -> int:
+    return math.prod(tensor.shape)
+
+
+def _rolled(weight: tf.Tensor, shift: int) -> tf.Tensor:
+    """LiteRT wants a kernel's outputs first, and would otherwise transpose it at every step."""
+    rank = weight.shape.rank
+    return tf.transpose(weight, np.roll(range(rank), shift)) if rank in (2, 4) else weight
 
 
 def _needed_captures(graph: Any) -> set[int]:

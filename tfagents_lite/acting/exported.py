@@ -20,6 +20,7 @@ from tfagents_lite.spaces.actions import ActionLeaf
 from tfagents_lite.spaces.description import rebuild_codec
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system.files import local_path
+from tfagents_lite.system.quiet import quiet_stderr
 
 VERSION = 2  # adds the `noise` input; a greedy export is still version 1
 METADATA_NAME = b"tfagents_lite"
@@ -110,7 +111,8 @@ def _open_litert(path: Path) -> tuple[bytes, Run, bool]:
     content = path.read_bytes()
     if content[4:8] != b"TFL3":
         raise ValueError("it is no .tflite file (a saved agent opens with tfl.load)")
-    runner, lock = open_model(content).get_signature_runner(), threading.Lock()
+    with quiet_stderr():  # XNNPACK announces itself
+        runner, lock = open_model(content).get_signature_runner(), threading.Lock()
     any_batch = all(d["shape_signature"][0] < 0 for d in runner.get_input_details().values())
 
     def run(**inputs: np.ndarray) -> dict[str, Any]:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import flatbuffers
 import numpy as np
 
 from tfagents_lite.errors import MissingExtraError, first_line
+from tfagents_lite.system.quiet import quiet_stderr
+
+MAX_SMALL = 4096  # a larger kernel arrives in Keras's layout, and a smaller in LiteRT's
 
 
 def import_litert(module: str = "interpreter") -> Any:
@@ -22,10 +29,9 @@ def import_litert(module: str = "interpreter") -> Any:
         ) from error
 
 
-def open_model(content: bytes) -> Any:
+def open_model(content: bytes, xnnpack: bool = True) -> Any:
     litert = import_litert()
-    # The XNNPACK delegate needs constant weights to pay off, and announces itself on stderr.
-    resolver = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    resolver = litert.OpResolverType["AUTO" if xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
     interpreter = litert.Interpreter(
         model_content=content, num_threads=1, experimental_op_resolver_type=resolver
     )
@@ -33,19 +39,76 @@ def open_model(content: bytes) -> Any:
     return interpreter
 
 
+def unpack_model(content: bytes) -> Any:
+    return import_litert("schema_py_generated").ModelT.InitFromPackedBuf(content, 0)
+
+
+def pack_model(model: Any, new_buffers: Iterable[np.ndarray]) -> bytes:
+    schema, builder = import_litert("schema_py_generated"), flatbuffers.Builder()
+
+    class AlignedBuffer(schema.BufferT):  # type: ignore[name-defined]
+        """The schema asks for 16-byte alignment, which its generated Python code leaves out."""
+
+        def Pack(self, builder: flatbuffers.Builder) -> int:
+            if self.data is not None:
+                builder.Prep(16, len(self.data))
+            return super().Pack(builder)
+
+    data = [*(buffer.data for buffer in model.buffers), *new_buffers]
+    model.buffers = [AlignedBuffer() for _ in data]
+    for buffer, values in zip(model.buffers, data, strict=True):
+        buffer.data = values
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def embed_weights(content: bytes) -> bytes:
+    """Turns the weight inputs into constants, which `LiteRTActor.set_weights` overwrites."""
+    model, blanks = unpack_model(content), []
+    graph = model.subgraphs[0]
+    for tensor in (graph.tensors[index] for index in graph.inputs):
+        if tensor.name.startswith(b"weights_"):
+            tensor.buffer = len(model.buffers) + len(blanks)
+            blanks.append(np.zeros(4 * math.prod(tensor.shape), np.uint8))
+    graph.inputs = [i for i in graph.inputs if graph.tensors[i].name.startswith(b"input_")]
+    return pack_model(model, blanks)
+
+
 class LiteRTActor:
-    """Runs a converted `choose`, whose weights are an input. Empty inputs are left out of it."""
+    """Runs a converted `choose`. Empty inputs are left out of it.
+
+    A tensor `weights_N` holds the flat weights from position N. As an input it is cheap to change.
+    As a constant it lets XNNPACK run, which is far faster but must open the model for each change.
+    """
 
     def __init__(self, content: bytes) -> None:
-        self._interpreter = open_model(content)
+        self._interpreter = open_model(content, xnnpack=False)
         inputs = {d["name"]: d["index"] for d in self._interpreter.get_input_details()}
-        self._weights = inputs.pop("weights", None)
-        self._inputs = [(int(name.removeprefix("input_")), index) for name, index in inputs.items()]
+        self._inputs = [(int(name[6:]), i) for name, i in inputs.items() if name[:6] == "input_"]
         (self._output,) = (d["index"] for d in self._interpreter.get_output_details())
+        self._content = bytearray(content)
+        model = import_litert("schema_py_generated").Model.GetRootAs(self._content, 0)
+        graph = model.Subgraphs(0)
+        self._weights, self._embeds = [], False
+        for index, tensor in enumerate(map(graph.Tensors, range(graph.TensorsLength()))):
+            if found := re.fullmatch(r"weights_(\d+)", name := tensor.Name().decode()):
+                shape = tuple(map(tensor.Shape, range(tensor.ShapeLength())))
+                self._embeds = name not in inputs
+                if self._embeds:
+                    data = model.Buffers(tensor.Buffer()).DataAsNumpy()
+                    view = functools.partial(np.ndarray, shape, np.float32, data)
+                else:
+                    view = self._interpreter.tensor(index)
+                self._weights.append((view, slice(int(found[1]), int(found[1]) + math.prod(shape))))
+        if self._embeds:
+            with quiet_stderr():  # XNNPACK announces itself, once
+                open_model(content)
 
     def set_weights(self, weights: np.ndarray) -> None:
-        if self._weights is not None:
-            self._interpreter.set_tensor(self._weights, weights)
+        for view, part in self._weights:
+            _write(view(), weights[part])
+        if self._embeds:
+            self._interpreter = open_model(bytes(self._content))
 
     def __call__(
         self, observations: Sequence[np.ndarray], state: np.ndarray, noise: np.ndarray
@@ -55,6 +118,15 @@ class LiteRTActor:
             interpreter.set_tensor(index, values[position])
         interpreter.invoke()
         return split_output(interpreter.get_tensor(self._output), state)
+
+
+def _write(target: np.ndarray, flat: np.ndarray) -> None:
+    if target.ndim not in (2, 4) or target.size <= MAX_SMALL:
+        target[...] = flat.reshape(target.shape)
+        return
+    target, source = target.reshape(len(target), -1), flat.reshape(-1, len(target))
+    for i in range(0, len(source), 32):  # in strips that stay in the cache
+        target[:, i : i + 32] = source[i : i + 32].T
 
 
 def split_output(output: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

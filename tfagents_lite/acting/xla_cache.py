@@ -8,6 +8,7 @@ in use are then compiled again at their next call.
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 import warnings
@@ -30,6 +31,8 @@ def register() -> threading.Lock:
     """For a new program: the lock to hold while it runs. Dropping the lock drops the program."""
     global _held
     with _guard:
+        if _held and not _held % MIN_DROPPED:
+            gc.collect()  # an agent is a reference cycle
         if _held - len(_in_use) >= max(MIN_DROPPED, len(_in_use)) and _empty():
             _held = len(_in_use)
         _held += 1

@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import keras
 import numpy as np
 import tensorflow as tf
@@ -17,7 +16,7 @@ import tensorflow as tf
 from tfagents_lite.acting import exported
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.compiling import quiet_conversion, to_litert, trace
-from tfagents_lite.acting.litert import import_litert, open_model
+from tfagents_lite.acting.litert import import_litert, open_model, pack_model, unpack_model
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.ops import Noise
 from tfagents_lite.spaces import tensors
@@ -34,8 +33,8 @@ def export(acting: Acting, path: str | os.PathLike[str], explore: bool = False) 
         **({"version": exported.VERSION, "noise_size": acting.noise_size} if explore else {}),
     })  # fmt: skip
     if target.suffix.lower() == ".tflite":
-        schema = import_litert("schema_py_generated")
-        content = _with_metadata(schema, _litert_model(acting, explore), description)
+        import_litert()
+        content = _with_metadata(_litert_model(acting, explore), description)
         with replacing(target) as file:
             file.write(content)
         return
@@ -66,7 +65,8 @@ def _litert_model(acting: Acting, explore: bool) -> bytes:
         module, concrete = _frozen_policy(acting, batch, explore)
         content = to_litert(concrete, module)
         # The converter can succeed with a model that has no signature or cannot be run.
-        run = open_model(content).get_signature_runner()
+        with quiet_conversion():
+            run = open_model(content).get_signature_runner()
         for rows in () if batch else (1, 3):
             inputs = run.get_input_details().items()
             outputs = run(**{k: np.ones([rows, *d["shape"][1:]], d["dtype"]) for k, d in inputs})
@@ -86,26 +86,11 @@ def _litert_model(acting: Acting, explore: bool) -> bytes:
         ) from error
 
 
-def _with_metadata(schema: Any, content: bytes, description: str) -> bytes:
-    class AlignedBuffer(schema.BufferT):
-        """The schema asks for 16-byte alignment, which its generated Python code leaves out."""
-
-        def Pack(self, builder: flatbuffers.Builder) -> int:
-            if self.data is not None:
-                builder.Prep(16, len(self.data))
-            return super().Pack(builder)
-
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    entry = schema.MetadataT()
+def _with_metadata(content: bytes, description: str) -> bytes:
+    model, entry = unpack_model(content), import_litert("schema_py_generated").MetadataT()
     entry.name, entry.buffer = exported.METADATA_NAME, len(model.buffers)
-    data = [*(b.data for b in model.buffers), np.frombuffer(description.encode(), np.uint8)]
-    model.buffers = [AlignedBuffer() for _ in data]
-    for buffer, values in zip(model.buffers, data, strict=True):
-        buffer.data = values
     model.metadata = [*(model.metadata or ()), entry]
-    builder = flatbuffers.Builder(len(content))
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    return pack_model(model, [np.frombuffer(description.encode(), np.uint8)])
 
 
 def _frozen_policy(acting: Acting, batch: int | None, explore: bool) -> tuple[tf.Module, Any]:
