@@ -7,12 +7,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfagents_lite as tfl
 from tests.training.clockwork import Clock, episode_ends
+from tfagents_lite.cli import cluster
 from tfagents_lite.cli.main import main
 
 ROOT = Path(__file__).parents[2]
@@ -85,3 +87,14 @@ def test_sigterm_saves_and_prints_a_command_that_goes_on(tmp_path, capsys):
     again = capsys.readouterr().err.partition("To go on: tfagents-lite ")[2].splitlines()[0]
     assert main(shlex.split(again.replace(env, "--env=tests.training.clockwork:Clock"))) == 0
     assert tfl.load(tmp_path / "last.agent").steps == 50
+
+
+def test_ray_does_not_displace_the_handler(monkeypatch):
+    def displace(**_):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(init=displace, shutdown=displace))
+    ours = signal.getsignal(signal.SIGTERM)
+    with cluster.joined("auto"):
+        assert signal.getsignal(signal.SIGTERM) is ours
+    assert signal.getsignal(signal.SIGTERM) is ours

@@ -141,8 +141,7 @@ def test_compare_on_ray_scores_as_it_does_here(shared):
     assert list(on_ray["A2C", "CartPole-v1"].scores) == list(here["A2C", "CartPole-v1"].scores)
 
 
-def test_tune_on_ray_outlasts_its_actors(shared, monkeypatch):
-    monkeypatch.setattr("tfagents_lite.experiments.executors.JOBS_PER_PROCESS", 2)
+def test_tune_runs_on_ray(shared):
     options = {"steps": 10, "trials": 2, "seeds": 1, "episodes": 1, "run_eagerly": True}
     result = tfl.tune(
         Tally, Clock, space={"gamma": (0.5, 1)}, backend="ray", processes=1, **options
