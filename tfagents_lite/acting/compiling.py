@@ -44,7 +44,7 @@ def compile_call(
     concrete = trace(function, specs, xla)
     if xla and _trains_convolutions_in_a_loop(concrete):
         concrete, xla = trace(function, specs), False
-    run, has_run = _caller()(concrete), False
+    run, has_run = _caller()(concrete, xla), False
     running = xla_cache.register() if xla else contextlib.nullcontext()
     # A program runs where its variables are, whatever `tf.device` is in force when it is called.
     home = next((x.device for x in concrete.captured_inputs if x.dtype == tf.resource), None)
@@ -66,7 +66,7 @@ def compile_call(
 
 
 @functools.cache
-def _caller() -> Callable[[Any], Call]:
+def _caller() -> Callable[[Any, bool], Call]:
     """The Python layers of tf.constant and of calling a function cost half as much again as a
     small update, so this goes straight to the private functions that they end in."""
     try:
@@ -82,10 +82,12 @@ def _caller() -> Callable[[Any], Call]:
             TrainingWarning,
             stacklevel=2,
         )
-        return lambda concrete: lambda *arrays: concrete(*map(tf.constant, arrays))
+        return lambda concrete, xla: lambda *arrays: concrete(*map(tf.constant, arrays))
 
-    def direct(concrete: Any) -> Call:
+    def direct(concrete: Any, xla: bool) -> Call:
         captured, count, ctx = concrete.captured_inputs, len(concrete.outputs), context()
+        if xla:
+            xla_cache.drop_stack_traces(concrete, ctx)
 
         def run(*arrays: Any) -> Sequence[tf.Tensor]:
             inputs = [convert_to_eager_tensor(array, ctx) for array in arrays]

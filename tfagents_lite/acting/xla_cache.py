@@ -13,10 +13,12 @@ import sys
 import threading
 import warnings
 import weakref
+from typing import Any
 
 import tensorflow as tf
 
 from tfagents_lite.errors import TrainingWarning
+from tfagents_lite.system.quiet import quiet_stderr
 
 MIN_DROPPED, TOO_MANY = 12, 64
 # TensorFlow's Hash64 of the mangled C++ name of DeviceCompiler<LocalExecutable, LocalClient>.
@@ -48,6 +50,15 @@ def register() -> threading.Lock:
     return lock
 
 
+def drop_stack_traces(concrete: Any, context: Any) -> None:
+    """XLA never frees a function's graph, which is mostly stack traces. A definition has none."""
+    called = concrete.graph.as_graph_def().library.function
+    bodies = [f for f in called if not f.signature.name.startswith("__")]  # no shared tf.function
+    for definition in (*bodies, concrete.function_def):
+        context.remove_function(definition.signature.name)
+        context.add_function_def(definition)
+
+
 def _empty() -> bool:
     emptied = False
     with contextlib.ExitStack() as paused:
@@ -67,7 +78,8 @@ def _empty() -> bool:
                 name="xla_device_compiler",
                 hash_code=_CACHE_TYPE,
             )
-            with tf.device(name), contextlib.suppress(tf.errors.OpError):  # it compiled nothing
+            # A device that has compiled nothing has no cache, and says so on stderr.
+            with tf.device(name), quiet_stderr(), contextlib.suppress(tf.errors.OpError):
                 handle = tf.io.parse_tensor(proto.SerializeToString(), tf.resource)
                 tf.raw_ops.DestroyResourceOp(resource=handle, ignore_lookup_error=False)
                 emptied = True
