@@ -64,7 +64,7 @@ def pack_model(model: Any, new_buffers: Iterable[np.ndarray]) -> bytes:
 
 def embed_weights(content: bytes) -> bytes:
     """Turns the weight inputs into constants, which `LiteRTActor.set_weights` overwrites."""
-    model, blanks = unpack_model(content), []
+    model, blanks = unpack_model(content), list[np.ndarray]()
     graph = model.subgraphs[0]
     for tensor in (graph.tensors[index] for index in graph.inputs):
         if tensor.name.startswith(b"weights_"):
@@ -96,7 +96,7 @@ class LiteRTActor:
                 self._embeds = name not in inputs
                 if self._embeds:
                     data = model.Buffers(tensor.Buffer()).DataAsNumpy()
-                    view = functools.partial(np.ndarray, shape, np.float32, data)
+                    view = functools.partial(np.reshape, data.view(np.float32), shape)
                 else:
                     view = self._interpreter.tensor(index)
                 self._weights.append((view, slice(int(found[1]), int(found[1]) + math.prod(shape))))

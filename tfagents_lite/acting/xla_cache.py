@@ -35,7 +35,7 @@ def register() -> threading.Lock:
     with _guard:
         if _held and not _held % MIN_DROPPED:
             gc.collect()  # an agent is a reference cycle
-        if _held - len(_in_use) >= max(MIN_DROPPED, len(_in_use)) and _empty():
+        if _held - len(_in_use) >= max(MIN_DROPPED, len(_in_use) // 2) and _empty():
             _held = len(_in_use)
         _held += 1
         if _held == TOO_MANY:
