@@ -35,8 +35,9 @@ def parse_with_settings(
             if name not in without:
                 owners.setdefault(name, []).append(cls)
     line.heading(
-        "Settings. A rate also takes linear:START,END,STEPS, exponential:START,END,STEPS or\n"
-        "inverse_time:START,STEPS. A network or an optimizer may be given as module:name."
+        "Settings. A rate also takes linear:START,END,STEPS, the same for exponential and cosine,\n"
+        "inverse_time:START,STEPS or piecewise:STEP,VALUE,STEP,VALUE,...\n"
+        "A network, an optimizer or a wrapper may be given as module:name."
     )
     for name, having in owners.items():
         _define(line, name, having, len(having) == len(shown))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import gc
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
@@ -85,10 +86,16 @@ class Executor:
 
 
 class _Runner:
-    def run(self, job: bytes) -> Any:
+    def __init__(self) -> None:
         limits.share_gpu()
+        self._is_new = True
+
+    def run(self, job: bytes) -> Any:
         try:
-            import_tensorflow_quietly()
+            if self._is_new:
+                import_tensorflow_quietly()
+                gc.freeze()  # spares the collection before each run a visit to TensorFlow's modules
+                self._is_new = False
             return cloudpickle.loads(job)()
         except Exception as error:
             return Failure(error)
