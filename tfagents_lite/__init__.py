@@ -22,12 +22,13 @@ if TYPE_CHECKING:
     )
     from tfagents_lite.acting.exported import load_policy
     from tfagents_lite.agent import Agent
-    from tfagents_lite.agents import A2C, DQN, PPO, SAC, GaussianQ, NStepQ
+    from tfagents_lite.agents import A2C, DQN, PPO, SAC, TD3, GaussianQ, NStepQ
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
     from tfagents_lite.experiments import compare, plot_runs, tune
     from tfagents_lite.loading import load
     from tfagents_lite.reporting.history import History
+    from tfagents_lite.settings import checks
     from tfagents_lite.settings.declaring import setting
     from tfagents_lite.training.env_check import check_env
     from tfagents_lite.training.evaluation import evaluate
@@ -37,6 +38,7 @@ __all__ = [
     "DQN",
     "PPO",
     "SAC",
+    "TD3",
     "Agent",
     "GaussianQ",
     "History",
@@ -46,6 +48,7 @@ __all__ = [
     "__version__",
     "callbacks",
     "check_env",
+    "checks",
     "compare",
     "envs",
     "errors",
@@ -65,7 +68,7 @@ __all__ = [
 
 # Where each name lives. The rest of `__all__` are submodules.
 _HOMES = {
-    **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC"), "agents"),
+    **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "TD3"), "agents"),
     **dict.fromkeys(("compare", "plot_runs", "tune"), "experiments"),
     "Agent": "agent",
     "History": "reporting.history",
@@ -88,5 +91,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        path = "settings.checks" if name == "checks" else _HOMES.get(name, name)
+        module = importlib.import_module(f"{__name__}.{path}")
         return getattr(module, name) if name in _HOMES else module

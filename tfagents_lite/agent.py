@@ -41,8 +41,8 @@ class Agent(Algorithm):
     _subclasses: ClassVar[dict[str, type[Agent]]] = {}
     stop_training = False
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, include: Sequence[type] = ()) -> None:
+        super().__init_subclass__(include)
         # Loading looks classes up here, and never imports a module that a file names.
         Agent._subclasses[cls.__name__] = cls
 
@@ -58,7 +58,8 @@ class Agent(Algorithm):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("settings", ()):
             raise AttributeError(
-                f"{name} is compiled into this agent. Save it and use tfl.load(path, {name}=...)."
+                f"{name} is compiled into this agent. Use agent.configure({name}=...), or save it "
+                f"and use tfl.load(path, {name}=...)."
             )
         super().__setattr__(name, value)
 
@@ -102,6 +103,13 @@ class Agent(Algorithm):
             raise SettingError("fit needs a number of steps unless the agent is from a preset.")
         steps = checks.checked("steps", steps, checks.integer(0))
         return Training(self._runtime, steps, callbacks, log_dir, verbose).run()
+
+    def configure(self, **settings: Any) -> None:
+        """Change settings that shape nothing, from a callback too. All that was learnt is kept.
+
+        Anything but a constant `learning_rate` takes a few seconds of compiling.
+        """
+        assembly.configure(self._runtime, settings)
 
     def evaluate(
         self,
@@ -148,6 +156,10 @@ class Agent(Algorithm):
         """The expected discounted return, in the environment's reward units."""
         return float(self._runtime.view("value", observation, action_mask, need_mask=False))
 
+    def inspected(self, name: str, observation: Any) -> np.ndarray:
+        """For one observation, whatever else the algorithm's `inspect` offers under `name`."""
+        return self._runtime.view(name, observation, None, need_mask=False)
+
     def q_values(self, observation: Any) -> np.ndarray:
         """One value per action, legal or not, in the environment's reward units."""
         return self._runtime.view("q_values", observation, None, need_mask=False)
@@ -188,6 +200,13 @@ class Agent(Algorithm):
             policy = self._runtime.acting.policy(True, np.random.default_rng(seed))
         return video.record(self._runtime, policy, path, env, episodes, seed, max_steps)
 
+    def trunk(self) -> keras.Model:
+        """A copy of the policy's trunk, with today's observation statistics built in.
+
+        Give it to another agent as its `network`.
+        """
+        return self.part_context.copy_trunk()
+
     def summary(self) -> None:
         """Print the spaces, the weights and every setting."""
         codec, width = self._runtime.codec, max(map(len, self.settings))
@@ -226,7 +245,7 @@ class Agent(Algorithm):
         )
 
     def _forgetful_policy(self, explore: bool) -> Policy:
-        if self.state_size:
+        if self.state_size and (explore or not self.part_context.state_is_noise):
             self._runtime.warn(
                 "act() treats every observation as the first of an episode.",
                 "This agent has memory: play with policy = agent.policy().",

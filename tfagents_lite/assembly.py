@@ -1,39 +1,139 @@
-"""Settling the settings that depend on each other or on the environment."""
+"""Making an agent from its settings, and changing them while it lives."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import math
 import secrets
 import types
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import keras
+import tensorflow as tf
 
-from tfagents_lite import optimizers, seeding
+from tfagents_lite import optimizers, schedules, seeding
 from tfagents_lite.algorithm import Algorithm
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.opening import open_envs
-from tfagents_lite.errors import SettingError
-from tfagents_lite.settings.declaring import resolve
+from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.networks.config import weight_limit
+from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.updater import Updater
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import reconcile, resolve
 from tfagents_lite.sources.workers import pickle_factory
 from tfagents_lite.training.runtime import Runtime
 
 
+@dataclasses.dataclass
+class Origin:
+    """What an agent that is being loaded needs beyond its settings."""
+
+    overrides: Collection[str]
+    resolved: dict[str, Any]
+    most_weights: float = math.inf
+
+
+def construct(cls: Any, env: Any, settings: Mapping[str, Any], origin: Origin) -> Any:
+    """As `cls(env, **settings)`, whose own `__init__` need not know of `origin`."""
+    agent = cls.__new__(cls)
+    vars(agent)["_origin"] = origin
+    agent.__init__(env, **settings)
+    return agent
+
+
 def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
+    origin = vars(agent).pop("_origin", None) or Origin(given, {})
     values = resolve(type(agent), given)
+    reconcile(type(agent), values, given, origin.overrides)
     maker = EnvMaker(env, values["env_kwargs"], values["wrappers"])
-    complete(values, given, maker)
+    _complete(values, given, maker)
+    _check(agent, values, maker)
     codec, envs = open_envs(env, maker, values)
-    with seeding.seeded_keras(seeding.derive(values["seed"], seeding.Stream.WEIGHTS)):
-        agent._assemble(values, codec)
+    context = Context(agent, values, dict(origin.resolved), codec, maker.any_env)
+    # A subclass's `build` may read what its `__init__` has set, but settings come first.
+    vars(agent).update({name: values[name] for name in vars(agent).keys() & values.keys()})
+    vars(agent)["part_context"] = context
+    seed = seeding.derive(values["seed"], seeding.Stream.WEIGHTS)
+    with seeding.seeded_keras(seed), _keras_as(context.resolved), weight_limit(origin.most_weights):
+        _build(agent, context)
+    ways = context.resolved.get("network_inputs", {})
+    if "normalize_observations" in given and "network_inputs" not in origin.resolved:
+        ways.pop("unnormalized", None)
+    context.encoder.raw = [key or codec.fields[0].key for key in ways.get("unnormalized", ())]
+    context.fixed = frozenset(context.read)
     vars(agent)["settings"] = types.MappingProxyType(values)
-    return Runtime(
-        agent, maker, codec, envs, agent._learn_from, agent._trunks.custom, agent._samples
-    )
+    _check_parts(context, origin.overrides)
+    return Runtime(context, maker, envs)
 
 
-def complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker) -> None:
-    """Fill in the seed, the number of environments and the learning rate, in place."""
+def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
+    context, cls = runtime.context, type(runtime.agent)
+    values, resolved = context.values, context.resolved
+    wanted = resolve(cls, changes)
+    changed = {
+        n: wanted[n] for n in changes if wanted[n] is not values[n] and wanted[n] != values[n]
+    }
+    for name, value in changed.items():
+        live = cls.declared[name].live
+        is_live = name not in context.fixed if live is None else live
+        if not is_live or (live == "value" and bool(value) != bool(values[name])):
+            raise SettingError(
+                f"configure cannot {'switch' if is_live else 'change'} {name}, with which this "
+                f"agent was built. If the weights still fit, use tfl.load(path, {name}=...)."
+            )
+    before = dict(values), dict(resolved)
+    runtime.refresh()
+    try:
+        values.update(changed)
+        for name, declared in cls.declared.items():
+            if declared.follows in changed:
+                resolved.pop(name, None)
+        reconcile(cls, values, values, changed)
+        _check(runtime.agent, values, runtime.maker)
+        _check_parts(context, changed)
+        rates = (before[0]["learning_rate"], values["learning_rate"])
+        # A constant rate is a variable. All else is compiled in.
+        if changed.keys() - {"learning_rate"} or any(
+            isinstance(r, schedules.Schedule) for r in rates
+        ):
+            runtime.recompile()
+    except BaseException:
+        values.update(before[0])
+        resolved.update(before[1])
+        runtime.recompile()
+        raise
+    runtime.train_step.set_rates()
+
+
+def _build(agent: Algorithm, context: Context) -> None:
+    agent.network, agent.optimizer = None, context.new_optimizer()
+    agent.build()
+    if not isinstance(agent.network, keras.Layer):
+        raise SettingError(f"{type(agent).__name__}.build must set self.network.")
+    if not agent.optimizer.built:
+        Updater(agent, agent.network, optimizer=agent.optimizer)
+    length = context.rollout_length or getattr(agent, "rollout_length", 32)
+    context.rollout_length = checks.checked("rollout_length", length, checks.integer())
+
+
+@contextlib.contextmanager
+def _keras_as(resolved: dict[str, Any]) -> Iterator[None]:
+    """Images always have their channels last, and a loaded agent keeps its own precision."""
+    policy, layout = keras.config.dtype_policy(), keras.config.image_data_format()
+    keras.config.set_dtype_policy(resolved.setdefault("dtype_policy", policy.name))
+    keras.config.set_image_data_format(resolved.get("image_data_format", "channels_last"))
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+        keras.config.set_image_data_format(layout)
+
+
+def _complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker) -> None:
+    """Fill in the seed, and let defaults give way to what the environment and optimizer bring."""
     if values["seed"] is None:
         values["seed"] = secrets.randbits(31)
     if size := source.fixed_size:
@@ -44,19 +144,26 @@ def complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker)
         values["n_envs"] = size
     elif "n_envs" not in given:
         values["n_envs"] = max(values["n_envs"], values["workers"])
-    optimizer = optimizers.create(values["optimizer"])
-    if getattr(optimizer, "target_distance", None):
-        if given.get("learning_rate") is not None:
-            raise SettingError(
-                "NaturalGradient sets its step by target_distance, so learning_rate would do "
-                "nothing. Drop it, or pass NaturalGradient(target_distance=None)."
-            )
+    optimizer = optimizers.inner(optimizers.create(values["optimizer"]))
+    has_rate = not isinstance(values["optimizer"], str) or getattr(
+        optimizer, "target_distance", None
+    )
+    if has_rate and "learning_rate" not in given:
         values["learning_rate"] = None
-    elif not isinstance(values["optimizer"], str) and "learning_rate" not in given:
-        values["learning_rate"] = None
-    if values["learning_rate"] is not None and not isinstance(
-        optimizer.learning_rate, keras.Variable
-    ):
+    if optimizers.clips(optimizer) and "max_grad_norm" not in given:
+        values["max_grad_norm"] = None
+
+
+def _check(agent: Algorithm, values: Mapping[str, Any], source: EnvMaker) -> None:
+    optimizer = optimizers.inner(optimizers.create(values["optimizer"]))
+    if isinstance(optimizer, optimizers.NaturalGradient) and not agent.supports_natural_gradient:
+        raise SettingError("NaturalGradient works with A2C and NStepQ only; use 'adam'.")
+    if values["learning_rate"] is not None and getattr(optimizer, "target_distance", None):
+        raise SettingError(
+            "NaturalGradient sets its step by target_distance, so learning_rate would do "
+            "nothing. Drop it, or pass NaturalGradient(target_distance=None)."
+        )
+    if values["learning_rate"] is not None and optimizers.rate_variable(optimizer) is None:
         raise SettingError(
             "The optimizer has a Keras schedule; give that or learning_rate, not both."
         )
@@ -64,6 +171,25 @@ def complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker)
         raise SettingError('run_eagerly acts through TensorFlow; drop actor="litert".')
     if values["workers"]:
         _check_workers(values, source)
+    for name, value in values.items():
+        if isinstance(value, schedules.Schedule) and type(value) not in schedules.KINDS:
+            _check_schedule(name, value)
+
+
+def _check_parts(context: Context, given: Collection[str]) -> None:
+    for part in (*context.parts, context.agent):
+        part.check_settings(given)
+
+
+def _check_schedule(name: str, schedule: schedules.Schedule) -> None:
+    try:
+        traced = tf.function(lambda steps: tf.cast(schedule(steps), tf.float32), autograph=False)
+        traced.get_concrete_function(tf.TensorSpec([]))
+    except Exception as error:
+        raise SettingError(
+            f"{name}: {type(schedule).__name__} must compute on a tensor of steps, with tf.where "
+            f"and tf.minimum in place of if and min ({first_line(error)})."
+        ) from error
 
 
 def _check_workers(values: Mapping[str, Any], source: EnvMaker) -> None:

@@ -19,26 +19,35 @@ class AgentSettings(Configurable):
         default=8,
         help="environments stepped together; an instance or VectorEnv brings its own number",
         check=checks.integer(),
+        live=False,
     )
     seed: int = setting(
         default=None,
         help="fixes weights, environments and exploration; None draws one and records it",
         check=checks.optional(checks.integer(0)),
+        live=False,
     )
-    gamma: float = setting(default=0.99, help="discount per step", check=checks.number(0, 1))
+    gamma: float = setting(
+        default=0.99,
+        help="discount per step",
+        check=checks.number(0, 1),
+        search=[0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
+    )
     learning_rate: float | Schedule = setting(
         default=1e-3,
         help="a number or a schedule; an optimizer object keeps its own rate unless this is given",
         check=checks.optional(checks.rate()),
+        search=(5e-5, 5e-3),
     )
     optimizer: Any = setting(
         default="adam",
         help="'adam', 'adamw', 'rmsprop' (TensorFlow style), 'sgd', 'natural' or a Keras optimizer",
         check=optimizers.check,
+        live=False,
     )
     max_grad_norm: float | None = setting(
         default=0.5,
-        help="gradients are clipped to this norm; None for no clipping",
+        help="gradients are clipped to this norm, unless the optimizer clips; None for no clipping",
         check=checks.optional(checks.number(above=True)),
     )
     grad_clipping: str = setting(
@@ -50,44 +59,56 @@ class AgentSettings(Configurable):
         default=None,
         help="dense layer widths; None is (64, 64), or one wide layer after convolutions",
         check=checks.optional(checks.widths),
+        live=False,
     )
     activation: str = setting(
         default="tanh",
         help="of the default MLP; convolutional networks use ReLU",
         check=checks.one_of("tanh", "relu", "elu", "silu"),
+        live=False,
     )
     layer_norm: bool = setting(
-        default=False, help="LayerNormalization in each hidden layer", check=checks.flag
+        default=False,
+        help="LayerNormalization in each hidden layer",
+        check=checks.flag,
+        live=False,
     )
     network: Any = setting(
         default=None,
         help="a Keras model, or a function that builds one, from encoded observations to features",
         check=custom.check,
+        live=False,
     )
     normalize_observations: bool = setting(
         default=False,
         help="standardise continuous fields by running statistics",
         check=checks.flag,
+        live=False,
     )
     normalize_rewards: bool = setting(
         default=False,
-        help="divide rewards by the running spread of their discounted sum",
+        help="learn values in units that follow the rewards' running statistics",
         check=checks.flag,
+        live=False,
     )
     env_kwargs: dict[str, Any] | None = setting(
         default=None,
         help="keyword arguments for the environment's id or factory",
         check=checks.optional(checks.keywords),
+        live=False,
     )
     wrappers: Any = setting(
         default=(),
         help="Gymnasium wrappers, or functions of an environment, applied in order to each new one",
         check=check_wrappers,
+        live=False,
+        absent=(),
     )
     info_keys: Any = setting(
         default=(),
         help="info fields to record at the end of each episode, such as is_success",
         check=check_info_keys,
+        live=False,
     )
     histograms: bool = setting(
         default=False,
@@ -106,17 +127,23 @@ class AgentSettings(Configurable):
         default=0,
         help="processes that share the environments; 0 steps them in this one",
         check=checks.integer(0),
+        live=False,
     )
     worker_backend: str = setting(
         default="process",
         help="'process', or 'ray' for actors on the cluster that ray.init joined",
         check=checks.one_of("process", "ray"),
+        live=False,
     )
     worker_restarts: int = setting(
-        default=3, help="dead workers replaced before fit raises", check=checks.integer(0)
+        default=3,
+        help="dead workers replaced before fit raises",
+        check=checks.integer(0),
+        live=False,
     )
     worker_timeout: float = setting(
         default=600.0,
         help="seconds to wait for a worker's rollout before fit raises",
         check=checks.number(above=True),
+        live=False,
     )

@@ -2,6 +2,8 @@
 
 import importlib
 import re
+import sys
+import traceback
 from types import ModuleType
 
 __all__ = [
@@ -65,3 +67,11 @@ def first_line(error: BaseException, limit: int = 300) -> str:
     text = re.sub(r"\x1b\[\d+m|Exception encountered when calling .*", "", str(error))
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     return (lines[0] if lines else type(error).__name__)[:limit]
+
+
+def callers_level() -> int:
+    """The `stacklevel`, for the function that calls this, of the first line outside the package."""
+    for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), 1):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (__package__, "contextlib"):
+            return level
+    return 1

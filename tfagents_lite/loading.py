@@ -15,19 +15,23 @@ import numpy as np
 
 from tfagents_lite import agents, optimizers
 from tfagents_lite.agent import Agent, runtime_of, subclass_named
+from tfagents_lite.assembly import Origin, construct
 from tfagents_lite.envs.maker import Absent
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, LoadError, SettingError, first_line
+from tfagents_lite.migrations import migrate
 from tfagents_lite.networks import config
-from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.spaces.description import MAX_VALUES, find_difference, rebuild_codec
+from tfagents_lite.settings.declaring import UNSET, resolve
+from tfagents_lite.spaces.description import MAX_VALUES, rebuild_codec, reconcile
 from tfagents_lite.storage import archive, saving, setting_values
+from tfagents_lite.storage.restoring import restore
 
 # Beyond what the file holds: room for the slots of another optimizer, and for small misfits, which
 # `restore` explains better.
 _WEIGHT_FACTOR, _WEIGHT_ALLOWANCE = 4, 2**22
 # These ids make whichever environment their keyword arguments name, importing its module.
 _FORWARDING_IDS = ("GymV21Environment-v0", "GymV26Environment-v0")
+_MAKE_THE_ENV = ("env_kwargs", "wrappers")  # without these, an agent can still act
 
 
 def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Agent:
@@ -38,31 +42,40 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
         env: needed for training and evaluation unless the agent was made from a registered id.
         overrides: settings to change, such as `learning_rate`, or a `network` that was not stored.
     """
-    header, arrays = archive.read(path)
-    limit = _WEIGHT_FACTOR * sum(array.size for array in arrays.values()) + _WEIGHT_ALLOWANCE
-    try:
-        cls = _agent_class(header)
-        stored_env = _stored_env(header)
-        with config.weight_limit(limit):
-            settings = _stored_settings(cls, header, overrides, arrays)
-    except Exception as error:
-        raise _refusal(path, error) from error
-    _adapt(settings, header, stored_env, env, overrides)
-    try:
-        agent = _construct(cls, env, stored_env, settings, limit)
-    except Exception as error:
-        is_callers_doing = overrides or env is not None
-        if is_callers_doing and not isinstance(error, config.TooManyWeights):
-            raise
-        raise _refusal(path, error, overrides) from error
-    try:
-        if difference := find_difference(stored_env.codec, runtime_of(agent).codec):
-            raise ValueError(difference)
-        changed = {*overrides} | ({"n_envs"} - {*settings})
-        saving.restore(runtime_of(agent), header, arrays, changed)
-    except Exception as error:
-        agent.close()
-        raise _refusal(path, error, overrides) from error
+    with archive.opened(path) as (header, readers):
+        arrays = {name: read() for name, read in readers.items() if not name.startswith("pieces/")}
+        limit = _WEIGHT_FACTOR * sum(array.size for array in arrays.values()) + _WEIGHT_ALLOWANCE
+        try:
+            cls, stored_env = _agent_class(header), _stored_env(header)
+            migrate(cls, header, arrays, stored_env.codec)
+            with config.weight_limit(limit):
+                settings = _stored_settings(cls, header, overrides, arrays)
+            origin = Origin(overrides, _resolved(cls, header, settings, overrides))
+        except Exception as error:
+            raise _refusal(path, error) from error
+        _adapt(settings, header, stored_env, env, overrides)
+        # The user's own code may make weights that it does not keep.
+        if saving.is_built_in(cls) and isinstance(settings["network"], keras.Layer | None):
+            origin.most_weights = limit
+        try:
+            agent = _construct(cls, env, stored_env, settings, origin)
+        except Exception as error:
+            is_callers_doing = overrides or env is not None
+            if is_callers_doing and not isinstance(error, config.TooManyWeights):
+                raise
+            raise _refusal(path, error, overrides) from error
+
+        def read_piece(name: str, row: int) -> np.ndarray | None:
+            return readers.get(f"pieces/{name}/{row}", lambda: None)()
+
+        try:
+            if difference := reconcile(stored_env.codec, runtime_of(agent).codec):
+                raise ValueError(difference)
+            changed = {*overrides} | ({"n_envs"} - {*settings})
+            restore(runtime_of(agent), header, arrays, read_piece, changed)
+        except Exception as error:
+            agent.close()
+            raise _refusal(path, error, overrides) from error
     return agent
 
 
@@ -104,10 +117,9 @@ def _stored_settings(
     overrides: Mapping[str, Any],
     arrays: Mapping[str, np.ndarray],
 ) -> dict[str, Any]:
-    values = {}
+    values = {name: s.absent for name, s in cls.declared.items() if s.absent is not UNSET}
     for name, stored in header["settings"].items():
-        is_absent = name == "env_kwargs" and setting_values.why_not_stored(stored)
-        if name in overrides or is_absent:
+        if name in overrides or (name in _MAKE_THE_ENV and setting_values.why_not_stored(stored)):
             continue
         try:
             values[name] = setting_values.from_json(stored)
@@ -122,11 +134,26 @@ def _stored_settings(
     if arrays[saving.RUNNING].shape != (2, n_envs):
         raise ValueError("its n_envs does not match its arrays")
     replay = [array.size for name, array in arrays.items() if name.startswith("state/replay/")]
+    replay += [math.prod(piece["shape"]) for piece in header["pieces"].values()]
     if replay and rows > sum(replay) and saving.is_built_in(cls):
         raise ValueError("its buffer_size does not match its replay")
     if isinstance(values.get("optimizer"), str):
         settings["optimizer"] = _as_it_was(settings["optimizer"], header["optimizer"]["options"])
     return settings
+
+
+def _resolved(
+    cls: type[Agent], header: Mapping[str, Any], settings: dict[str, Any], overrides: Any
+) -> dict[str, Any]:
+    """What the agent's None settings stood for. In `settings` they become None again."""
+    resolved = dict(header["resolved"])
+    for name in header["derived"]:
+        declared = cls.declared[name]
+        if declared.follows not in overrides:
+            stored = setting_values.from_json(header["settings"][name])
+            resolved[name] = resolve(cls, {name: stored})[name]
+        settings[name] = None
+    return resolved
 
 
 def _as_it_was(name: str, options: Mapping[str, Any]) -> Any:
@@ -153,6 +180,8 @@ def _adapt(
     is_built = hasattr(env, "step") and not isinstance(env, type)
     if is_built or (isinstance(env, str) and env.startswith("tf/")):
         settings["workers"] = 0
+    if is_built:
+        settings["wrappers"] = ()
     if is_built and not isinstance(env, TensorFlowEnv):
         del settings["n_envs"]
     if "optimizer" in overrides:
@@ -161,11 +190,15 @@ def _adapt(
         brings_rate = not isinstance(overrides["optimizer"], str) and not stands_in
         if brings_rate or settings["learning_rate"] is None:
             del settings["learning_rate"]
-    lost = setting_values.why_not_stored(header["settings"].get("env_kwargs"))
-    if lost and "env_kwargs" not in overrides:
-        stored.problem = f"Pass env_kwargs too, which was not stored because {lost}."
-        if isinstance(env, str | type):
-            raise SettingError(f"{stored.problem} For the defaults, pass env_kwargs=None.")
+        is_keras = isinstance(overrides["optimizer"], keras.Optimizer)
+        if brings_rate and is_keras and optimizers.clips(overrides["optimizer"]):
+            del settings["max_grad_norm"]
+    for name in _MAKE_THE_ENV:
+        lost = setting_values.why_not_stored(header["settings"].get(name))
+        if lost and name not in overrides:
+            stored.problem = f"Pass {name} too, which was not stored because {lost}."
+            if isinstance(env, str | type):
+                raise SettingError(f"{stored.problem} To do without, pass {name}=None.")
     settings.update(overrides)
 
 
@@ -182,34 +215,24 @@ def _takes_stored_kwargs(env: Any, stored: Absent, kwargs: Mapping[str, Any] | N
 
 
 def _construct(
-    cls: type[Agent], env: Any, stored: Absent, settings: dict[str, Any], limit: int
+    cls: type[Agent], env: Any, stored: Absent, settings: dict[str, Any], origin: Origin
 ) -> Agent:
     # Only ids that this process has registered: "module:Id" would import what the file names.
     is_known = stored.env_id in gymnasium.registry and stored.env_id not in _FORWARDING_IDS
     if env is None and is_known and not stored.problem:
         try:
-            return _build(cls, stored.env_id, settings, limit)
+            return construct(cls, stored.env_id, settings, origin)
         except (SettingError, config.TooManyWeights):
             raise
         except Exception as error:
             # A missing simulator should not stop anyone from acting.
             stored.problem = first_line(error)
-    return _build(cls, stored if env is None else env, settings, limit)
-
-
-def _build(cls: type[Agent], env: Any, settings: dict[str, Any], limit: int) -> Agent:
-    network = settings["network"]
-    if not saving.is_built_in(cls) or not (network is None or isinstance(network, keras.Layer)):
-        return cls(env, **settings)  # the user's own code may make weights that it does not keep
-    agent = cls.__new__(cls)
-    # The limit covers the networks alone, as an environment may have a model of its own.
-    vars(agent)["_assemble"] = config.weight_limit(limit)(agent._assemble)
-    cls.__init__(agent, env, **settings)
-    del vars(agent)["_assemble"]
-    return agent
+    return construct(cls, stored if env is None else env, settings, origin)
 
 
 def _refusal(path: Any, error: Exception, overrides: Any = None) -> LoadError:
+    if isinstance(error, LoadError):
+        return error
     if isinstance(error, Error | config.TooManyWeights) or type(error) is ValueError:
         reason = first_line(error, 600).removesuffix(".")
     else:

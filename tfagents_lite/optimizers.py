@@ -130,7 +130,18 @@ def check(value: Any) -> Any:
         return value
     if isinstance(value, str) and value.lower() in _NAMED:
         return value.lower()
+    if type(value).__module__.startswith("tf_keras"):
+        raise checks.Wanted("from keras.optimizers, which is Keras 3; tf_keras is Keras 2")
     raise checks.Wanted(f"a Keras 3 optimizer or one of {', '.join(map(repr, _NAMED))}")
+
+
+def inner(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
+    """The optimizer that takes the steps, within any `LossScaleOptimizer`."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def clips(optimizer: keras.optimizers.Optimizer) -> bool:
+    return any(getattr(inner(optimizer), n) for n in ("clipnorm", "global_clipnorm", "clipvalue"))
 
 
 def is_elementwise(optimizer: keras.optimizers.Optimizer) -> bool:
@@ -139,8 +150,30 @@ def is_elementwise(optimizer: keras.optimizers.Optimizer) -> bool:
     return is_known and not (optimizer.weight_decay or optimizer.clipnorm or optimizer.use_ema)
 
 
+def rate_variable(optimizer: keras.optimizers.Optimizer) -> keras.Variable | None:
+    """None if the rate is a Keras schedule or a function."""
+    rate = inner(optimizer)._learning_rate
+    return rate if isinstance(rate, keras.Variable) else None
+
+
 def create(template: Any) -> keras.optimizers.Optimizer:
-    """A fresh optimizer from a name or an instance, so that agents never share one."""
+    """A fresh optimizer from a name or an instance, so that agents never share one.
+
+    A copy by `get_config` would lose a function as the rate, exclusions from weight decay, and
+    whatever a subclass does not list.
+    """
     if isinstance(template, str):
         return _NAMED[template]()
-    return type(template).from_config(template.get_config())
+    rate = template._learning_rate
+    copy = object.__new__(type(template))
+    is_number = isinstance(rate, keras.Variable)
+    keras.optimizers.Optimizer.__init__(copy, learning_rate=float(rate) if is_number else rate)
+    bookkeeping = {"built", *(name for name in vars(copy) if name.startswith("_"))}
+    for name, value in vars(template).items():
+        if isinstance(value, keras.optimizers.Optimizer):
+            setattr(copy, name, create(value))
+        elif name not in bookkeeping and isinstance(value, keras.Variable) and not template.built:
+            setattr(copy, name, keras.Variable(value.numpy(), trainable=False))
+        elif name not in bookkeeping:
+            vars(copy)[name] = value  # `build` replaces any slots
+    return copy

@@ -3,34 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import numbers
+import sys
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from tfagents_lite.errors import SettingError
 
-__all__ = ["Exponential", "InverseTime", "Linear", "Schedule"]
+__all__ = ["Cosine", "Exponential", "InverseTime", "Linear", "Piecewise", "Schedule"]
 
 
-@dataclasses.dataclass(frozen=True)
 class Schedule:
-    """The type of the three schedules. Call one with a step count: a number or a float tensor."""
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-                raise SettingError(f"{self}: {name} must be a finite number, 0 or more.")
-            # A NumPy scalar would impose its own precision on a tensor.
-            object.__setattr__(self, name, value if type(value) is int else float(value))
-        if vars(self).get("steps") == 0:
-            raise SettingError(f"{self}: steps must be more than 0.")
+    """A rate as a function of the step count. For your own, subclass it and write `__call__`."""
 
     def __call__(self, steps: Any) -> Any:
+        """`steps` is a float tensor, so branch with `tf.where`. Built-in ones take numbers too."""
         raise NotImplementedError
 
 
+class _Formula(Schedule):
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, _plain(self, name, value))
+        if vars(self)["steps"] == 0:
+            raise SettingError(f"{self}: steps must be more than 0.")
+
+
 @dataclasses.dataclass(frozen=True)
-class Linear(Schedule):
+class Linear(_Formula):
     """A straight line from `start` to `end` over `steps`, then `end`."""
 
     start: float
@@ -42,7 +46,7 @@ class Linear(Schedule):
 
 
 @dataclasses.dataclass(frozen=True)
-class Exponential(Schedule):
+class Exponential(_Formula):
     """A constant factor per step from `start` to `end` over `steps`, then `end`."""
 
     start: float
@@ -59,7 +63,7 @@ class Exponential(Schedule):
 
 
 @dataclasses.dataclass(frozen=True)
-class InverseTime(Schedule):
+class InverseTime(_Formula):
     """`start / (1 + t / steps)`: half of `start` after `steps`, a third after twice that."""
 
     start: float
@@ -69,36 +73,99 @@ class InverseTime(Schedule):
         return self.start / (1.0 + steps / self.steps)
 
 
-def _remaining(steps: Any, duration: float) -> Any:
+@dataclasses.dataclass(frozen=True)
+class Cosine(_Formula):
+    """Half a cosine wave from `start` to `end` over `steps`, then `end`."""
+
+    start: float
+    end: float
+    steps: float
+
+    def __call__(self, steps: Any) -> Any:
+        # A tensor shows that TensorFlow is loaded already.
+        library = np if isinstance(steps, numbers.Real | np.ndarray) else sys.modules["tensorflow"]
+        share = library.square(library.sin(math.pi / 2 * _remaining(steps, self.steps)))
+        return self.end + (self.start - self.end) * share
+
+
+@dataclasses.dataclass(frozen=True)
+class Piecewise(Schedule):
+    """Straight lines through `(step, value)` points, level before the first and after the last."""
+
+    points: Sequence[tuple[float, float]]
+
+    def __post_init__(self) -> None:
+        try:
+            points = [
+                (_plain(self, "a step", s), _plain(self, "a value", v)) for s, v in self.points
+            ]
+        except (TypeError, ValueError) as error:
+            raise SettingError(f"Piecewise takes a list of (step, value) pairs: {error}") from None
+        if not points or any(a[0] > b[0] for a, b in itertools.pairwise(points)):
+            raise SettingError(f"{self} needs at least one point, in order of step.")
+        object.__setattr__(self, "points", tuple(points))
+
+    def __call__(self, steps: Any) -> Any:
+        value = 0.0 * steps + self.points[0][1]
+        for (start, _), (end, level) in itertools.pairwise(self.points):
+            left = 1.0 - _positive(1.0 - _positive((end - steps) / max(end - start, 1e-3)))
+            value = left * value + (1.0 - left) * level
+        return value
+
+
+def _plain(schedule: Schedule, name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise SettingError(f"{schedule}: {name} must be a finite number, 0 or more.")
+    # A NumPy scalar would impose its own precision on a tensor.
+    return value if type(value) is int else float(value)
+
+
+def _positive(x: Any) -> Any:
     # max(x, 0) in operators that numbers and tensors share, so this module needs no TensorFlow.
-    left = 1.0 - steps / duration
-    return (left + abs(left)) / 2
+    return (x + abs(x)) / 2
 
 
-_KINDS = {"linear": Linear, "exponential": Exponential, "inverse_time": InverseTime}
+def _remaining(steps: Any, duration: float) -> Any:
+    return _positive(1.0 - steps / duration)
+
+
+KINDS: dict[type, str] = {
+    Linear: "linear",
+    Exponential: "exponential",
+    InverseTime: "inverse_time",
+    Cosine: "cosine",
+    Piecewise: "piecewise",
+}
 
 
 def parse(text: str) -> Schedule:
     """Read `linear:1e-3,0,100000`, the spelling in flags, presets and saved files."""
     kind, _, arguments = text.partition(":")
     try:
-        return _KINDS[kind.strip().lower()](*map(float, arguments.split(",")))
+        cls = {name: cls for cls, name in KINDS.items()}[kind.strip().lower()]
+        values = [*map(float, arguments.split(","))]
+        return (
+            cls([*zip(values[::2], values[1::2], strict=True)])
+            if cls is Piecewise
+            else cls(*values)
+        )
     except SettingError:
         raise
     except (KeyError, TypeError, ValueError):
         raise SettingError(
-            f"{text!r} is not a schedule. Write linear:START,END,STEPS, "
-            "exponential:START,END,STEPS or inverse_time:START,STEPS."
+            f"{text!r} is not a schedule. Write linear:START,END,STEPS, the same for exponential "
+            "and cosine, inverse_time:START,STEPS or piecewise:STEP,VALUE,STEP,VALUE,..."
         ) from None
 
 
 def is_spelling(value: Any) -> bool:
     """Whether `value` is text that sets out to be a schedule."""
-    return isinstance(value, str) and value.startswith(tuple(f"{kind}:" for kind in _KINDS))
+    return isinstance(value, str) and value.startswith(tuple(f"{k}:" for k in KINDS.values()))
 
 
 def spell(schedule: Schedule) -> str:
-    """The inverse of `parse`."""
-    kind = next(name for name, cls in _KINDS.items() if isinstance(schedule, cls))
-    numbers_ = (repr(float(value)).removesuffix(".0") for value in vars(schedule).values())
-    return f"{kind}:{','.join(numbers_)}"
+    """The inverse of `parse`. A user's own schedule has no spelling, and gives its attributes."""
+    if type(schedule) not in KINDS:
+        return f"{type(schedule).__name__}({vars(schedule)})"
+    values = np.ravel([*vars(schedule).values()])
+    return f"{KINDS[type(schedule)]}:" + ",".join(repr(float(v)).removesuffix(".0") for v in values)

@@ -2,7 +2,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-
 from tfagents_lite.networks.memory import Memory
 
 LENGTH, BATCH, WIDTH = 6, 3, 4

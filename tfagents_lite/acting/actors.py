@@ -44,8 +44,6 @@ class Chooser(Protocol):
     run_eagerly: bool
     state_size: int
 
-    def _steps_per_env(self) -> int: ...
-
     def choose(
         self, observations: Observations, state: tf.Tensor, noise: Noise | None
     ) -> tuple[tf.Tensor, tf.Tensor]: ...
@@ -72,9 +70,11 @@ class TensorFlowActor:
 
 
 class Acting:
-    def __init__(self, agent: Chooser, codec: Codec, state: Sequence[State]) -> None:
+    def __init__(
+        self, agent: Chooser, codec: Codec, state: Sequence[State], rollout_length: int = 1
+    ) -> None:
         self.agent, self.codec = agent, codec
-        self._state = state
+        self._state, self._rollout_length = state, rollout_length
         self._litert_failed = False
         self.reset()
 
@@ -254,7 +254,7 @@ class Acting:
         return agent.actor == "litert" or is_small or is_faster
 
     def _embeds_weights(self, explore: bool) -> bool:
-        is_lasting = not explore or self.agent._steps_per_env() >= XNNPACK_MIN_CALLS
+        is_lasting = not explore or self._rollout_length >= XNNPACK_MIN_CALLS
         return is_lasting and any(weight.ndim == 4 for weight in self.weights)
 
     def _measure_noise(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,4 +1,4 @@
-"""One file per algorithm, and the base classes that the families share."""
+"""One file per algorithm, each written with public names alone."""
 
 from tfagents_lite.agents.a2c import A2C
 from tfagents_lite.agents.dqn import DQN
@@ -6,5 +6,6 @@ from tfagents_lite.agents.gaussian_q import GaussianQ
 from tfagents_lite.agents.nstep_q import NStepQ
 from tfagents_lite.agents.ppo import PPO
 from tfagents_lite.agents.sac import SAC
+from tfagents_lite.agents.td3 import TD3
 
-__all__ = ["A2C", "DQN", "PPO", "SAC", "GaussianQ", "NStepQ"]
+__all__ = ["A2C", "DQN", "PPO", "SAC", "TD3", "GaussianQ", "NStepQ"]

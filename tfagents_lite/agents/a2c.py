@@ -3,79 +3,117 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tfagents_lite.agents.actor_critic import ActorCritic, Prediction
-from tfagents_lite.algorithm import Metrics
+from tfagents_lite import ops, parts
+from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
-from tfagents_lite.ops import losses
-from tfagents_lite.parts.policy_scale import PolicyScale
+from tfagents_lite.ops import Noise
+from tfagents_lite.parts import Metrics, Observations
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
 
-class A2C(ActorCritic):
+class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     """One gradient step on the policy and the value per rollout. Serves every action space."""
 
     learning_rate: float | Schedule = 7e-4
     optimizer: Any = "rmsprop"
+    rollout_length: int = setting(default=5, search=[5, 8, 16, 32, 64])
+    gae_lambda: float = 1.0
+    normalize_advantages: bool = False
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    n_step: int | None = None
+    accumulate: int = 1
+    entropy_weight: float | Schedule = 0.0
+    value_weight: float = 0.5
+    epsilon: float | Schedule = 0.0
+    initial_std: float = 1.0
+    shared_trunk: bool | None = None
+    last_action_input: bool = False
+    action_mask_input: bool = False
+    recurrent: str | None = None
+    recurrent_units: tuple[int, ...] = (64,)
     target_kl: float | None = setting(
         default=None,
         help="adapt the policy's step size to keep the symmetric KL per update near this",
         check=checks.optional(checks.number(above=True)),
+        live="value",
     )
 
-    _has_output_distance = True
+    supports_natural_gradient = True
 
     def build(self) -> None:
-        super().build()
-        self._policy_scale = None
-        if self.target_kl:
-            self._policy_scale = PolicyScale(self.network.policy_variables, self.target_kl)
+        self._model, self._returns = parts.ActorCritic(self), parts.Returns(self)
+        self.network = self._model.network
+        self._updater = parts.Updater(
+            self, self.network, optimizer=self.optimizer, accumulate=self.accumulate
+        )
+        self._kappa = parts.PolicyScale(self.network.policy_variables) if self.target_kl else None
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"popart": self._model.scale, "policy_scale": self._kappa, "updater": self._updater}
+
+    def choose(
+        self, observations: Observations, state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A sample from the policy or, without noise, its most likely action."""
+        return self._model.choose(observations, state, noise)
+
+    def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self._model.views(observations, state)
 
     def learn(self, rollout: Rollout) -> Metrics:
+        """Descend −log π(a|s)·(G − V) + c·(G − V)² − β·H(π) (algorithm S3)."""
+        model = self._model
         with tf.GradientTape() as tape:
-            prediction = self._predict_rollout(rollout, training=True)
-            policy, values, _ = prediction
+            policy, values, _ = prediction = model.predict(rollout, training=True)
             with tape.stop_recording():
-                returns = self._returns(rollout, prediction)
-                advantages = self._advantages(rollout, returns, values)
+                returns = self._returns(rollout, model.next_values(rollout, prediction))
+                targets = model.scale.normalize(returns)
+                advantages = model.advantages(rollout, targets - values)
             log_probs = policy.log_prob(rollout.actions)
-            policy_loss = rollout.mean(losses.policy_gradient(log_probs, advantages))
-            value_loss = rollout.mean(losses.squared(values, returns))
+            policy_loss = rollout.mean(ops.policy_gradient(log_probs, advantages))
+            value_loss = rollout.mean(ops.squared(values, targets))
             entropy = rollout.mean(policy.entropy())
             loss = policy_loss + self.value_weight * value_loss
             if self.entropy_weight:
                 loss -= self.current(self.entropy_weight) * entropy
+        stepped = self._step(tape, loss, rollout)
+        model.scale.adapt(returns, rollout.valid)
+        self.histogram("targets", targets)
+        self.histogram("values", values)
         return {
             "loss": loss,
             "policy_loss": policy_loss,
             "value_loss": value_loss,
-            **self._entropy_metrics(entropy),
-            "explained_variance": losses.explained_variance(values, returns, rollout.valid),
-            **self._step(tape, loss, rollout),
+            **model.entropy_metrics(entropy),
+            "explained_variance": ops.explained_variance(values, targets, rollout.valid),
+            **stepped,
         }
 
     def _step(self, tape: tf.GradientTape, loss: tf.Tensor, rollout: Rollout) -> Metrics:
         """Apply the gradient, through the natural gradient and the policy scale if they are on."""
-        scale, is_natural = self._policy_scale, hasattr(self.optimizer, "kl_scale")
-        if not scale and not is_natural:
+        kappa, optimizer = self._kappa, getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if not kappa and not hasattr(optimizer, "kl_scale"):
             return {"gradient_norm": self.minimize(tape, loss)}
-        old = self._predict_rollout(rollout)
-        with scale.scaling() if scale else contextlib.nullcontext():
-            norm = self._updater.minimize(tape, loss, distance=lambda: self._distance(rollout, old))
-        if not scale:
-            return {"gradient_norm": norm}
-        new = self._predict_rollout(rollout).policy
-        kl = rollout.mean(old.policy.kl(new) + new.kl(old.policy))
-        scale.adapt(kl, self._updater.just_applied())
-        return {"gradient_norm": norm, "kl": kl, "policy_scale": scale.scale.read_value()}
+        old = self._model.predict(rollout)
 
-    def _distance(self, rollout: Rollout, old: Prediction) -> tf.Tensor:
-        """How far the outputs have moved from `old`."""
-        new = self._predict_rollout(rollout)
-        kl = old.policy.kl(new.policy)
-        return rollout.mean(losses.squared(new.values, old.values) + self.optimizer.kl_scale * kl)
+        def distance() -> tf.Tensor:
+            new = self._model.predict(rollout)
+            kl = old.policy.kl(new.policy)
+            return rollout.mean(ops.squared(new.values, old.values) + optimizer.kl_scale * kl)
+
+        with kappa.scaling() if kappa else contextlib.nullcontext():
+            norm = self.minimize(tape, loss, distance=distance)
+        if not kappa or not self.target_kl:
+            return {"gradient_norm": norm}
+        new = self._model.predict(rollout).policy
+        kl = rollout.mean(old.policy.kl(new) + new.kl(old.policy))
+        kappa.adapt(kl, self.target_kl, self._updater.just_applied())
+        return {"gradient_norm": norm, "kl": kl, "policy_scale": kappa.scale.read_value()}

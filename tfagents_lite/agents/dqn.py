@@ -1,30 +1,55 @@
-"""Deep Q-learning from replay (Mnih et al., 2015)."""
+"""Deep Q-learning from replay (Mnih et al., 2015), and the additions that make up Rainbow."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.agents.off_policy import ReplayAgent
-from tfagents_lite.agents.q_agent import QAgent
-from tfagents_lite.algorithm import Metrics
+from tfagents_lite import ops, parts
+from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
-from tfagents_lite.ops import choices, losses
-from tfagents_lite.parts.normalizers import PopArt
-from tfagents_lite.parts.replay import Batch
+from tfagents_lite.ops import Noise
+from tfagents_lite.parts import Batch, Metrics, Observations
 from tfagents_lite.schedules import Exponential, Linear, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
-_LOSSES = {"huber": losses.huber, "squared": losses.squared}
-_POPART_UPDATES = 1000  # how many updates the running moments remember
+_PARTS = (parts.Replay, parts.EpsilonGreedy, parts.Target, parts.Quantiles, parts.Memory)
+_LOSSES = {"huber": ops.huber, "squared": ops.squared}
 
 
-class DQN(QAgent, ReplayAgent):
+class DQN(Agent, include=_PARTS):
     """Q-learning from replay, for discrete actions or a grid over bounded continuous ones."""
 
     learning_rate: float | Schedule = Exponential(2e-3, 5e-5, 100_000)
+    epsilon: float | Schedule = Linear(1.0, 0.1, 20_000)
+    normalize_rewards: bool = setting(default=True, excludes=("target_norm", "reward_clip"))
+    batch_size: int = 64
+    learning_starts: int = 1000
+    train_every: int = setting(default=4, search=[1, 2, 4, 8])
     n_step: int = 5
+    activation: str = "relu"
+    layer_norm: bool = True
+    normalize_observations: bool = True
+    max_grad_norm: float | None = 10.0
+    temperature: float | Schedule = 0.0
+    grid_points: int = 7
+    recurrent: str | None = None
+    recurrent_units: tuple[int, ...] = (64,)
+    target_update_every: int | None = 1
+    tau: float | None = None
+    n_envs: int = 1
+    buffer_size: int = 100_000
+    updates_per_train: int = 1
+    prioritized: bool = False
+    priority_alpha: float = 0.6
+    priority_beta: float | Schedule = Linear(0.4, 1.0, 100_000)
+    hindsight: bool | float = False
+    stacked_frames: bool | None = None
     double_q: bool = setting(
         default=True,
         help="the online network picks the next action and the target network values it",
@@ -46,78 +71,106 @@ class DQN(QAgent, ReplayAgent):
         help="standardise targets by 'running' moments (PopArt), or per 'batch' (Q is no return)",
         check=checks.optional(checks.one_of("batch", "running")),
     )
-    prioritized: bool = setting(
-        default=False, help="replay transitions with large errors more often", check=checks.flag
+    sequence_length: int = setting(
+        default=16,
+        help="with memory, a batch is made of runs of this many steps",
+        check=checks.integer(),
+        absent=16,
+        needs="recurrent",
     )
-    priority_alpha: float = setting(
-        default=0.6, help="priority is the error to this power", check=checks.number(0, 1)
-    )
-    priority_beta: float | Schedule = setting(
-        default=Linear(0.4, 1.0, 100_000),
-        help="how fully weights undo the sampling bias",
-        check=checks.rate(1),
+    burn_in: int = setting(
+        default=8,
+        help="with memory, steps before each run that only freshen the stored state",
+        check=checks.integer(0),
+        absent=8,
+        needs="recurrent",
     )
 
     def build(self) -> None:
-        if self.normalize_rewards and (self.target_norm or self.reward_clip):
-            raise SettingError("Use normalize_rewards without target_norm and reward_clip.")
-        if self.target_norm == "batch" and self.batch_size < 2:
-            raise SettingError("target_norm='batch' needs a batch_size of 2 or more.")
-        if not self.prioritized and self._differs("priority_alpha", "priority_beta"):
-            raise SettingError("priority_alpha and priority_beta need prioritized=True.")
-        self._popart = None
-        if self.target_norm == "running":
-            self._popart = PopArt(_POPART_UPDATES * self.batch_size)
-        # With PopArt, Q starts at 0, so that the first targets have the rewards' scale alone.
-        heads = {"state_value": 1} if self.dueling else {}
-        self._build_q(0.0 if self._popart else 0.1, ("q",), **heads)
-        self._build_replay(self.prioritized)
+        self._actions, self._memory = parts.EpsilonGreedy(self), parts.Memory(self)
+        self._values = parts.Quantiles(self)
+        count = self._values.count
+        heads = {
+            "q": self._actions.size * count,
+            **({"state_value": count} if self.dueling else {}),
+        }
+        self.network = self._memory.make_network(**heads)
+        *advantages, values = (self.network.get_layer(f"{name}_head") for name in heads)
+        if is_running := self.target_norm == "running":
+            for layer in (*advantages, values):  # so that targets start at the rewards' own scale
+                layer.kernel.assign(tf.zeros_like(layer.kernel))
+        self._target = parts.Target(self, self.network, 0.03) if self.target_update_every else None
+        self._scale = parts.ValueScale(
+            self, [values], self._target, advantages=advantages, always=is_running
+        )
+        runs = (lambda: (self.sequence_length, self.burn_in)) if self.recurrent else None
+        self._replay = parts.Replay(self, runs)
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"popart": self._scale, "target": self._target, "replay": self._replay}
+
+    def check_settings(self, given: Collection[str]) -> None:
+        if self.target_norm == "batch" and (self.batch_size < 2 or self._values.quantiles):
+            raise SettingError(
+                "target_norm='batch' needs a batch_size of 2 or more, and no quantiles."
+            )
+
+    def choose(
+        self, observations: Observations, state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The action of the highest Q or, with noise, an ε-greedy one."""
+        outputs = self.forward(self.network, self._memory.at(observations, state))
+        # Acting skips what cannot change the choice.
+        q = tf.reduce_mean(self._atoms(outputs), -1) if self._values.quantiles else outputs["q"]
+        index = self._actions.pick(q, observations, noise, self._scale.unit)
+        return self._actions.codes(index), outputs.get("state", state)
 
     def learn(self, rollout: Rollout) -> Metrics:
-        names = ("loss", "gradient_norm", "mean_q", "max_q")
-        return {**self._store_and_update(rollout, self._update, names), **self._schedule_metrics()}
-
-    def _update(self) -> Metrics:
-        batch = self._sample(self.current(self.priority_beta), self.reward_clip)
-        targets = self._normalize(self._targets(batch), batch.weights)
-        with tf.GradientTape() as tape:
-            q_values = self._q(self.forward(self.network, batch.observations, training=True))
-            taken = choices.take(q_values, self._table.index(batch.actions))
-            loss = tf.reduce_mean(batch.weights * _LOSSES[self.loss](taken, targets))
-        norm = self.minimize(tape, loss)
-        self._follow()
-        if self._replay.priorities:
-            priorities = (tf.abs(taken - targets) + 1e-6) ** self.priority_alpha
-            self._replay.priorities.set(batch.rows, tf.where(batch.weights > 0, priorities, 0.0))
-        return {"loss": loss, "gradient_norm": norm, **self._q_metrics(taken, targets)}
-
-    def _targets(self, batch: Batch) -> tf.Tensor:
-        following = batch.next_observations
-        next_q = self._target_q(following)
-        chooser = self._q(self.forward(self.network, following)) if self.double_q else next_q
-        values = choices.take(next_q, choices.best(chooser, self._legal(following)))
-        return batch.returns(
-            self._popart.denormalize(values) if self._popart else values, self.gamma
-        )
-
-    def _normalize(self, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        if not self._popart:
-            return losses.standardize(targets, weights) if self.target_norm else targets
-        names = ("q", "state_value") if self.dueling else ("q",)
-        scaled = [w for name in names for w in self.network.get_layer(f"{name}_head").weights]
-        groups = [[weight.value for weight in scaled]]
+        """Store the steps, then update from replay."""
+        self._replay.add(rollout)
+        metrics = {**self._replay.repeat(self._update), "epsilon": self.current(self.epsilon)}
         if self._target:
-            groups.append([self._target.copy_of(weight) for weight in scaled])
-        # The last bias carries the mean: dueling subtracts any shift of the advantages.
-        self._popart.update(targets, weights, tf.nest.flatten(groups), [g[-1] for g in groups])
-        return self._popart.normalize(targets)
+            metrics["target_updates"] = self.optimizer.iterations // self.target_update_every
+        return metrics
 
-    def _q(self, outputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        if not self.dueling:
-            return outputs["q"]
-        return outputs["state_value"] + outputs["q"] - tf.reduce_mean(outputs["q"], -1, True)
+    def _update(self, batch: Batch) -> Metrics:
+        """Move Q(s, a) to y = Σ γⁱrᵢ + γᵏ·Q⁻(s′, a*), where a* is the best legal next action."""
+        if self.reward_clip:
+            rewards = tf.clip_by_value(batch.rewards, -self.reward_clip, self.reward_clip)
+            batch = batch._replace(rewards=rewards)
+        following = batch.next_observations
+        next_q = self._atoms(self.forward(self._target or self.network, following))
+        chooser = self._atoms(self.forward(self.network, following)) if self.double_q else next_q
+        best = self._actions.pick(tf.reduce_mean(chooser, -1), following)
+        returns = batch.returns(self._scale.denormalize(ops.take(next_q, best)), self.gamma)
+        targets = self._scale.adapt(returns, batch.weights)
+        if self.target_norm == "batch":
+            targets = ops.standardize(targets, batch.weights[:, None])
 
-    def _in_reward_units(self, q_values: tf.Tensor) -> tf.Tensor:
-        if self._popart:
-            return self._popart.denormalize(q_values)
-        return super()._in_reward_units(q_values)
+        with tf.GradientTape() as tape:
+            q = self._atoms(self.forward(self.network, batch.observations, training=True))
+            taken = ops.take(q, self._actions.index(batch.actions))
+            loss = batch.mean(self._values.loss(taken, targets, _LOSSES[self.loss]))
+        norm = self.minimize(tape, loss)
+        if self._target:
+            self._target.follow()
+
+        self._replay.prioritize(batch, tf.reduce_mean(taken - targets, -1))
+        return {"loss": loss, "gradient_norm": norm, **self._scale.metrics(taken, targets)}
+
+    def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = self.forward(self.network, self._memory.at(observations, state))
+        atoms = self._scale.in_reward_units(self._atoms(outputs))
+        views = self._actions.views(tf.reduce_mean(atoms, -1), observations)
+        return views | ({"quantiles": tf.sort(atoms)} if self._values.quantiles else {})
+
+    def quantiles(self, observation: Any) -> np.ndarray:
+        """With the `quantiles` setting: a row of return quantiles per action, in reward units."""
+        return self.inspected("quantiles", observation)
+
+    def _atoms(self, outputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        """`[N, actions, quantiles]`. Dueling has Q = V + A − mean(A) (Wang et al., 2016, eq. 9)."""
+        q = tf.reshape(outputs["q"], [-1, self._actions.size, self._values.count])
+        return (
+            outputs["state_value"][:, None] + q - tf.reduce_mean(q, 1, True) if self.dueling else q
+        )

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite import ops
 from tfagents_lite.agents.nstep_q import NStepQ
-from tfagents_lite.ops import Noise, losses
 from tfagents_lite.schedules import Exponential, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
-from tfagents_lite.spaces.tensors import Observations
 
 # Standard deviations stay between about 0.02 and 400. Unbounded, a variance that falls to zero
 # would blow up the gradient of its mean.
@@ -30,25 +29,20 @@ class GaussianQ(NStepQ):
         check=checks.rate(),
     )
 
-    _has_output_distance = False
-    _soft_tau = 0.1
-    _heads = ("q", "log_variance")
+    supports_natural_gradient = False
+    q_heads = ("q", "log_variance")
+    soft_tau = 0.1
 
     def q_stds(self, observation: Any) -> np.ndarray:
         """The learnt standard deviation of each action's target, in reward units."""
-        return self._runtime.view("q_stds", observation, None, need_mask=False)
+        return self.inspected("q_stds", observation)
 
-    def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        views = super().inspect(observations, state)
-        del views["action_probabilities"]  # the largest of several Gaussians has no closed form
-        stds = tf.exp(0.5 * _log_variance(self.forward(self.network, observations)))
-        return {**views, "q_stds": stds * self._reward_scale()}
+    def q_losses(self, taken: dict[str, tf.Tensor], targets: tf.Tensor) -> tf.Tensor:
+        """(μ − y)² / σ² + log σ²."""
+        return ops.gaussian(taken["q"], _log_variance(taken), targets)
 
-    def _perturbation(self, outputs: dict[str, tf.Tensor], noise: Noise) -> tf.Tensor:
-        return tf.exp(0.5 * _log_variance(outputs)) * noise.normal(self._table.size)
-
-    def _losses(self, taken: dict[str, tf.Tensor], targets: tf.Tensor) -> tf.Tensor:
-        return losses.gaussian(taken["q"], _log_variance(taken), targets)
+    def q_spreads(self, outputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        return tf.exp(0.5 * _log_variance(outputs))
 
 
 def _log_variance(outputs: dict[str, tf.Tensor]) -> tf.Tensor:

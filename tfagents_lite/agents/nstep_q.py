@@ -2,81 +2,137 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 
-from tfagents_lite.agents.on_policy import RolloutAgent
-from tfagents_lite.agents.q_agent import QAgent
-from tfagents_lite.algorithm import Metrics
+from tfagents_lite import ops, parts
+from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
-from tfagents_lite.ops import Noise, choices, losses
-from tfagents_lite.ops.shapes import to_rows
-from tfagents_lite.parts.delay import OneStepDelay
+from tfagents_lite.ops import Noise
+from tfagents_lite.parts import Metrics, Observations
 from tfagents_lite.schedules import Exponential, Linear, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
 
-class NStepQ(QAgent, RolloutAgent):
+class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, parts.Memory)):
     """One Q-learning or SARSA step per rollout, for discrete actions or a grid."""
 
     n_envs: int = 16
-    rollout_length: int = 8
+    rollout_length: int = setting(default=8, search=[4, 8, 16, 32])
     learning_rate: float | Schedule = Exponential(3e-3, 1e-4, 500_000)
     epsilon: float | Schedule = Linear(1.0, 0.05, 100_000)
+    normalize_rewards: bool = True
+    n_step: int | None = None
+    gae_lambda: float = 1.0
+    accumulate: int = 1
+    activation: str = "relu"
+    layer_norm: bool = True
+    normalize_observations: bool = True
+    max_grad_norm: float | None = 10.0
+    temperature: float | Schedule = 0.0
+    grid_points: int = 7
+    recurrent: str | None = None
+    recurrent_units: tuple[int, ...] = (64,)
+    target_update_every: int | None = 1
+    tau: float | None = None
     bootstrap: str = setting(
         default="max",
         help="'max' values the best next action; 'sarsa' the one that was taken",
         check=checks.one_of("max", "sarsa"),
     )
 
-    _has_output_distance = True
-    _soft_tau = 0.3
-    _heads: ClassVar[tuple[str, ...]] = ("q",)
+    supports_natural_gradient = True
+    q_heads: tuple[str, ...] = ("q",)
+    """For subclasses: the network's outputs, each with one value per action."""
+    soft_tau = 0.3
+    """For subclasses: what `tau=None` stands for."""
 
     def build(self) -> None:
-        self._build_q(0.1, self._heads)
-        self._updater = self._make_updater(self.network.trainable_variables, self.accumulate)
-        self._delay = OneStepDelay(self._codec, self.n_envs) if self.bootstrap == "sarsa" else None
+        self._actions, self._memory = parts.EpsilonGreedy(self), parts.Memory(self)
+        self.network = self._memory.make_network(**dict.fromkeys(self.q_heads, self._actions.size))
+        has_target = self.target_update_every
+        self._target = parts.Target(self, self.network, self.soft_tau) if has_target else None
+        self._scale = parts.ValueScale(self, [self.network.get_layer("q_head")], self._target)
+        self._returns = parts.Returns(self)
+        self._delay = parts.OneStepDelay(self) if self.bootstrap == "sarsa" else None
+        self._updater = parts.Updater(
+            self, self.network, optimizer=self.optimizer, accumulate=self.accumulate
+        )
+
+    def named_state(self) -> Mapping[str, Any]:
+        own = {"popart": self._scale, "target": self._target}
+        return {**own, "delay": self._delay, "updater": self._updater}
+
+    def choose(
+        self, observations: Observations, state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The action of the highest Q or, with noise, an ε-greedy one."""
+        outputs = self.forward(self.network, self._memory.at(observations, state))
+        index = self._pick(outputs, observations, noise)
+        return self._actions.codes(index), outputs.get("state", state)
 
     def learn(self, rollout: Rollout) -> Metrics:
-        rollout, targets = self._targets(rollout)
-        actions = self._table.index(rollout.actions)
+        """Move Q(s, a) to the return that bootstraps from Q⁻ of the best or the next action."""
+        # SARSA learns one step late, when it knows the action that came next.
+        rollout, next_actions = self._delay.shift(rollout) if self._delay else (rollout, None)
+        rollout = self._memory.along(rollout)
+        next_q = self.forward(self._target or self.network, rollout.next_observations)["q"]
+        if next_actions is None:
+            index = self._actions.pick(next_q, rollout.next_observations)
+        else:  # after a truncation, that action belongs to another episode
+            index = tf.where(
+                rollout.truncated > 0, self._draw(rollout), self._actions.index(next_actions)
+            )
+        returns = self._returns(rollout, self._scale.denormalize(ops.take(next_q, index)))
+        targets = self._scale.adapt(returns, rollout.valid)
+
         with tf.GradientTape() as tape:
             outputs = self.forward(self.network, rollout.observations, training=True)
-            taken = {name: choices.take(values, actions) for name, values in outputs.items()}
-            loss = rollout.mean(self._losses(taken, targets))
-        norm = self._updater.minimize(tape, loss, distance=lambda: self._distance(rollout))
-        self._follow()
-        metrics = {**self._q_metrics(taken["q"], targets), **self._schedule_metrics()}
-        return {"loss": loss, "gradient_norm": norm, **metrics}
+            actions = self._actions.index(rollout.actions)
+            taken = {name: ops.take(outputs[name], actions) for name in self.q_heads}
+            loss = rollout.mean(self.q_losses(taken, targets))
+        norm = self.minimize(tape, loss, distance=lambda: self._distance(rollout))
+        metrics = {"loss": loss, "gradient_norm": norm, **self._scale.metrics(taken["q"], targets)}
+        metrics["epsilon"] = self.current(self.epsilon)
+        if self._target:
+            self._target.follow()
+            metrics["target_updates"] = self._updater.count() // self.target_update_every
+        return metrics
 
-    def _losses(self, taken: dict[str, tf.Tensor], targets: tf.Tensor) -> tf.Tensor:
-        return losses.squared(taken["q"], targets)
+    def q_losses(self, taken: dict[str, tf.Tensor], targets: tf.Tensor) -> tf.Tensor:
+        """For subclasses: each step's loss, given each head's output for the action taken."""
+        return ops.squared(taken["q"], targets)
 
-    def _targets(self, rollout: Rollout) -> tuple[Rollout, tf.Tensor]:
-        """The steps to learn from, which for SARSA lag one behind, and their targets."""
-        if self._delay:
-            rollout, next_actions = self._delay.shift(rollout)
-        next_q = self._target_q(rollout.next_observations)
-        if self._delay:
-            # After a truncation the next action belongs to another episode: draw one instead.
-            index = tf.where(
-                rollout.truncated > 0, self._draw(rollout), self._table.index(next_actions)
-            )
-        else:
-            index = choices.best(next_q, self._legal(rollout.next_observations))
-        values = choices.take(next_q, index)
-        return rollout, rollout.returns(values, self.gamma, self.n_step, self.gae_lambda)
+    def q_spreads(self, outputs: dict[str, tf.Tensor]) -> tf.Tensor | None:
+        """For subclasses: the standard deviations of Q, if exploration is to draw from them."""
+        return None
+
+    def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = self.forward(self.network, self._memory.at(observations, state))
+        views = self._actions.views(self._scale.in_reward_units(outputs["q"]), observations)
+        if (stds := self.q_spreads(outputs)) is not None:
+            del views["action_probabilities"]  # the largest of several Gaussians has no closed form
+            views["q_stds"] = stds * self._scale.unit()
+        return views
+
+    def _pick(self, outputs: Any, observations: Observations, noise: Noise | None) -> tf.Tensor:
+        stds = self.q_spreads(outputs)
+        return self._actions.pick(outputs["q"], observations, noise, self._scale.unit, stds)
 
     def _draw(self, rollout: Rollout) -> tf.Tensor:
-        observations = tuple(map(to_rows, rollout.next_observations))
-        noise = Noise(self.random().uniform([observations[0].shape[0], 3 * self._table.size + 1]))
-        index = self._pick(self.forward(self.network, observations), observations, noise)
-        return tf.reshape(index, rollout.rewards.shape)
+        """What the exploring policy would do after each step."""
+        shape, following = rollout.rewards.shape, tuple(rollout.next_observations)
+        outputs = self.forward(self.network, rollout.next_observations)
+        rows = tf.nest.map_structure(
+            lambda x: tf.reshape(x, [-1, x.shape[-1]]), (outputs, following)
+        )
+        noise = Noise(self.random().uniform([shape.num_elements(), 3 * self._actions.size + 1]))
+        return tf.reshape(self._pick(rows[0], rows[1], noise), shape)
 
     def _distance(self, rollout: Rollout) -> tf.Tensor:
         """K·mean(ΔQ²), measured from where Q stands now."""
-        q_values = self._q(self.forward(self.network, rollout.observations))
-        return rollout.mean(tf.reduce_sum(losses.squared(q_values, q_values), -1))
+        q = self.forward(self.network, rollout.observations)["q"]
+        return rollout.mean(tf.reduce_sum(ops.squared(q, q), -1))

@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 
-from tfagents_lite.agents.actor_critic import ActorCritic
-from tfagents_lite.algorithm import Metrics
+from tfagents_lite import ops, parts
+from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
-from tfagents_lite.errors import SettingError
-from tfagents_lite.ops import losses
-from tfagents_lite.ops.loops import repeat
-from tfagents_lite.ops.shapes import to_rows
+from tfagents_lite.ops import Noise
+from tfagents_lite.parts import Metrics, Observations
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
-_METRICS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "gradient_norm")
 
-
-class Targets(NamedTuple):
-    log_probs: tf.Tensor
-    returns: tf.Tensor
-    advantages: tf.Tensor
-
-
-class PPO(ActorCritic):
+class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     """Several epochs of minibatch steps on a clipped objective. Serves every action space."""
 
-    rollout_length: int = 128
+    rollout_length: int = setting(default=128, search=[32, 64, 128, 256])
     gae_lambda: float = 0.95
     normalize_advantages: bool = True
-    epochs: int = setting(default=6, help="passes over each rollout", check=checks.integer())
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    n_step: int | None = None
+    accumulate: int = 1
+    entropy_weight: float | Schedule = 0.0
+    value_weight: float = 0.5
+    epsilon: float | Schedule = 0.0
+    initial_std: float = 1.0
+    shared_trunk: bool | None = None
+    last_action_input: bool = False
+    action_mask_input: bool = False
+    recurrent: str | None = None
+    recurrent_units: tuple[int, ...] = (64,)
+    epochs: int = setting(
+        default=6, help="passes over each rollout", check=checks.integer(), search=[3, 6, 10]
+    )
     batch_size: int = setting(
         default=256,
         help="steps per minibatch; an agent with memory takes whole sequences, at least one",
@@ -48,71 +54,73 @@ class PPO(ActorCritic):
     )
 
     def build(self) -> None:
-        if self.accumulate != 1:
-            raise SettingError("PPO does not accumulate; raise batch_size or rollout_length.")
-        super().build()
+        self._model, self._returns = parts.ActorCritic(self), parts.Returns(self)
+        self.network = self._model.network
+        self._updater = parts.Updater(
+            self, self.network, optimizer=self.optimizer, accumulate=self.accumulate
+        )
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"popart": self._model.scale, "updater": self._updater}
+
+    def choose(
+        self, observations: Observations, state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A sample from the policy or, without noise, its most likely action."""
+        return self._model.choose(observations, state, noise)
+
+    def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self._model.views(observations, state)
 
     def learn(self, rollout: Rollout) -> Metrics:
-        old = self._predict_rollout(rollout)
-        returns = self._returns(rollout, old)
-        advantages = self._advantages(rollout, returns, old.values)
-        targets = Targets(old.policy.log_prob(rollout.actions), returns, advantages)
-        explained = losses.explained_variance(old.values, returns, rollout.valid)
-
-        # Minibatches are columns. Without memory, every step may be a column of its own.
-        state, steps = rollout.state, (rollout._replace(state=()), targets)
-        if not self.state_size:
-            steps = tf.nest.map_structure(_as_one_row, steps)
-        length, columns = steps[1].returns.shape
-        size = min(max(self.batch_size // length, 1), columns)
-        per_epoch = columns // size
-        if size < columns:
-            shuffled = tf.argsort(self.random().uniform([self.epochs, columns]))
-            minibatches = tf.reshape(shuffled[:, : per_epoch * size], [-1, size])
-
-        def step(index: tf.Tensor) -> Metrics:
-            if size == columns:
-                return self._update(steps[0]._replace(state=state), steps[1])
-            chosen = minibatches[index]
-            part, wanted = tf.nest.map_structure(lambda x: tf.gather(x, chosen, axis=1), steps)
-            return self._update(
-                part._replace(state=tf.gather(state, chosen) if self.state_size else state), wanted
-            )
-
+        """Fix the advantages (eq. 11) and old probabilities, then pass over minibatches."""
+        model = self._model
+        old = model.predict(rollout)
+        returns = self._returns(rollout, model.next_values(rollout, old))
+        normalized = model.scale.normalize(returns)
+        advantages = model.advantages(rollout, normalized - old.values)
+        fixed = (
+            old.policy.log_prob(rollout.actions),
+            advantages,
+            model.scale.adapt(returns, rollout.valid),
+        )
+        minibatch, count = rollout.minibatches(fixed, self.batch_size, self.epochs, self.random())
         stop = (lambda metrics: ~self._is_near(metrics["kl"])) if self.target_kl else None
-        before = self.optimizer.iterations.value.read_value()
-        metrics = repeat(step, self.epochs * per_epoch, _METRICS, stop)
+        before = self._updater.count()
+        metrics = ops.repeat(lambda index: self._update(*minibatch(index)), count, stop)
+        self.histogram("targets", normalized)
+        self.histogram("values", old.values)
         return {
             **metrics,
-            "updates": self.optimizer.iterations - before,  # without the one that target_kl refused
-            **self._entropy_metrics(metrics["entropy"]),
-            "explained_variance": explained,
+            "updates": self._updater.count() - before,  # without the one that target_kl refused
+            **model.entropy_metrics(metrics["entropy"]),
+            "explained_variance": ops.explained_variance(old.values, normalized, rollout.valid),
         }
 
-    def _update(self, batch: Rollout, targets: Targets) -> Metrics:
-        clip = self.current(self.clip_ratio)
+    def _update(self, batch: Rollout, fixed: tuple[tf.Tensor, ...]) -> Metrics:
+        """Descend −min(r·A, clip(r)·A) + c·(G − V)² − β·H(π), with r = π / π_old (eq. 7 and 9)."""
+        (old_log_probs, advantages, targets), clip = fixed, self.current(self.clip_ratio)
         with tf.GradientTape() as tape:
-            policy, values, _ = self._predict_rollout(batch, training=True)
-            log_ratios = policy.log_prob(batch.actions) - targets.log_probs
-            policy_loss = batch.mean(losses.clipped_surrogate(log_ratios, targets.advantages, clip))
-            value_loss = batch.mean(losses.squared(values, targets.returns))
+            policy, values, _ = self._model.predict(batch, training=True)
+            log_ratios = policy.log_prob(batch.actions) - old_log_probs
+            policy_loss = batch.mean(ops.clipped_surrogate(log_ratios, advantages, clip))
+            value_loss = batch.mean(ops.squared(values, targets))
             entropy = batch.mean(policy.entropy())
             loss = policy_loss + self.value_weight * value_loss
             if self.entropy_weight:
                 loss -= self.current(self.entropy_weight) * entropy
         change = tf.exp(tf.minimum(log_ratios, 20.0)) - 1.0
         kl = batch.mean(change - log_ratios)  # an estimate that is never negative
-        norm = self._updater.minimize(
-            tape, loss, only_if=self._is_near(kl) if self.target_kl else None
-        )
-        clipped = batch.mean(tf.cast(tf.abs(change) > clip, tf.float32))
-        return dict(
-            zip(_METRICS, (loss, policy_loss, value_loss, entropy, kl, clipped, norm), strict=True)
-        )
+        norm = self.minimize(tape, loss, only_if=self._is_near(kl) if self.target_kl else None)
+        return {
+            "loss": loss,
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "kl": kl,
+            "clip_fraction": batch.mean(tf.cast(tf.abs(change) > clip, tf.float32)),
+            "gradient_norm": norm,
+        }
 
     def _is_near(self, kl: tf.Tensor) -> tf.Tensor:
         return kl <= 1.5 * (self.target_kl or 0.0)
-
-
-def _as_one_row(steps: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(steps, [1, -1]) if steps.shape.rank == 2 else to_rows(steps)[None]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -30,6 +31,8 @@ class Rollout(NamedTuple):
     raw_rewards: tf.Tensor
     state: tf.Tensor
     """The policy's recurrent state before step 0, `[B, state_size]`."""
+    states: Any = ()
+    """If it has one, that state before each step."""
 
     @property
     def ends(self) -> tf.Tensor:
@@ -51,3 +54,30 @@ class Rollout(NamedTuple):
         return ops.discounted_returns(
             self.rewards, *flags, next_values, gamma, n_step=n_step, gae_lambda=gae_lambda
         )
+
+    def minibatches(
+        self, beside: Any, size: int, epochs: int, random: ops.Random
+    ) -> tuple[Callable[[tf.Tensor], tuple[Rollout, Any]], int]:
+        """A function from i to shuffled minibatch i, and their number over all `epochs`.
+
+        A minibatch is about `size` steps of this rollout and of the `[T, B]` tensors `beside` it.
+        If the policy has a state, those are whole sequences.
+        """
+        has_state, steps = self.state.shape[-1] > 0, (self._replace(state=(), states=()), beside)
+        if not has_state:  # every step may be a column of its own
+            steps = tf.nest.map_structure(lambda x: tf.reshape(x, [1, -1, *x.shape[2:]]), steps)
+        length, columns = steps[0].valid.shape
+        width = min(max(size // length, 1), columns)
+        if width == columns:
+            return lambda _: (steps[0]._replace(state=self.state), steps[1]), epochs
+        shuffled = tf.argsort(random.uniform([epochs, columns]))[:, : columns // width * width]
+        choices = tf.reshape(shuffled, [-1, width])
+
+        def minibatch(index: tf.Tensor) -> tuple[Rollout, Any]:
+            part, rest = tf.nest.map_structure(
+                lambda x: tf.gather(x, choices[index], axis=1), steps
+            )
+            state = tf.gather(self.state, choices[index]) if has_state else self.state
+            return part._replace(state=state), rest
+
+        return minibatch, choices.shape[0]

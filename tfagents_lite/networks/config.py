@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.errors import first_line
+from tfagents_lite.system.limits import require_memory
 
 _MODELLING_CLASSES = (
     keras.DTypePolicy,
@@ -29,6 +31,7 @@ _PLAIN_MARKERS |= {"__tuple__"}
 # These run code or read files that their configuration names.
 _REFUSED = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _REFUSED |= {"FeatureSpace", "IndexLookup", "IntegerLookup", "StringLookup", "TextVectorization"}
+_SMALLER = "Use narrower layers, or observations and actions with fewer options."
 
 
 class TooManyWeights(ValueError):
@@ -63,19 +66,22 @@ def from_config(config: dict[str, Any]) -> Any:
 
 
 @contextlib.contextmanager
-def weight_limit(values: int) -> Iterator[None]:
-    """Keras weights beyond this many values in all are refused before they are allocated."""
-    remaining = values
+def weight_limit(limit: float = math.inf) -> Iterator[None]:
+    """Keras weights beyond this many values, or beyond memory, are refused before allocation."""
+    total = 0
 
     def create(next_creator: Callable[..., Any], **options: Any) -> Any:
-        nonlocal remaining
+        nonlocal total
         if callable(initial := options["initial_value"]):
             shape = tf.TensorShape(options.get("shape"))
             if not shape.is_fully_defined():  # older Keras does not pass it
                 shape = tf.function(initial, autograph=False).get_concrete_function().output_shapes
-            remaining -= shape.num_elements() or 0
-            if remaining < 0:
+            total += (size := shape.num_elements() or 0)
+            if total > limit:
                 raise TooManyWeights("it describes more weights than it holds")
+            if size > 2**20:  # training needs its gradient, optimizer slots and a spare copy too
+                what = f"Training a weight of shape {tuple(shape)}"
+                require_memory(4 * max(5 * size, total), what, _SMALLER)
         return next_creator(**options)
 
     with tf.variable_creator_scope(create):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 from keras import layers
 
 from tfagents_lite.networks.custom import CustomNetwork
+from tfagents_lite.networks.inputs import Input
 from tfagents_lite.networks.planes import PlaneEncoder
 
 DEFAULT_HIDDEN = (64, 64)
@@ -18,24 +19,13 @@ DEFAULT_HIDDEN = (64, 64)
 ATARI_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al., 2015
 FULLY_CONV = ((16, 5, 1), (32, 3, 1))  # Vinyals et al., 2017
 MIN_ATARI_SIDE = 36
+HEAD_GAIN = 0.1
 
 
-@dataclasses.dataclass(frozen=True)
-class Input:
-    """One encoded field. `categories` is set for feature planes."""
-
-    shape: tuple[int, ...]
-    is_image: bool = False
-    categories: Sequence[int] = ()
-
-    @property
-    def is_map(self) -> bool:
-        return bool(self.categories) and len(self.shape) == 3
-
-
-def dense(units: int, gain: float = 1.0, **kwargs: Any) -> layers.Dense:
-    initializer = keras.initializers.Orthogonal(gain) if gain else "zeros"
-    return layers.Dense(units, kernel_initializer=initializer, **kwargs)
+def head(units: int, gain: float = 1.0, name: str | None = None) -> layers.Dense:
+    """An output layer, which is float32 under any dtype policy."""
+    initializer = keras.initializers.Orthogonal(gain)
+    return layers.Dense(units, kernel_initializer=initializer, dtype="float32", name=name)
 
 
 @dataclasses.dataclass
@@ -47,6 +37,7 @@ class Trunks:
     activation: str
     layer_norm: bool
     custom: CustomNetwork | None
+    on_trunk: Callable[[Any, Any], None]  # told the inputs and features of each
 
     def __post_init__(self) -> None:
         self._fields = [self.inputs] if isinstance(self.inputs, Input) else [*self.inputs.values()]
@@ -56,37 +47,41 @@ class Trunks:
 
     def symbolic_inputs(self) -> Any:
         if isinstance(self.inputs, Input):
-            return keras.Input(self.inputs.shape, name="observation")
-        return {key: keras.Input(field.shape, name=key) for key, field in self.inputs.items()}
+            return keras.Input(self.inputs.shape, dtype="float32", name="observation")
+        return {k: keras.Input(f.shape, dtype="float32", name=k) for k, f in self.inputs.items()}
 
     def features(self, inputs: Any, joined: Any = None) -> tuple[Any, Any]:
         """Flat features and, from FullyConv, the map behind them. `joined` enters the MLP."""
         if self.custom:
-            flat, grid = _flatten(self.custom.apply(inputs)), None
-            if joined is None:
-                return flat, None
+            flat, grid = _flatten(self.custom.apply(inputs, self.inputs)), None
         else:
             tensors = [inputs] if isinstance(self.inputs, Input) else [*inputs.values()]
             flat, grid = _encode(self._fields, tensors)
         x = flat if joined is None else _concatenate([flat, joined])
         activation = self.activation if self.is_plain_mlp else "relu"
-        for units in self._widths():
-            x = dense(units, math.sqrt(2))(x)
+        for units in () if self.custom and joined is None else self.hidden or ():
+            x = layers.Dense(units, kernel_initializer=_hidden_initializer())(x)
             x = layers.LayerNormalization(epsilon=1e-5)(x) if self.layer_norm else x
             x = layers.Activation(activation)(x)
+        if joined is None:
+            self.on_trunk(inputs, x)
         return x, grid
 
-    def model(self, heads: Mapping[str, int], gain: float = 1.0) -> keras.Model:
+    def model(self, heads: Mapping[str, int]) -> keras.Model:
         """A new trunk with one linear layer per head. Its output is a dict."""
         inputs = self.symbolic_inputs()
         features, _ = self.features(inputs)
-        layer_names = {name: f"{name}_head" for name in heads}
-        outputs = {n: dense(size, gain, name=layer_names[n])(features) for n, size in heads.items()}
+        outputs = {n: head(size, HEAD_GAIN, f"{n}_head")(features) for n, size in heads.items()}
         return keras.Model(inputs, outputs)
 
-    def _widths(self) -> Sequence[int]:
-        if self.hidden is not None:
-            return self.hidden
+    def critics(self, count: int, outputs: int, action_width: int) -> keras.Model:
+        """New trunks that take an action too, with their heads' outputs side by side."""
+        action = keras.Input((action_width,), dtype="float32", name="critic_action")
+        inputs = [self.symbolic_inputs(), action]
+        values = [head(outputs, 1.0, f"{i}_head")(self.features(*inputs)[0]) for i in range(count)]
+        return keras.Model(inputs, _concatenate(values, dtype="float32"))
+
+    def default_widths(self) -> Sequence[int]:
         if self.is_plain_mlp or self.custom:
             return DEFAULT_HIDDEN
         return (512,) if any(f.is_image and _is_large(f.shape) for f in self._fields) else (256,)
@@ -95,7 +90,7 @@ class Trunks:
 def _encode(fields: list[Input], tensors: list[Any]) -> tuple[Any, Any]:
     vectors, maps = [], []
     for field, x in zip(fields, tensors, strict=True):
-        x = PlaneEncoder(field.categories)(x) if field.categories else x
+        x = PlaneEncoder(field.categories, dtype="float32")(x) if field.categories else x
         if field.is_map:
             maps.append(_convolve(x, FULLY_CONV, "same"))
         else:
@@ -123,11 +118,19 @@ def _image_features(image: Any) -> Any:
 
 def _convolve(x: Any, stack: Sequence[tuple[int, int, int]], padding: str) -> Any:
     for filters, kernel, stride in stack:
-        initializer = keras.initializers.Orthogonal(math.sqrt(2))
         x = layers.Conv2D(
-            filters, kernel, stride, padding, activation="relu", kernel_initializer=initializer
+            filters,
+            kernel,
+            stride,
+            padding,
+            activation="relu",
+            kernel_initializer=_hidden_initializer(),
         )(x)
     return x
+
+
+def _hidden_initializer() -> keras.Initializer:
+    return keras.initializers.Orthogonal(math.sqrt(2))
 
 
 def resize(grid: Any, size: Sequence[int]) -> Any:
@@ -142,5 +145,5 @@ def _flatten(x: Any) -> Any:
     return x if len(x.shape) == 2 else layers.Reshape((math.prod(x.shape[1:]),))(x)
 
 
-def _concatenate(tensors: list[Any]) -> Any:
-    return tensors[0] if len(tensors) == 1 else layers.Concatenate()(tensors)
+def _concatenate(tensors: list[Any], **options: Any) -> Any:
+    return tensors[0] if len(tensors) == 1 else layers.Concatenate(**options)(tensors)

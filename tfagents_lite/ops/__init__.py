@@ -1,7 +1,24 @@
-"""Pure tensor functions: returns, losses, distributions, random numbers, conjugate gradient."""
+"""Pure tensor functions: returns, losses, choices, loops and random numbers."""
 
-from tfagents_lite.ops.losses import weighted_mean
+from tfagents_lite.ops.choices import best, take
+from tfagents_lite.ops.distributions import squashed_gaussian
+from tfagents_lite.ops.loops import repeat
+from tfagents_lite.ops.losses import (
+    clipped_surrogate,
+    explained_variance,
+    gaussian,
+    huber,
+    policy_gradient,
+    quantile_huber,
+    squared,
+    standardize,
+    weighted_mean,
+)
 from tfagents_lite.ops.random import Noise, Random
 from tfagents_lite.ops.returns import discounted_returns
 
-__all__ = ["Noise", "Random", "discounted_returns", "weighted_mean"]
+__all__ = [
+    "Noise", "Random", "best", "clipped_surrogate", "discounted_returns", "explained_variance",
+    "gaussian", "huber", "policy_gradient", "quantile_huber", "repeat", "squared",
+    "squashed_gaussian", "standardize", "take", "weighted_mean",
+]  # fmt: skip

@@ -10,15 +10,19 @@ from tfagents_lite.ops.random import Noise
 
 
 def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """`values[..., index]`, as a product because XLA differentiates that faster than a gather."""
-    return tf.reduce_sum(values * tf.one_hot(index, values.shape[-1]), -1)
+    """Each index's entry, along the first axis of `values` that `index` lacks."""
+    # A product, because XLA differentiates that faster than a gather.
+    axis = index.shape.rank
+    chosen = tf.one_hot(index, values.shape[axis])
+    return tf.reduce_sum(values * chosen[(..., *[None] * (values.shape.rank - axis - 1))], axis)
 
 
 def only_legal(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     return values if mask is None else tf.where(mask > 0, values, -1e30)
 
 
-def best(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+def best(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+    """The index of the largest value that `mask` allows."""
     return tf.argmax(only_legal(values, mask), -1, tf.int32)
 
 

@@ -22,6 +22,7 @@ def weighted_variance(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def standardize(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """`values` with a weighted mean of 0 and a standard deviation of 1."""
     return _centred(values, weights) / (tf.sqrt(weighted_variance(values, weights)) + 1e-8)
 
 
@@ -39,6 +40,7 @@ def explained_variance(values: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
 
 
 def squared(predictions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """Squared errors. No loss sends a gradient to its targets."""
     require_same_shape(predictions=predictions, targets=targets)
     return tf.square(predictions - tf.stop_gradient(targets))
 
@@ -48,6 +50,20 @@ def huber(predictions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     require_same_shape(predictions=predictions, targets=targets)
     error = tf.abs(predictions - tf.stop_gradient(targets))
     return tf.where(error < 1.0, 0.5 * tf.square(error), error - 0.5)
+
+
+def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor, kappa: float = 0.01) -> tf.Tensor:
+    """The loss of N quantiles `[..., N]` on samples `[..., M]` (Dabney et al., 2018, eq. 10).
+
+    `kappa` must be small beside the targets' spread, or it learns expectiles.
+    """
+    count = quantiles.shape[-1]
+    levels = (tf.range(count, dtype=tf.float32)[:, None] + 0.5) / count
+    errors = tf.stop_gradient(targets)[..., None, :] - quantiles[..., None]
+    # Huber(u) / kappa has the slope clip(u / kappa), which is all that the gradient needs.
+    slopes = tf.stop_gradient(tf.clip_by_value(errors / kappa, -1.0, 1.0))
+    weights = tf.where(slopes < 0, 1.0 - levels, levels)
+    return tf.reduce_sum(tf.reduce_mean(weights * slopes * (errors - kappa / 2 * slopes), -1), -1)
 
 
 def gaussian(means: tf.Tensor, log_variances: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:

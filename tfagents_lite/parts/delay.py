@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import tensorflow as tf
 
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.state import Kind, Part, variable
-from tfagents_lite.spaces.observations import Codec
 
 
 class OneStepDelay(Part):
@@ -14,16 +16,23 @@ class OneStepDelay(Part):
 
     kind = Kind.PER_ENV
 
-    def __init__(self, codec: Codec, n_envs: int) -> None:
+    def __init__(self, agent: Any) -> None:
+        super().__init__(agent)
+        codec, n_envs = self.part_context.codec, agent.n_envs
+
         def blocks() -> tuple[tf.Variable, ...]:
             return tuple(variable([1, n_envs, width], dtype=dtype) for width, dtype in codec.blocks)
 
-        self.held = {
+        self._held = {
             "observations": blocks(),
             "next_observations": blocks(),
             "actions": variable([1, n_envs, codec.actions.width]),
             **{n: variable([1, n_envs]) for n in ("rewards", "terminated", "truncated", "valid")},
+            **({"states": variable([1, n_envs, agent.state_size])} if agent.state_size else {}),
         }
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"held": self._held}
 
     def shift(self, rollout: Rollout) -> tuple[Rollout, tf.Tensor]:
         """The delayed rollout, and the action taken after each of its steps."""
@@ -35,8 +44,9 @@ class OneStepDelay(Part):
 
         fields = {
             name: tf.nest.map_structure(exchange, held, getattr(rollout, name))
-            for name, held in self.held.items()
+            for name, held in self._held.items()
         }
         # An episode that was abandoned between rollouts counts as truncated.
         fields["truncated"] = tf.maximum(fields["truncated"], rollout.first)
+        fields["state"] = fields["states"][0] if "states" in fields else rollout.state
         return rollout._replace(**fields), rollout.actions

@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.errors import SettingError
-from tfagents_lite.networks.trunks import Input
+from tfagents_lite.networks.inputs import Input
 from tfagents_lite.ops.shapes import to_rows
-from tfagents_lite.parts.normalizers import Moments
+from tfagents_lite.parts.normalizers import ADVICE, Moments
 from tfagents_lite.parts.state import Part
 from tfagents_lite.spaces.observations import Codec, Field
-from tfagents_lite.spaces.tensors import Observations, encode_field
+from tfagents_lite.spaces.tensors import Observations, encode_field, one_hot
 
 CLIP = 10.0
+LEAST_VARIANCE = 1e-16
 
 
 class Encoder(Part):
     """Gives one tensor for a plain space and a dict for a nested one.
 
-    Only continuous fields are normalised: the others already lie between 0 and 1.
+    Only continuous fields are normalised: the others already lie between 0 and 1. Like fields are
+    treated as one block, so that a hundred of them cost little more than one.
     """
 
-    def __init__(self, codec: Codec, normalize: bool) -> None:
+    def __init__(self, codec: Codec, normalize: bool, n_envs: int = 1) -> None:
         self._codec = codec
-        self.moments = {
-            field.key: Moments(field.low.size)
-            for field in codec.fields
-            if normalize and field.kind == "continuous"
-        }
+        self._continuous = [f for f in codec.fields if normalize and f.kind == "continuous"]
+        self._owners = np.array([f.key for f in self._continuous for _ in range(f.low.size)])
+        window = max(4096, 512 * n_envs)
+        self.moments = Moments(len(self._owners), window=window) if self._continuous else None
+        self.width = sum(f.one_hot_size() or f.low.size for f in codec.fields)  # once encoded
+        self.raw: Collection[str] = ()  # fields that the network preprocesses itself
+        self._tied: Sequence[str] = ()
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"moments": self.moments}
 
     def inputs(self, extra: Mapping[str, int]) -> Any:
         """The description of what `__call__` returns, given extra vectors of these widths."""
@@ -41,28 +51,96 @@ class Encoder(Part):
 
     def __call__(self, observations: Observations, extra: Mapping[str, tf.Tensor]) -> Any:
         """Inputs with all leading dimensions merged into one."""
-        encoded = {}
-        for field in self._codec.fields:
-            values = to_rows(observations[field.block])[:, field.columns]
-            if moments := self.moments.get(field.key):
-                values = (values - moments.mean) * tf.math.rsqrt(moments.variance + 1e-8)
-                values = tf.clip_by_value(values, -CLIP, CLIP)
-            encoded[field.key] = encode_field(field, values)
-        return self._arrange(encoded, {key: to_rows(value) for key, value in extra.items()})
+        blocks, fields, encoded = [*map(to_rows, observations)], self._codec.fields, {}
+        if self.moments:
+            values = _columns(blocks[0], self._continuous)
+            scaled = (values - self.moments.mean) * tf.math.rsqrt(self._variance())
+            scaled = tf.clip_by_value(scaled, -CLIP, CLIP)
+            if self.raw:
+                scaled = tf.where(np.isin(self._owners, [*self.raw]), values, scaled)
+            pieces = _split(scaled, [field.low.size for field in self._continuous])
+            for field, piece in zip(self._continuous, pieces, strict=True):
+                encoded[field.key] = encode_field(field, piece)
+        if discrete := [field for field in fields if field.kind == "discrete"]:
+            flags = one_hot(
+                _columns(blocks[0], discrete), np.concatenate([*map(_counts, discrete)])
+            )
+            pieces = _split(flags, [_counts(field).sum() for field in discrete])
+            encoded.update(zip((field.key for field in discrete), pieces, strict=True))
+        for field in fields:
+            if field.key not in encoded:
+                encoded[field.key] = encode_field(field, blocks[field.block][:, field.columns])
+        ordered = {field.key: encoded[field.key] for field in fields}
+        return self._arrange(ordered, {key: to_rows(value) for key, value in extra.items()})
 
     def mask(self, observations: Observations) -> tf.Tensor | None:
         return observations[0][..., self._codec.mask_columns] if self._codec.mask_source else None
 
+    def tie(self, *keys: str) -> None:
+        """Give two fields of one shape the same statistics."""
+        self._tied = keys if set(keys) <= set(self._owners) else ()
+
     def update(self, observations: Observations, weights: tf.Tensor) -> None:
-        for field in self._codec.fields:
-            if moments := self.moments.get(field.key):
-                moments.update(observations[field.block][..., field.columns], weights)
+        if not self.moments:
+            return
+        rows, weights = (
+            _columns(to_rows(observations[0]), self._continuous),
+            tf.reshape(weights, [-1]),
+        )
+        if self._tied:
+            order = np.arange(len(self._owners))
+            one, other = (np.flatnonzero(self._owners == key) for key in self._tied)
+            order[one], order[other] = other, one
+            rows, weights = (
+                tf.concat([rows, tf.gather(rows, order, axis=1)], 0),
+                tf.tile(weights, [2]),
+            )
+        self.moments.update(rows, weights)
+
+    def frozen(self, key: str, values: Any) -> Any:
+        """A symbolic input, normalised by today's statistics as `__call__` would."""
+        if self.moments is None or key not in self._owners or key in self.raw:
+            return values
+        own, shape = self._owners == key, values.shape[1:]
+        mean, variance = (
+            np.array(x)[own].reshape(shape) for x in (self.moments.mean, self._variance())
+        )
+        axes = tuple(range(1, len(shape) + 1))
+        layer = keras.layers.Normalization(axes, mean.tolist(), variance.tolist(), dtype="float32")
+        return keras.ops.clip(layer(values), -CLIP, CLIP)
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        keys = self._owners[self.moments.outliers(1000)] if self.moments else ()
+        for field in self._continuous:
+            if field.key in keys:
+                yield f"{field.label} held a value over 1,000 deviations from its mean.", ADVICE
+
+    def _variance(self) -> tf.Tensor:
+        assert self.moments
+        return self.moments.variance + LEAST_VARIANCE
 
     def _arrange(self, fields: dict[str, Any], extra: dict[str, Any]) -> Any:
         return {**fields, **extra} if self._codec.is_nested or extra else fields.popitem()[1]
 
 
+def _columns(block: tf.Tensor, fields: Sequence[Field]) -> tf.Tensor:
+    if all(a.columns.stop == b.columns.start for a, b in itertools.pairwise(fields)):
+        return block[:, fields[0].columns.start : fields[-1].columns.stop]
+    return tf.gather(block, np.r_[tuple(field.columns for field in fields)], axis=1)
+
+
+def _split(values: tf.Tensor, widths: Sequence[int]) -> list[tf.Tensor]:
+    return [values] if len(widths) == 1 else tf.split(values, [*map(int, widths)], 1)
+
+
+def _counts(field: Field) -> np.ndarray:
+    return (field.high - field.low + 1).ravel()
+
+
 def _describe(field: Field) -> Input:
+    if field.kind == "discrete":
+        return Input((int(_counts(field).sum()),), options=_counts(field).tolist())
     shape = encode_field(field, tf.zeros([1, field.low.size])).shape[1:]
     categories = field.space.categories if field.kind == "planes" else ()
-    return Input(tuple(shape), field.kind == "image", categories)
+    divisor = max(float(field.high.max()), 1.0) if field.kind in ("scaled", "image") else 1.0
+    return Input(tuple(shape), field.kind == "image", categories, divisor)

@@ -1,25 +1,50 @@
-"""Finding an agent's variables, which Keras 3 and `tf.Module` do not track for each other."""
+"""Parts, and the names that their variables have in saved files."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
+from tfagents_lite.errors import SettingError
+from tfagents_lite.settings.checks import checked
+from tfagents_lite.settings.declaring import Setting
+
 
 class Kind(enum.Enum):
-    LEARNT = enum.auto()  # always saved
-    PER_ENV = enum.auto()  # shaped by n_envs: saved, and started afresh if that changes
-    REPLAY = enum.auto()  # too large to roll back; saved on request
+    LEARNT = "learnt"  # always saved
+    PER_ENV = "per_env"  # shaped by n_envs: saved, and started afresh if that changes
+    REPLAY = "replay"  # too large to roll back; saved on request
+    SCRATCH = "scratch"  # never saved
 
 
 class Part:
-    """Holds variables in attributes. The attributes' names become names in saved files."""
+    """A piece of an agent. Its settings are the keywords, else the agent's, else the defaults."""
 
     kind = Kind.LEARNT
+
+    def __init__(self, agent: Any, **settings: Any) -> None:
+        self.agent, self.part_context = agent, agent.part_context
+        self.part_context.parts.append(self)
+        for name, value in settings.items():
+            declared = vars(type(self)).get(name)
+            if not isinstance(declared, Setting):
+                raise SettingError(f"{type(self).__name__} has no setting {name!r}.")
+            setattr(self, name, checked(name, value, declared.check or declared.undo_json))
+
+    def named_state(self) -> Mapping[str, Any]:
+        """Its variables, models and parts, by their names in saved files."""
+        return vars(self)
+
+    def check_settings(self, given: Collection[str]) -> None:
+        """Raise `SettingError` for what cannot work. Runs after `build` and in `configure`."""
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        """Symptoms and advice, asked for between compiled calls. Each is shown once."""
+        return iter(())
 
 
 class State(NamedTuple):
@@ -33,29 +58,38 @@ def variable(shape: Any = (), value: float = 0, dtype: Any = tf.float32) -> tf.V
     return tf.Variable(tf.fill(shape, tf.constant(value, dtype)), trainable=False)
 
 
-def find_state(owner: Any, prefix: str = "") -> list[State]:
-    """Each variable that `owner` holds through attributes, once, in a stable order."""
+def find_state(*holdings: Any, kind: Kind = Kind.LEARNT) -> list[State]:
+    """Each variable in these mappings, once, under the first name that leads to it."""
     found: dict[int, State] = {}
-    for state in _attributes(owner, prefix, owner.kind if isinstance(owner, Part) else Kind.LEARNT):
-        found.setdefault(id(state.variable), state)
+    names = set()
+    for path, own_kind, leaf in find_leaves(*holdings, kind=kind):
+        is_one = isinstance(leaf, keras.Variable | tf.Variable)
+        for index, member in enumerate([leaf] if is_one else leaf.variables):
+            name, is_keras = (
+                path if is_one else f"{path}/{index}",
+                isinstance(member, keras.Variable),
+            )
+            if id(value := member.value if is_keras else member) not in found:
+                while name in names:  # an agent with both `total` and `_total`
+                    name += "_"
+                names.add(name)
+                found[id(value)] = State(name, own_kind, value, member if is_keras else None)
     return list(found.values())
 
 
-def _attributes(owner: Any, prefix: str, kind: Kind) -> Iterator[State]:
-    # `network` first, so that a variable shared with it gets the same name in every agent.
-    for name, value in sorted(vars(owner).items(), key=lambda item: item[0] != "network"):
-        yield from _walk(value, prefix + name.lstrip("_"), kind)
+def find_leaves(*holdings: Any, kind: Kind = Kind.LEARNT) -> Iterator[tuple[str, Kind, Any]]:
+    """The variables, models and optimizers within these mappings, with their paths."""
+    for holding in holdings:
+        for name, value in holding.items():
+            yield from _walk(value, name.lstrip("_"), kind)
 
 
-def _walk(value: Any, name: str, kind: Kind) -> Iterator[State]:
-    if isinstance(value, keras.Variable):
-        yield State(name, kind, value.value, value)
-    elif isinstance(value, tf.Variable):
-        yield State(name, kind, value, None)
-    elif isinstance(value, keras.Layer | keras.optimizers.Optimizer | tf.Module):
-        yield from _walk(list(value.variables), name, kind)
+def _walk(value: Any, name: str, kind: Kind) -> Iterator[tuple[str, Kind, Any]]:
+    if isinstance(value, keras.Variable | tf.Variable | keras.Layer | keras.Optimizer | tf.Module):
+        yield name, kind, value
     elif isinstance(value, Part):
-        yield from _attributes(value, name + "/", value.kind)
+        for path, own_kind, leaf in find_leaves(value.named_state(), kind=value.kind):
+            yield f"{name}/{path}", own_kind if kind is Kind.LEARNT else kind, leaf
     elif isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _walk(item, f"{name}/{key}", kind)

@@ -2,42 +2,76 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfagents_lite.parts.state import Part
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
 
 
-class TargetNetwork(Part):
-    """Runs the model itself on its own copy of the weights, so any model works, clonable or not.
+class Target(Part):
+    """A target network. Pass it to `forward` in the model's place.
 
-    Every `every` updates the copy moves a fraction `tau` of the way to the model. That includes
-    non-trainable weights, such as BatchNormalization's statistics.
+    It runs the model itself on its own copy of the weights, so any model works, clonable or not.
+    The copy includes non-trainable weights, such as BatchNormalization's statistics. `soft_tau`
+    is the small step that `tau=None` stands for.
     """
 
-    def __init__(self, model: keras.Model, tau: float, every: int) -> None:
-        self._call = model.__call__
-        self._sources = [weight for weight in model.weights if "float" in weight.dtype]
-        self.weights = [tf.Variable(weight.value, trainable=False) for weight in self._sources]
-        self._tau, self._every = tau, every
+    target_update_every: int | None = setting(
+        default=1,
+        help="updates between moves of the target network; None or 0 switches it off",
+        check=checks.optional(checks.integer(0)),
+        live="value",
+    )
+    tau: float | None = setting(
+        default=None,
+        help="how far the target moves; None is a small step if it moves every update, else a copy",
+        check=checks.optional(checks.number(0, 1, above=True)),
+        needs="target_update_every",
+        follows="target_update_every",
+    )
 
-    def __call__(self, inputs: Any, training: bool = False) -> Any:
-        copies = [copy.read_value() for copy in self.weights]
+    def __init__(
+        self, agent: Any, model: keras.Model, soft_tau: float = 0.005, **settings: Any
+    ) -> None:
+        super().__init__(agent, **settings)
+        self._call, self._soft_tau = model.__call__, soft_tau
+        self._sources = [weight for weight in model.weights if "float" in weight.dtype]
+        self._copies = [tf.Variable(weight.value, trainable=False) for weight in self._sources]
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"weights": self._copies}
+
+    def __call__(self, inputs: Any, **options: Any) -> Any:
+        copies = [copy.read_value() for copy in self._copies]
         with keras.StatelessScope(list(zip(self._sources, copies, strict=True))):
-            return self._call(inputs, training=False)
+            return self._call(inputs, **{**options, "training": False})
 
     def copy_of(self, weight: keras.Variable) -> tf.Variable:
-        return next(c for s, c in zip(self._sources, self.weights, strict=True) if s is weight)
+        return next(c for s, c in zip(self._sources, self._copies, strict=True) if s is weight)
 
-    def follow(self, updates: tf.Tensor, just_updated: Any = True) -> None:
-        """Call after each gradient step, with the number of updates applied so far."""
-        due = tf.equal(updates % self._every, 0) & just_updated
-        tau = (
-            self._tau
-            if self._every == 1 and just_updated is True
-            else tf.where(due, self._tau, 0.0)
+    def check_settings(self, given: Collection[str]) -> None:
+        self.step_size()  # so that a file holds it even before the first update
+
+    def step_size(self) -> float:
+        """τ."""
+        meaning = self._soft_tau if self.target_update_every == 1 else 1.0
+        return self.tau or self.part_context.resolved.setdefault("tau", meaning)
+
+    def follow(self) -> None:
+        """θ⁻ ← τθ + (1 − τ)θ⁻, at every `target_update_every`-th step that `minimize` applies."""
+        updater, tau, every = (
+            self.part_context.updater,
+            self.step_size(),
+            self.target_update_every or 1,
         )
-        for source, copy in zip(self._sources, self.weights, strict=True):
-            copy.assign(tau * source.value + (1.0 - tau) * copy)
+        is_due = updater.just_applied() if updater else True
+        is_due = is_due if every == 1 else tf.equal(updater.count() % every, 0) & is_due
+        tau = tau if is_due is True else tf.where(is_due, tau, 0.0)
+        for source, copy in zip(self._sources, self._copies, strict=True):
+            share = tf.cast(tau, copy.dtype)
+            copy.assign(share * source.value + (1.0 - share) * copy)

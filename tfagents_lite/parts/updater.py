@@ -1,128 +1,194 @@
-"""From a loss to new weights: accumulation, clipping, the rate's schedule and the optimizer."""
+"""From a loss to new weights: penalties, accumulation, clipping and the optimizer."""
 
 from __future__ import annotations
 
-import dataclasses
+import collections
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite import optimizers
 from tfagents_lite.ops import natural
 from tfagents_lite.ops.shapes import flatten, unflatten
-from tfagents_lite.optimizers import NaturalGradient, is_elementwise
 from tfagents_lite.parts.state import Part, variable
-
-Scalar = Callable[[], tf.Tensor]
 
 
 class Updater(Part):
-    """Trains one group of variables with one optimizer."""
+    """Trains some models and variables with one optimizer, clipped by `max_grad_norm`.
+
+    Args:
+        trained: a model, a Keras variable, or a list of them.
+        optimizer: by default a new one of the agent's kind, at the agent's rate. `agent.optimizer`
+            makes this the updater behind `agent.minimize`. Any other keeps its own rate.
+        accumulate: how many gradients are summed for each step.
+    """
 
     def __init__(
-        self,
-        variables: Sequence[keras.Variable],
-        optimizer: keras.optimizers.Optimizer,
-        rate: Scalar | None,
-        max_norm: float | None,
-        per_variable: bool = False,
-        accumulate: int = 1,
-        watch: Callable[[list[tf.Tensor]], None] | None = None,
+        self, agent: Any, trained: Any, *, optimizer: Any = None, accumulate: int = 1
     ) -> None:
-        self.optimizer = optimizer
-        self._trained = list(variables)
-        self._rate, self._max_norm, self._per_variable = rate, max_norm, per_variable
-        self._accumulate, self._watch = accumulate, watch
-        # A call into XLA pays for each variable, so where it makes no difference the optimizer
-        # sees a single one: the change to all weights, as a vector.
-        self._change = None
-        if is_elementwise(optimizer) and all(_is_plain(weight) for weight in self._trained):
-            zeros = np.zeros(sum(math.prod(weight.shape) for weight in self._trained), np.float32)
-            self._change = _Scratch(keras.Variable(zeros, name="change"))
-        optimizer.build([self._change.vector] if self._change else self._trained)
-        if accumulate > 1:
-            self.sums = [variable(v.shape) for v in variables]
-            self.pending = variable(dtype=tf.int64)
+        super().__init__(agent)
+        context, is_main = self.part_context, optimizer is agent.optimizer
+        self.shares_rate = optimizer is None or is_main
+        own = context.new_optimizer() if optimizer is None else optimizers.check(optimizer)
+        self.template = optimizers.create(own)
+        self.optimizer = optimizer if is_main else optimizers.create(own)
+        self._holders, self._accumulate = tf.nest.flatten(trained), accumulate
+        self._pending = variable(dtype=tf.int64) if accumulate > 1 else None
+        self._build()
+        context.updaters.append(self)
+        context.updater = self if is_main else context.updater
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"optimizer": self.optimizer, "sums": self._sums, "pending": self._pending}
 
     def minimize(
         self,
         tape: tf.GradientTape,
         loss: tf.Tensor,
         *,
-        distance: Scalar | None = None,
+        distance: Callable[[], tf.Tensor] | None = None,
         only_if: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """Take one step, and return the gradient's norm before clipping."""
+        """Take one step, and return the gradient's norm before clipping.
+
+        Args:
+            distance: for `NaturalGradient`, how far the outputs have moved from where they stand.
+            only_if: a condition without which the gradient is dropped.
+        """
         if loss.shape.rank != 0:
             raise ValueError(f"The loss must be a scalar, not of shape {loss.shape}.")
+        context, weights = self.part_context, [weight.value for weight in self.trained]
+        graph = getattr(loss, "graph", None)
+        penalties = [p for p in context.penalties if getattr(p, "graph", None) is graph]
+        context.penalties.clear()
         with tape:
-            for weight in self._trained:
-                loss += weight.regularizer(weight.value) if weight.regularizer else 0.0
+            penalties += [w.regularizer(w.value) for w in self.trained if w.regularizer]
+            loss += sum(tf.reduce_sum(tf.cast(penalty, loss.dtype)) for penalty in penalties)
+        scale = self.optimizer.scale_loss(1.0)
         found = tape.gradient(
-            loss, self._values(), unconnected_gradients=tf.UnconnectedGradients.ZERO
+            loss, weights, tf.cast(scale, loss.dtype), tf.UnconnectedGradients.ZERO
         )
-        gradients = [tf.convert_to_tensor(gradient) for gradient in found]
-        if self._accumulate > 1:
-            gradients = [total + new for total, new in zip(self.sums, gradients, strict=True)]
-            self.pending.assign((self.pending + 1) % self._accumulate)
-            only_if = self.just_applied()
-            for total, gradient in zip(self.sums, gradients, strict=True):
-                total.assign(tf.where(only_if, 0.0, gradient))
-        if self._watch:
-            self._watch(gradients)
-        gradient = flatten(gradients)
+        gradient = flatten([tf.convert_to_tensor(part) for part in found]) / scale
+        if self._pending is not None:
+            counts = True if only_if is None else only_if
+            gradient = flatten(self._sums) + tf.where(counts, gradient, 0.0)
+            self._pending.assign((self._pending + tf.cast(counts, tf.int64)) % self._accumulate)
+            only_if = tf.equal(self._pending, 0) & counts
+            for total, part in zip(self._sums, unflatten(gradient, self._sums), strict=True):
+                total.assign(tf.where(only_if, 0.0, part))
+        if self.trained:
+            number = "" if self is context.updater else f"/{context.updaters.index(self)}"
+            context.record(f"gradients{number}", gradient)
         norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
         if only_if is None:
-            self._apply(gradient, norm, distance)
+            self._apply(gradient, norm, scale, distance)
         else:
-            tf.cond(only_if, lambda: self._apply(gradient, norm, distance), lambda: None)
-        return norm
+            tf.cond(only_if, lambda: self._apply(gradient, norm, scale, distance), lambda: None)
+        # An overflow under loss scaling is no fault: the optimizer skips it and lowers the scale.
+        is_scaled = optimizers.inner(self.optimizer) is not self.optimizer
+        return tf.where(tf.math.is_finite(norm), norm, 0.0) if is_scaled else norm
+
+    def count(self) -> tf.Tensor:
+        """The steps that the optimizer has applied."""
+        return tf.identity(tf.convert_to_tensor(self.optimizer.iterations))
 
     def just_applied(self) -> Any:
         """False while gradients are only being accumulated."""
-        return tf.equal(self.pending, 0) if self._accumulate > 1 else True
+        inner = optimizers.inner(self.optimizer)
+        applied = True if self._pending is None else tf.equal(self._pending, 0)
+        if inner.gradient_accumulation_steps:
+            applied &= tf.equal(inner.variables[0] % inner.gradient_accumulation_steps, 0)
+        return applied
 
-    def _values(self) -> list[tf.Variable]:
-        return [weight.value for weight in self._trained]
+    def retarget(self, always: bool = False) -> None:
+        """Follow freezing and unfreezing. The weights that stay keep their optimizer state."""
+        if not always and [*map(id, self._trainable())] == [*map(id, self.trained)]:
+            return
+        before, was_flat, slots = (
+            self.trained,
+            self._change is not None,
+            collections.defaultdict(list),
+        )
+        for slot in self.optimizer.variables:
+            slots[slot.name].append(slot)
+        self.optimizer = optimizers.create(self.template)
+        if self is self.part_context.updater:
+            vars(self.agent)["optimizer"] = self.optimizer
+        self._build()
+        for slot in self.optimizer.variables:
+            old = slots[slot.name].pop(0) if slots[slot.name] else None
+            if old is not None and was_flat and slot.ndim == 1 and before:
+                kept = dict(zip(map(id, before), unflatten(old.value, before), strict=True))
+                # A second moment of 0, this late, would make Adam's first steps six times too long.
+                fresh = slot.value + (np.mean(old) if np.min(old) >= 0 else 0.0)
+                pairs = zip(self.trained, unflatten(fresh, self.trained), strict=True)
+                slot.assign(flatten([kept.get(id(weight), part) for weight, part in pairs]))
+            elif old is not None and old.shape == slot.shape:
+                slot.assign(old)
 
-    def _apply(self, gradient: tf.Tensor, norm: tf.Tensor, distance: Scalar | None) -> None:
-        optimizer, limit = self.optimizer, self._max_norm
-        if limit and self._per_variable:
-            parts = unflatten(gradient, self._trained)
+    def undecayed(self) -> list[int]:
+        """Which trained weights `exclude_from_weight_decay` named; no configuration holds that."""
+        inner = optimizers.inner(self.optimizer)
+        decays = inner.weight_decay and self._change is None
+        return [i for i, w in enumerate(self.trained) if decays and not inner._use_weight_decay(w)]
+
+    def exclude_from_decay(self, indices: list[int]) -> None:
+        """The inverse of `undecayed`."""
+        if indices:
+            excluded = [self.trained[index] for index in indices]
+            optimizers.inner(self.template).exclude_from_weight_decay(excluded)
+            self.retarget(always=True)
+
+    def start_averages(self) -> None:
+        """Keras starts `use_ema`'s averages at 0, which only its very first step forgets."""
+        averages = [v for v in self.optimizer.variables if v.name.endswith("_average")]
+        if optimizers.inner(self.optimizer).use_ema:
+            for average, weight in zip(averages, self.trained, strict=False):
+                average.assign(weight)
+
+    def finish(self) -> None:
+        """As at the end of Keras's `fit`, `use_ema` puts its averages in the weights' place."""
+        if optimizers.inner(self.optimizer).use_ema and self.trained and int(self.count()):
+            self.optimizer.finalize_variable_values(self.trained)
+
+    def _trainable(self) -> list[keras.Variable]:
+        groups = (getattr(holder, "trainable_variables", [holder]) for holder in self._holders)
+        return list({id(w): w for group in groups for w in group if w.trainable}.values())
+
+    def _build(self) -> None:
+        self.trained, self._change = self._trainable(), None
+        # A call into XLA pays for each variable, so where it makes no difference the optimizer
+        # sees a single one: the change to all weights, as a vector.
+        is_plain = all(w.dtype == "float32" and not w.constraint for w in self.trained)
+        if not self.trained or (optimizers.is_elementwise(self.optimizer) and is_plain):
+            zeros = np.zeros(sum(math.prod(weight.shape) for weight in self.trained), np.float32)
+            self._change = keras.Variable(zeros, dtype="float32", name="change")
+        self.optimizer.build(self.trained if self._change is None else [self._change])
+        self._sums = [variable(w.shape) for w in self.trained if self._pending is not None]
+        self.start_averages()
+
+    def _apply(self, gradient: tf.Tensor, norm: tf.Tensor, scale: Any, distance: Any) -> None:
+        inner, limit = optimizers.inner(self.optimizer), self.agent.max_grad_norm
+        if limit and self.agent.grad_clipping == "per_variable":
+            parts = unflatten(gradient, self.trained)
             gradient = flatten([g * (limit / tf.maximum(tf.norm(g), limit)) for g in parts])
         elif limit:
             gradient *= limit / tf.maximum(norm, limit)
-        if distance and isinstance(optimizer, NaturalGradient):
+        if distance and isinstance(inner, optimizers.NaturalGradient) and self.trained:
+            product = natural.curvature_product(distance, [w.value for w in self.trained])
             (gradient,) = natural.natural_direction(
-                [gradient],
-                natural.curvature_product(distance, self._values()),
-                optimizer.damping,
-                optimizer.solver_steps,
-                optimizer.target_distance,
+                [gradient], product, inner.damping, inner.solver_steps, inner.target_distance
             )
-        if self._rate:
-            optimizer.learning_rate = self._rate()
-        if not self._change:
-            optimizer.apply(unflatten(gradient, self._trained), self._trained)
+        gradient *= scale  # which the optimizer takes out again
+        if self._change is None:
+            self.optimizer.apply(unflatten(gradient, self.trained), self.trained)
             return
-        vector = self._change.vector
-        vector.assign(tf.zeros_like(gradient))
-        optimizer.apply([gradient], [vector])
-        for weight, change in zip(
-            self._trained, unflatten(vector.value, self._trained), strict=True
-        ):
+        self._change.assign(tf.zeros_like(gradient))
+        self.optimizer.apply([gradient], [self._change])
+        changes = unflatten(self._change.value, self.trained)
+        for weight, change in zip(self.trained, changes, strict=True):
             weight.assign_add(change)
-
-
-@dataclasses.dataclass
-class _Scratch:
-    """Holds a variable that is no state, out of sight of saving."""
-
-    vector: keras.Variable
-
-
-def _is_plain(weight: keras.Variable) -> bool:
-    return weight.dtype == "float32" and not weight.constraint

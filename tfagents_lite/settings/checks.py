@@ -12,6 +12,8 @@ import numpy as np
 from tfagents_lite import schedules
 from tfagents_lite.errors import SettingError
 
+__all__ = ["flag", "integer", "number", "one_of", "optional", "rate", "widths"]
+
 Check = Callable[[Any], Any]
 
 
@@ -37,6 +39,8 @@ def number(low: float = 0.0, high: float = math.inf, *, above: bool = False) -> 
 
 
 def integer(low: int = 1) -> Check:
+    """A whole number of at least `low`."""
+
     def check(value: Any) -> int:
         whole = type(value) is int or (_is_number(value) and value == int(value))
         if not whole or value < low:
@@ -54,10 +58,14 @@ def rate(high: float = math.inf) -> Check:
         if isinstance(value, str):
             value = schedules.parse(value)
         try:
-            if type(value) in (schedules.Linear, schedules.Exponential, schedules.InverseTime):
-                in_range(value.start), in_range(getattr(value, "end", 0.0))
-                return value
-            return in_range(value)
+            if not isinstance(value, schedules.Schedule):
+                return in_range(value)
+            if type(value) in schedules.KINDS:
+                for step in (0, 1e30, *(point[0] for point in getattr(value, "points", ()))):
+                    in_range(round(float(value(step)), 9))
+            elif type(value) is schedules.Schedule:
+                in_range(None)
+            return value
         except Wanted as wanted:
             raise Wanted(f"{wanted}, or a tfl.schedules schedule in that range") from None
 
@@ -65,6 +73,8 @@ def rate(high: float = math.inf) -> Check:
 
 
 def one_of(*choices: str) -> Check:
+    """One of these words."""
+
     def check(value: Any) -> str:
         if not isinstance(value, str) or value not in choices:
             raise Wanted("one of " + ", ".join(map(repr, choices)))
@@ -74,6 +84,8 @@ def one_of(*choices: str) -> Check:
 
 
 def optional(inner: Check) -> Check:
+    """None, or what `inner` accepts."""
+
     def check(value: Any) -> Any:
         try:
             return None if value is None else inner(value)
@@ -84,12 +96,14 @@ def optional(inner: Check) -> Check:
 
 
 def flag(value: Any) -> bool:
+    """True or False."""
     if not isinstance(value, bool | np.bool_):
         raise Wanted("True or False")
     return bool(value)
 
 
 def widths(value: Any) -> tuple[int, ...]:
+    """Layer widths, as a tuple."""
     try:
         return tuple(map(integer(), value if isinstance(value, list | tuple) else [value]))
     except Wanted:

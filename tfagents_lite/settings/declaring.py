@@ -6,14 +6,14 @@ import dataclasses
 import difflib
 import inspect
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 from typing_extensions import dataclass_transform
 
 from tfagents_lite import schedules
 from tfagents_lite.errors import SettingError
-from tfagents_lite.settings.checks import Check, checked
+from tfagents_lite.settings.checks import Check, checked, integer
 
 # Names from Stable-Baselines3, TF-Agents and keras-rl; the first that an agent has is suggested.
 FOREIGN_NAMES = {
@@ -69,14 +69,42 @@ FIT_NAMES = {
     "verbose": "verbose",
 }
 _POSITIONAL = object()
+UNSET: Any = object()
+# A setting may take any other name, so that a new member of `Agent` breaks no subclass.
+_TAKEN = """act action_mask action_probabilities build choose close current distribution evaluate
+export fit forward from_preset history inspect learn load make_network minimize policy policy_size
+q_values random record save steps summary value"""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Setting:
+    """Also the attribute through which an agent, or one of its parts, reads the value."""
+
     default: Any
-    help: str
-    check: Check | None
+    help: str | None = None
+    check: Check | None = None
     search: tuple[float, float] | list[Any] | None = None
+    absent: Any = UNSET
+    needs: str | None = None
+    excludes: tuple[str, ...] = ()
+    implies: Mapping[str, Any] | None = None
+    follows: str | None = None
+    live: bool | str | None = None
+    name: str = ""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, holder: Any, owner: type | None = None) -> Any:
+        context = getattr(holder, "part_context", None)
+        return self.default if context is None else context.setting(self.name, self.default)
+
+    def over(self, inherited: Setting | None) -> Setting:
+        """Without help of its own, a declaration changes only what it states of an earlier one."""
+        if self.help is not None or inherited is None:
+            return self
+        stated = {k: v for k, v in vars(self).items() if v is not getattr(Setting, k, UNSET)}
+        return dataclasses.replace(inherited, **stated)
 
     def undo_json(self, value: Any) -> Any:
         """Stands in for a check: saved files hold schedules as text and tuples as lists."""
@@ -86,19 +114,35 @@ class Setting:
         return tuple(value) if is_tuple else value
 
 
-def setting(*, default: Any, help: str, check: Check | None = None, search: Any = None) -> Any:
-    """Declare a hyperparameter in the body of an `Agent` subclass.
+def setting(*, default: Any, help: str | None = None, check: Any = None, **rules: Any) -> Any:
+    """Declare a hyperparameter in the body of an `Agent` subclass, or of a part.
 
-    `check` takes a given value, and returns it or raises `ValueError`. A subclass changes an
-    inherited default by plain assignment: `n_envs: int = 16`. `search` is what `tfl.tune` tries: a
-    list of choices, or a range `(low, high)`, which is logarithmic if it spans a factor of ten.
+    A subclass changes an inherited default by plain assignment, as in `n_envs: int = 16`, or its
+    rules too by a `setting` without `help`.
+
+    Args:
+        check: takes a given value, and returns it or raises `ValueError`; see `tfl.checks`.
+        search: what `tfl.tune` tries: a list of choices, or a range `(low, high)`, which is
+            logarithmic if it spans a factor of ten.
+        absent: the value that a file means if it is older than the setting.
+        needs: the name of a setting without which giving this one is refused.
+        excludes: names of settings that cannot be on beside this one. A default gives way.
+        implies: other settings' defaults while this one is on.
+        follows: the name of the setting on which the meaning of None depends; see `resolved`.
+        live: whether `configure` may change it. By default it may, unless `build` reads it.
+            "value" allows any change but switching it on or off.
     """
-    return Setting(default, help, check, search)
+    return Setting(default, help, check, **rules)
 
 
 def positional(*, kw_only: bool = False) -> Any:
     """Tells editors that `env` is the one argument that needs no keyword."""
     return _POSITIONAL
+
+
+ROLLOUT_LENGTH = Setting(
+    32, "steps of each environment per update", integer(), live=False, name="rollout_length"
+)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, positional))
@@ -107,38 +151,53 @@ class Configurable:
 
     declared: ClassVar[dict[str, Setting]] = {}
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, include: Sequence[type] = ()) -> None:
         for name, value in list(vars(cls).items()):
             if value is _POSITIONAL:
                 delattr(cls, name)
-            elif isinstance(value, Setting) and _is_taken(cls, name):
+            elif isinstance(value, Setting) and name in _TAKEN.split():
                 raise SettingError(f"{cls.__name__} inherits a {name!r}; rename the setting.")
-        declared: dict[str, Setting] = {}
-        for base in reversed(cls.__mro__):
-            for name, value in vars(base).items():
-                if isinstance(value, Setting):
-                    declared[name] = value
-                elif name in declared:
-                    declared[name] = dataclasses.replace(declared[name], default=value)
-        cls.declared = declared
-        parameter = inspect.Parameter
-        cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [parameter("env", parameter.POSITIONAL_OR_KEYWORD)]
-            + [parameter(n, parameter.KEYWORD_ONLY, default=s.default) for n, s in declared.items()]
-        )
-        lines = (
-            textwrap.fill(
-                f"{n}={s.default!r}: {s.help}", 96, initial_indent="  ", subsequent_indent="      "
-            )
-            for n, s in declared.items()
-        )
-        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + "\n\nSettings:\n" + "\n".join(lines)
+        groups = (vars(part).items() for part in include)
+        own = {name: s for group in groups for name, s in group if isinstance(s, Setting)}
+        # A method may share the name of an included setting, as `quantiles` does.
+        cls._methods = {n: vars(cls)[n] for n in own if inspect.isfunction(vars(cls).get(n))}  # type: ignore[attr-defined]
+        cls._included = own  # type: ignore[attr-defined]
+        cls.declared = _collect(cls)
+        methods = {n: f for base in cls.__mro__ for n, f in vars(base).get("_methods", {}).items()}
+        for name, declaration in cls.declared.items():
+            found = inspect.getattr_static(cls, name, None)
+            if name in methods and found is not methods[name] and not getattr(found, "help", None):
+                own[name], cls._methods[name] = declaration, methods[name]  # type: ignore[attr-defined]
+                setattr(cls, name, methods[name])
+            elif not isinstance(found, Setting) and found is not methods.get(name, UNSET):
+                setattr(cls, name, Setting(declaration.default, name=name))
+        _describe(cls)
 
 
-def _is_taken(cls: type[Configurable], name: str) -> bool:
-    inherited = (getattr(base, name, None) for base in cls.__bases__)
-    is_setting = any(name in getattr(base, "declared", ()) for base in cls.__bases__)
-    return not is_setting and any(callable(v) or isinstance(v, property) for v in inherited)
+def _collect(cls: type) -> dict[str, Setting]:
+    declared: dict[str, Setting] = {}
+    for base in reversed(cls.__mro__):
+        declared.update(vars(base).get("_included", {}))
+        for name, value in vars(base).items():
+            known = declared.get(name, ROLLOUT_LENGTH if name == ROLLOUT_LENGTH.name else None)
+            if isinstance(value, Setting):
+                declared[name] = value.over(known)
+            elif name in vars(base).get("_methods", ()) or isinstance(value, property):
+                continue
+            elif known:
+                declared[name] = dataclasses.replace(known, default=value)
+    return declared
+
+
+def _describe(cls: type[Configurable]) -> None:
+    parameter, declared = inspect.Parameter, cls.declared.items()
+    cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [parameter("env", parameter.POSITIONAL_OR_KEYWORD)]
+        + [parameter(n, parameter.KEYWORD_ONLY, default=s.default) for n, s in declared]
+    )
+    wrapper = textwrap.TextWrapper(96, initial_indent="  ", subsequent_indent="      ")
+    lines = (wrapper.fill(f"{n}={s.default!r}: {s.help or ''}") for n, s in declared)
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + "\n\nSettings:\n" + "\n".join(lines)
 
 
 def resolve(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,9 +211,32 @@ def resolve(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]
     }
 
 
+def reconcile(
+    cls: type[Configurable], values: dict[str, Any], given: Collection[str], new: Collection[str]
+) -> None:
+    """Apply `needs` to the `new` settings, and let defaults give way to `given` ones, in place."""
+    for name, s in cls.declared.items():
+        if s.implies and values[name]:
+            values.update({other: v for other, v in s.implies.items() if other not in given})
+        for other in s.excludes:
+            if values[name] and values.get(other):
+                if name in given and other in given:
+                    raise SettingError(f"Use {name} or {other}, not both.")
+                loser = other if name in given else name
+                values[loser] = False if values[loser] is True else None
+        is_idle = name in new and s.needs in values and not values[s.needs]
+        if is_idle and values[name] not in (s.default, s.absent):
+            needed = cls.declared[str(s.needs)]
+            raise SettingError(f"{name} does nothing unless {s.needs} is set: {needed.help}.")
+
+
 def _advice(cls: type[Configurable], name: str) -> str:
     if name in FIT_NAMES:
         return f"Give it to fit: agent.fit({FIT_NAMES[name]}=...)."
+    if any(name in inspect.get_annotations(base) for base in cls.__mro__):
+        return (
+            f"It is a plain attribute; declare it as {name} = tfl.setting(default=..., help=...)."
+        )
     known = [other for other in FOREIGN_NAMES.get(name, "").split() if other in cls.declared]
     nearest = known or difflib.get_close_matches(name, cls.declared, n=1, cutoff=0.7)
     if nearest:

@@ -28,8 +28,7 @@ class Collector:
         self._plan, self._envs, self.actor = plan, envs, actor
         layout, size = plan.layout, len(plan.copies)
         self._codec = codec = layout.codec
-        key = seeding.derive(plan.seed, seeding.Stream.ACTING)
-        self._noise = seeding.HostNoise(key, plan.length, plan.copies, plan.noise_size, plan.n_envs)
+        self.renew(plan)
         self._rows = layout.empty(plan.length, size)
         self._current = codec.empty(size)
         self._current_rows = list(zip(*self._current, strict=True))
@@ -48,6 +47,11 @@ class Collector:
         self._step = 0
         self.measures = Measures(layout.info_keys, size)
 
+    def renew(self, plan: Plan) -> None:
+        """Take a plan that differs in its noise alone."""
+        key = seeding.derive(plan.seed, seeding.Stream.ACTING)
+        self._noise = seeding.HostNoise(key, plan.length, plan.copies, plan.noise_size, plan.n_envs)
+
     def collect(self, steps: int, restart: bool) -> list[np.ndarray]:
         """The next rollout, after `steps` in all. The arrays are reused by the next call."""
         plan = self._plan
@@ -59,12 +63,12 @@ class Collector:
             self._resetting.clear()
             self.measures.restart()
             self._state[:], self._starting = 0, set(range(len(plan.copies)))
-        if self._state.size:
-            self._rows[0][0, :, plan.layout.state] = self._state
         outcomes: list[float] = []
         for t, noise in enumerate(self._noise(steps)):
             for rows, block in self._before:
                 rows[t] = block
+            if self._state.size:
+                self._rows[0][t, :, plan.layout.state] = self._state
             codes, self._state = self.actor(self._current, self._state, noise)
             self._actions[t] = codes
             self._advance(t, self._codec.actions.decode(codes), outcomes)

@@ -44,6 +44,11 @@ class LocalSource:
             self._maker.acquired.statistics = steering.read(envs.envs[0], names)
         return rows
 
+    def renew(self, plan: Plan) -> None:
+        self._plan = plan
+        if self._collector:
+            self._collector.renew(plan)
+
     def send(self, request: steering.Request) -> tuple[list[Any], bool]:
         return steering.send_to_all(self.envs().envs, request)
 

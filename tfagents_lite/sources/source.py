@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tfagents_lite.data.layout import Plan
 from tfagents_lite.envs.steering import Request
 
 
@@ -15,6 +16,9 @@ class Source(Protocol):
 
         With `restart`, the last rollout was lost, so episodes start anew.
         """
+
+    def renew(self, plan: Plan) -> None:
+        """Act from now on as the agent does today, with this plan's amount of noise."""
 
     def send(self, request: Request) -> tuple[list[Any], bool]:
         """Each environment's answer, and whether they seem to have been changed."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,12 @@ class TensorCollector(Part):
             env.__dict__ = attributes
             raise refusal
         return [answer.numpy() if hasattr(answer, "numpy") else answer] * size, False
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"episodes": self.episodes}
+
+    def renew(self, plan: Plan) -> None:
+        self._plan = plan
 
     def restart(self, counter: int) -> None:
         self._store(self._fresh(counter))

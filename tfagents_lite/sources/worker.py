@@ -56,6 +56,11 @@ class Worker:
     ) -> None:
         """Runs none of the user's code, so its answer says just that the worker has started."""
         self._pickled, self._model, self._registry = (plan, factory, acquired), model, registry
+        if self._is_open:  # a setting has changed, and the episodes go on
+            self._plan = cloudpickle.loads(plan)
+        if self._collector:
+            self._actor = self._collector.actor = LiteRTActor(model)
+            self._collector.renew(self._plan)
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> Any:
         """The rows, the search for info keys, and the wrappers' pickled statistics."""

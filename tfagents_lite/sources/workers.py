@@ -56,6 +56,7 @@ class WorkerPool:
         self._new_host = hosts.HOSTS[settings["worker_backend"]]
         self._timeout, self._allowed = settings["worker_timeout"], settings["worker_restarts"]
         self._hosts: list[hosts.Host] = []
+        self._preparations: list[tuple[Any, ...]] = []
         self._deaths = 0
         self._search = set[str](), set[str]()
 
@@ -66,6 +67,9 @@ class WorkerPool:
         self._search = set.intersection(*missing), set.union(*offered)
         self._maker.acquired.statistics = cloudpickle.loads(statistics[0])
         return [np.concatenate(arrays, axis=1) for arrays in zip(*shares, strict=True)]
+
+    def renew(self, plan: Plan) -> None:
+        self._plan, self._preparations = plan, []
 
     def send(self, request: Request) -> tuple[list[Any], bool]:
         pickled = hosts.pickled(request, "That cannot be sent to workers", "Pass plain values.")
@@ -86,8 +90,10 @@ class WorkerPool:
     def _ask(self, *call: Any) -> list[Any]:
         try:
             if not self._hosts:
-                self._deaths, self._preparations = 0, self._pickle_preparations()
-                self._hosts.extend(self._new_host() for _ in self._shares)
+                self._deaths, self._preparations = 0, []
+            if not self._preparations:
+                self._preparations = self._pickle_preparations()
+                self._hosts.extend(self._new_host() for _ in self._shares[len(self._hosts) :])
                 for index in range(len(self._hosts)):
                     self._prepare(index)
             for host in self._hosts:

@@ -124,9 +124,6 @@ def reconcile(ours: Codec, theirs: Codec) -> str | None:
     return None
 
 
-find_difference = reconcile
-
-
 def _encoding(space: Any) -> Any:
     """What of an observation space decides the network's input."""
     if not isinstance(space, tree.LEAVES):

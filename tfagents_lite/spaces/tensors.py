@@ -30,15 +30,17 @@ def pack(codec: Codec, leaves: Sequence[tf.Tensor], mask: tf.Tensor | None) -> O
     return tuple(tf.concat(part, -1) for part in parts)
 
 
+def one_hot(values: tf.Tensor, counts: np.ndarray) -> tf.Tensor:
+    """Columns of indices, with these numbers of options, as flags side by side."""
+    column = np.repeat(np.arange(len(counts)), counts)
+    option = np.concatenate([np.arange(count, dtype=np.float32) for count in counts])
+    spread = values if len(counts) == 1 else tf.gather(values, column, axis=1)
+    return tf.cast(tf.equal(spread, option), tf.float32)
+
+
 def encode_field(field: Field, values: tf.Tensor) -> tf.Tensor:
-    """A field's columns `[N, size]` as a network sees them."""
+    """The columns `[N, size]` of a field that is not discrete, as a network sees them."""
     values = tf.cast(values, tf.float32)
-    if field.kind == "discrete":
-        counts = (field.high - field.low + 1).ravel()
-        column = np.repeat(np.arange(len(counts)), counts)
-        option = np.concatenate([np.arange(count, dtype=np.float32) for count in counts])
-        spread = values if len(counts) == 1 else tf.gather(values, column, axis=1)
-        return tf.cast(tf.equal(spread, option), tf.float32)
     if field.kind in ("scaled", "image"):
         values /= max(float(field.high.max()), 1.0)
     values = tf.reshape(values, [-1, *(field.shape or (1,))])

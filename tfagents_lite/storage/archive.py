@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 import math
 import os
 import zipfile
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.errors import LoadError, SettingError, first_line
-from tfagents_lite.system.files import replacing
+from tfagents_lite.system.files import local_path, replacing
 
-FORMAT, VERSION = "tfagents_lite", 1
+FORMAT, VERSION = "tfagents_lite", 2
 HEADER = "agent.json"
 MAX_HEADER_BYTES = 64 * 2**20
 _HEADER_READERS = {
@@ -52,8 +53,17 @@ def _entry(name: str) -> zipfile.ZipInfo:
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Nothing is allocated beyond the file's own size, and every member's checksum is verified."""
-    source = Path(path).expanduser()
+    with opened(path) as (header, readers):
+        return header, {name: reader() for name, reader in readers.items()}
+
+
+@contextlib.contextmanager
+def opened(path: Any) -> Iterator[tuple[dict[str, Any], dict[str, Callable[[], np.ndarray]]]]:
+    """The header, and a function that reads each array and verifies its checksum.
+
+    Nothing is allocated beyond the file's own size.
+    """
+    source = local_path(path)
     if source.is_dir():
         raise LoadError(
             f"{path} is a folder, and a saved agent is one file. (An exported SavedModel opens "
@@ -62,28 +72,35 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nda
     with source.open("rb") as file:
         if file.read(8)[4:] == b"TFL3":
             raise LoadError(f"{path} is an exported policy, which opens with tfl.load_policy.")
-        try:
-            with zipfile.ZipFile(file) as archive:
-                members = archive.infolist()
-                if HEADER not in archive.namelist():
-                    raise ValueError(f"it has no {HEADER}")
-                if any(member.compress_type != zipfile.ZIP_STORED for member in members):
-                    raise ValueError("it has compressed members")
-                claimed = sum(max(member.file_size, member.compress_size) for member in members)
-                if claimed > os.fstat(file.fileno()).st_size:
-                    raise ValueError("it claims more data than it holds")
-                header = _read_header(archive, path)
-                names = [name for name in archive.namelist() if name != HEADER]
-                if len(set(names)) != header["arrays"]:
-                    raise ValueError(f"it has {len(set(names))} of {header['arrays']} arrays")
-                return header, {n.removesuffix(".npy"): _read_array(archive, n) for n in names}
-        except LoadError:
-            raise
-        except Exception as error:
-            # Damage can surface as nearly any exception in zipfile, json or NumPy.
-            raise LoadError(
-                f"{path} is truncated, damaged or not a saved agent: {first_line(error)}"
-            ) from error
+        with _naming_damage(path):
+            archive = zipfile.ZipFile(file)
+            members = archive.infolist()
+            if HEADER not in archive.namelist():
+                raise ValueError(f"it has no {HEADER}")
+            if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+                raise ValueError("it has compressed members")
+            claimed = sum(max(member.file_size, member.compress_size) for member in members)
+            if claimed > os.fstat(file.fileno()).st_size:
+                raise ValueError("it claims more data than it holds")
+            header = _read_header(archive, path)
+            names = [name for name in archive.namelist() if name != HEADER]
+            if len(set(names)) != header["arrays"]:
+                raise ValueError(f"it has {len(set(names))} of {header['arrays']} arrays")
+        reader = _naming_damage(path)(_read_array)
+        yield header, {n.removesuffix(".npy"): functools.partial(reader, archive, n) for n in names}
+
+
+@contextlib.contextmanager
+def _naming_damage(path: Any) -> Iterator[None]:
+    try:
+        yield
+    except LoadError:
+        raise
+    except Exception as error:
+        # Damage can surface as nearly any exception in zipfile, json or NumPy.
+        raise LoadError(
+            f"{path} is truncated, damaged or not a saved agent: {first_line(error)}"
+        ) from error
 
 
 def _read_header(archive: zipfile.ZipFile, path: Any) -> dict[str, Any]:

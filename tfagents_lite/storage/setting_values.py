@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import keras
 import numpy as np
 
@@ -14,7 +15,6 @@ from tfagents_lite.networks import config
 from tfagents_lite.settings.declaring import Setting
 
 NOT_STORED = "$not_stored"
-_SCHEDULES = (schedules.Linear, schedules.Exponential, schedules.InverseTime)
 
 
 def to_json(value: Any, declaration: Setting) -> Any:
@@ -23,7 +23,7 @@ def to_json(value: Any, declaration: Setting) -> Any:
     except (ValueError, RecursionError) as error:
         return not_stored(error)
     # Where the setting's check makes a list a tuple or text a schedule, the plain spelling will do.
-    if declaration.check and isinstance(value, (tuple, *_SCHEDULES)):
+    if declaration.check and isinstance(value, (tuple, *schedules.KINDS)):
         (plain,) = tagged.values()
         try:
             if declaration.check(plain) == value:
@@ -63,6 +63,8 @@ def from_json(stored: Any) -> Any:
             )
         case "$schedule":
             return schedules.parse(content)
+        case "$wrapper" if content in gymnasium.wrappers.__all__:
+            return getattr(gymnasium.wrappers, content)
         case "$keras":
             return config.from_config(content)
     raise ValueError(content if tag == NOT_STORED else f"{tag} is not understood")
@@ -87,8 +89,11 @@ def _encode(value: Any) -> Any:
     if kind is np.ndarray and value.dtype.kind in "fiub":
         values = _encode(value.ravel().tolist())
         return {"$array": {"dtype": value.dtype.name, "shape": [*value.shape], "values": values}}
-    if kind in _SCHEDULES:
+    if kind in schedules.KINDS:
         return {"$schedule": schedules.spell(value)}
+    name = getattr(value, "__name__", "")
+    if isinstance(value, type) and value is vars(gymnasium.wrappers).get(name):
+        return {"$wrapper": name}
     if isinstance(value, keras.Layer | keras.optimizers.Optimizer):
         return {"$keras": config.to_config(value)}
     raise ValueError(f"it holds a {kind.__name__} object, which is not plain data")

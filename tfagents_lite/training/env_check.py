@@ -66,8 +66,7 @@ def check_env(
 
 
 def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
-    findings, actions = [], layout.codec.actions
-    suits_sac = actions.bounded and not actions.sizes
+    findings = []
     pairs = zip(layout.observations(rows), layout.observations(rows, following=True), strict=True)
     blocks = [np.concatenate(pair).reshape(-1, pair[0].shape[-1]) for pair in pairs]
     if not any(np.ptp(block, axis=0).any() for block in blocks):
@@ -81,11 +80,6 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
             findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
         if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
             findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
-        if suits_sac and field.kind == "continuous" and (largest := np.abs(values).max()) > 100:
-            findings.append(
-                f"{field.label} reaches {largest:.3g}. SAC needs normalize_observations=True for "
-                "that; the other agents have it on."
-            )
     outcomes = rows[0][..., layout.outcome]
     rewards, steps = outcomes[..., REWARD], len(outcomes)
     if not outcomes[..., [TERMINATED, TRUNCATED]].any():
@@ -94,10 +88,5 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
         findings.append(
             f"Every reward was {rewards.flat[0]:g} in {steps:,} random steps. If that is meant, "
             "expect exploration to be hard."
-        )
-    if (largest := np.abs(rewards).max()) > 1000:
-        findings.append(
-            f"Rewards reach {largest:.3g}. A2C and PPO rescale them; give the other agents "
-            "normalize_rewards=True."
         )
     return findings

@@ -56,11 +56,12 @@ class Evaluator:
         env, size = source.instance, episodes.tensor_copies
         is_new = source.factory is not None and source is not self._runtime.maker
         identity = source.recipe() if is_new else (id(env), *steering.snapshot(env))
-        settings = repr(self._runtime.agent.settings)
-        key = (identity, size, explore, settings, *episodes.info_keys.items())
+        key = (identity, size, explore, self._runtime.generation, *episodes.info_keys.items())
         # `source` is kept too, so that its ids cannot be reused. The latest entry goes last.
         if key not in self._programs:
-            self._programs[key] = source, _Program(self._runtime.acting, source, episodes, explore)
+            with self._runtime.on_device():
+                program = _Program(self._runtime.acting, source, episodes, explore)
+            self._programs[key] = source, program
         self._programs[key] = self._programs.pop(key)
         for stale in list(self._programs)[:-KEPT_PROGRAMS]:
             del self._programs[stale]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import sys
-import traceback
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
 from tfagents_lite.data.layout import REWARD, TERMINATED, VALID
-from tfagents_lite.errors import TrainingWarning
+from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.reporting.history import History, Table, tables
 from tfagents_lite.reporting.progress import significant
 
@@ -19,12 +18,11 @@ PATIENCE_AT_END, PATIENCE = 1_000, 50_000
 # Steps in all that a task with a cost per step, such as MountainCar, may take to find its goal.
 GOAL_PATIENCE = 100_000
 RECENT = 20
-_OURS = ("tfagents_lite", "contextlib")
 
 
 class Health:
-    def __init__(self, gamma: float) -> None:
-        self._horizon = 1 / (1 - gamma) if gamma < 1 else None
+    def __init__(self, gamma: Callable[[], float]) -> None:
+        self._gamma = gamma
         self._given: set[str] = set()
         self._steps = self._steps_per_env = self._terminations = self._entropy_due = 0
         self._returns_vary = False
@@ -106,11 +104,12 @@ class Health:
             return
         size = np.abs([*highest, *metrics.column("mean_q", -1)]).max()
         reward = max(map(abs, self._rewards))
-        if not size > 10 * reward * (self._horizon or 1) + 10:
+        horizon = 1 / (1 - self._gamma()) if self._gamma() < 1 else None
+        if not size > 10 * reward * (horizon or 1) + 10:
             return
         # An agent's values may hold more than the rewards, such as a bonus for entropy.
         reward += np.nanmax(np.abs(metrics.column("reward_bonus")), initial=0)
-        horizon = self._horizon or episodes.column("length").max(initial=0) or self._steps_per_env
+        horizon = horizon or episodes.column("length").max(initial=0) or self._steps_per_env
         possible = np.abs(episodes.column("return")).max(initial=reward * horizon)
         if size > 10 * possible + 10:
             self.warn(
@@ -133,14 +132,6 @@ class Health:
                 "It has stopped exploring. Lower learning_rate, raise entropy_weight, or set "
                 "normalize_observations and normalize_rewards.",
             )
-
-
-def callers_level() -> int:
-    """The `stacklevel`, for the function that calls this, of the first line outside the package."""
-    for level, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), 1):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _OURS:
-            return level
-    return 1
 
 
 def _widen(bounds: tuple[float, float], values: np.ndarray) -> tuple[float, float]:

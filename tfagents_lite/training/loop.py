@@ -75,6 +75,7 @@ class Training:
             cleanup.callback(self._digest, last=True)
             try:
                 self._loop()
+                runtime.finish()
             except KeyboardInterrupt:
                 if agent.workers:
                     runtime.close()

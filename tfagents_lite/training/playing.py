@@ -14,9 +14,8 @@ from tfagents_lite import seeding
 from tfagents_lite.data.layout import check_info_keys, reductions
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.info import Measures, absence, number
-from tfagents_lite.errors import EnvError, TrainingWarning
+from tfagents_lite.errors import EnvError, TrainingWarning, callers_level
 from tfagents_lite.settings import checks
-from tfagents_lite.training.health import callers_level
 from tfagents_lite.training.scores import Evaluation
 
 DEFAULT_MAX_STEPS = 30_000

@@ -29,13 +29,14 @@ class HostRunner:
         acting: Acting,
         recorder: Recorder,
         remote: bool,
+        xla: bool,
     ) -> None:
         self._source, self._step, self._acting, self._recorder = source, step, acting, recorder
         self._outcome = plan.layout.outcome
         self.capacity = max(1, 2**14 // plan.steps)
         self._sends_weights = remote or isinstance(acting.actor(plan.n_envs, True), LiteRTActor)
         specs = [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
-        self._learn = compile_call(self._learn_and_report, specs, acting.agent.run_eagerly)
+        self._learn = compile_call(self._learn_and_report, specs, acting.agent.run_eagerly, xla)
         self.restart = True
 
     def run(self, rollouts: int, interrupts: Interrupts) -> None:

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import seeding
+from tfagents_lite import optimizers, seeding
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.compiling import trace
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.data.layout import Layout, Plan
-from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.envs.batches import Batch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_batch import TensorBatch
-from tfagents_lite.networks.custom import CustomNetwork
-from tfagents_lite.parts.samples import Samples
-from tfagents_lite.parts.state import find_state
+from tfagents_lite.networks.layers import trainable_flags
+from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.state import State, find_state
 from tfagents_lite.reporting.recorder import Recorder
+from tfagents_lite.schedules import Schedule
 from tfagents_lite.sources.local import LocalSource
 from tfagents_lite.sources.tensor_collector import TensorCollector
 from tfagents_lite.sources.workers import WorkerPool
-from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.storage import saving
 from tfagents_lite.system.limits import require_memory
 from tfagents_lite.training.health import Health
@@ -34,66 +33,114 @@ from tfagents_lite.training.step import TrainStep
 
 
 class Runtime:
-    def __init__(
-        self,
-        agent: Any,
-        maker: EnvMaker,
-        codec: Codec,
-        envs: Batch | TensorBatch | None,
-        learn: Callable[[Rollout], dict[str, Any]],
-        custom_network: CustomNetwork | None,
-        samples: Samples,
-    ) -> None:
-        self.agent, self.maker, self.codec = agent, maker, codec
-        self.custom_network = custom_network
-        self.samples = samples
-        self.state = find_state(agent)
-        self.acting = Acting(agent, codec, self.state)
-        layout = Layout(codec, agent.state_size, agent.info_keys)
-        length, size = agent._steps_per_env(), agent.n_envs
+    def __init__(self, context: Context, maker: EnvMaker, envs: Batch | TensorBatch | None) -> None:
+        self.context, self.maker, self.codec = context, maker, context.codec
+        self.agent = agent = context.agent
+        self.acting = Acting(agent, self.codec, context.state(), context.rollout_length)
+        layout = Layout(self.codec, agent.state_size, agent.info_keys)
+        length, size, noise_size = context.rollout_length, agent.n_envs, self.acting.noise_size
         self.steps_per_rollout = length * size
+        step_bytes = layout.bytes_per_step + 8 * noise_size + 4 * context.encoder.width
         require_memory(
-            self.steps_per_rollout * (layout.bytes_per_step + 8 * self.acting.noise_size),
+            self.steps_per_rollout * step_bytes,
             f"A rollout of {self.steps_per_rollout:,} steps",
-            "Use fewer environments or shorter rollouts.",
+            "Use fewer environments, shorter rollouts or smaller observations.",
         )
-        self.plan = Plan(
-            maker.name, layout, length, range(size), size, agent.seed, self.acting.noise_size
-        )
-        self.train_step = TrainStep(learn, layout, self.state)
-        self.health = Health(agent.gamma)
+        self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise_size)
+        self.train_step = TrainStep(context, layout)
+        self.train_step.set_rates()
+        self.health = Health(lambda: agent.gamma)
         self.recorder = Recorder(self.plan, self.health.observe)
         self.source: LocalSource | WorkerPool | TensorCollector
         if isinstance(envs, TensorBatch):
-            self.source = TensorCollector(self.plan, envs, lambda *x: self.acting.choose(*x))
-            self.state = self.state + find_state(self.source, "envs/")
+            self.source = TensorCollector(self.plan, envs, self.acting.choose)
         elif agent.workers:
             self.source = WorkerPool(
-                self.plan, maker, lambda size: self.acting.model_for_workers(size), agent.settings
+                self.plan, maker, self.acting.model_for_workers, agent.settings
             )
         else:
             self.source = LocalSource(self.plan, maker, envs, lambda: self.acting)
-        self._runner: HostRunner | CompiledRunner | None = None
         self.generator = np.random.default_rng(
             seeding.derive(agent.seed, seeding.Stream.EVALUATION)
         )
+        self._runner: HostRunner | CompiledRunner | None = None
+        self._inspect: Callable[..., dict[str, tf.Tensor]] | None = None
+        self.generation = 0  # how often all compiled code has been dropped
+        self._continues = False  # whether a new runner may go on with the episodes
+        self._models, self._layers = [*context.models().values()], context.layers()
+        self._rate = optimizers.rate_variable(agent.optimizer)
+        self._compiled_for = self._fingerprint()
 
     @property
     def steps(self) -> int:
         return self.recorder.steps
 
+    @property
+    def state(self) -> list[State]:
+        return [*self.context.state(), *find_state({"envs": self.source})]
+
     def runner(self) -> HostRunner | CompiledRunner:
         self.maker.require()
-        plan, source, step, agent = self.plan, self.source, self.train_step, self.agent
-        if self._runner is not None:
-            return self._runner
-        if isinstance(source, TensorCollector):
-            self._runner = CompiledRunner(plan, source, step, self.recorder, agent.run_eagerly)
-        else:
-            self._runner = HostRunner(
-                plan, source, step, self.acting, self.recorder, agent.workers > 0
-            )
+        self.refresh()
+        if self._runner is None:
+            parts: tuple[Any, Any, Any] = self.plan, self.source, self.train_step
+            agent = self.agent
+            self.train_step.guard(self.context.state())
+            if isinstance(self.source, TensorCollector):
+                self._runner = CompiledRunner(*parts, self.recorder, agent.run_eagerly)
+            else:
+                modes = agent.workers > 0, not self.context.calls_python
+                self._runner = HostRunner(*parts, self.acting, self.recorder, *modes)
+                self._runner.restart = not self._continues
         return self._runner
+
+    def refresh(self) -> None:
+        """Take up what was done to the Keras objects by hand, and pass on the parts' warnings."""
+        context, optimizer = self.context, self.agent.optimizer
+        rate, setting = optimizers.rate_variable(optimizer), context.values["learning_rate"]
+        is_stale = self._fingerprint() != self._compiled_for
+        if rate is not self._rate:  # replaced by a Keras schedule
+            context.values.update(learning_rate=None, optimizer=optimizers.create(optimizer))
+            for updater in context.updaters:
+                if updater.shares_rate:
+                    updater.template = context.values["optimizer"]
+                    updater.retarget(always=True)
+            is_stale = True
+        elif rate is not None and np.float32(rate.numpy()) != context.scheduled_rate.numpy():
+            is_stale |= isinstance(setting, Schedule) and context.updater is not None
+            if setting is not None and context.updater:
+                context.values["learning_rate"] = float(rate.numpy())
+            self.train_step.set_rates()
+        if is_stale:
+            self.recompile()
+        for part in context.parts:
+            for warning in part.warnings():
+                self.warn(*warning)
+
+    def recompile(self) -> None:
+        """Forget all compiled code. Training's state, episodes included, stays."""
+        self.generation += 1
+        with self.on_device():
+            for updater in self.context.updaters:
+                updater.retarget()
+        if isinstance(self._runner, HostRunner):
+            self._continues = not self._runner.restart
+        self._runner = self._inspect = None
+        self._rate = optimizers.rate_variable(self.agent.optimizer)
+        self._compiled_for = self._fingerprint()
+        self.acting.reset()
+        self.plan = dataclasses.replace(self.plan, noise_size=self.acting.noise_size)
+        self.source.renew(self.plan)
+
+    def on_device(self) -> Any:
+        """The scope in which the agent was built."""
+        return tf.device(self.context.draws.device)
+
+    def finish(self) -> None:
+        """What ends a `fit`."""
+        self.refresh()
+        for updater in self.context.updaters:
+            updater.finish()
 
     def close(self) -> None:
         if not isinstance(self.source, TensorCollector):
@@ -103,9 +150,10 @@ class Runtime:
         return self.acting.policy(explore, self.generator)
 
     def steps_until_learning(self) -> int:
-        return self.agent._steps_until_learning()
+        return self.context.steps_until_learning()
 
     def save(self, path: Any, replay: bool) -> None:
+        self.refresh()
         saving.save(self, path, replay)
 
     def describe(self) -> dict[str, Any]:
@@ -116,6 +164,10 @@ class Runtime:
 
     def view(self, name: str, observation: Any, mask: Any, need_mask: bool) -> Any:
         blocks = self.codec.pack(observation, mask, need_mask)
+        if self._inspect is None:
+            self._inspect = self._views
+            if not self.agent.run_eagerly:
+                self._inspect = trace(self._views, self.acting.specs(1, False)[:-2])
         views = self._inspect(*map(tf.constant, blocks))
         if name not in views:
             raise NotImplementedError(
@@ -129,13 +181,13 @@ class Runtime:
             return {}
         weights = enumerate(self.agent.network.trainable_weights)
         named = {f"weights/{index}_{weight.name}": weight for index, weight in weights}
-        return {name: value.numpy() for name, value in {**self.samples.latest, **named}.items()}
+        return {name: value.numpy() for name, value in {**self.context.samples, **named}.items()}
 
-    @functools.cached_property
-    def _inspect(self) -> Callable[..., dict[str, tf.Tensor]]:
-        def inspect(*blocks: tf.Tensor) -> dict[str, tf.Tensor]:
-            return self.agent.inspect(blocks, tf.zeros([1, self.agent.state_size]))
+    def _views(self, *blocks: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self.agent.inspect(blocks, tf.zeros([1, self.agent.state_size]))
 
-        return (
-            inspect if self.agent.run_eagerly else trace(inspect, self.acting.specs(1, False)[:-2])
-        )
+    def _fingerprint(self) -> list[Any]:
+        """What is frozen, and the constants that layers such as `Normalization` compute with."""
+        held = (value for layer in self._layers for value in vars(layer).values())
+        constants = [value.ref() for value in held if isinstance(value, tf.Tensor)]
+        return [*map(trainable_flags, self._models), *constants]

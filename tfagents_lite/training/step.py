@@ -2,45 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite import optimizers
 from tfagents_lite.data.layout import INFO, METRICS, REPORT_SIZE, Layout
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import DivergenceError, SettingError
+from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.state import Kind, State
+from tfagents_lite.schedules import Schedule
+
+_PRIME = 16_777_213  # the largest that float32 holds exactly
 
 
 class TrainStep:
-    def __init__(
-        self, learn: Callable[[Rollout], dict[str, Any]], layout: Layout, state: Sequence[State]
-    ) -> None:
-        self._learn, self._layout = learn, layout
+    def __init__(self, context: Context, layout: Layout) -> None:
+        self._context, self._layout = context, layout
+        self.metric_names: list[str] = []  # it only grows, so that a name keeps its column
+
+    def guard(self, state: Sequence[State]) -> None:
+        """Name the variables to roll back. Those that are infinite on purpose are not watched."""
         self._guarded = [s.variable for s in state if s.kind is not Kind.REPLAY]
-        self.metric_names: list[str] = []
+        floats = [variable for variable in self._guarded if variable.dtype == tf.float32]
+        self._watched = [variable for variable in floats if not np.isinf(variable).any()]
 
     def __call__(self, rows: Sequence[tf.Tensor], allowed: Any = True) -> tf.Tensor:
         starts = [variable.read_value() for variable in self._guarded]
         rollout = self._unpack(rows)
         metrics = self._learn(rollout)
-        self.metric_names = list(metrics)
-        values = [tf.cast(value, tf.float32) for value in metrics.values()]
+        self.metric_names += [name for name in metrics if name not in self.metric_names]
+        values = [tf.cast(metrics.get(name, 0.0), tf.float32) for name in self.metric_names]
         if len(values) > REPORT_SIZE - METRICS or any(v.shape.rank != 0 for v in values):
             raise SettingError(
                 f"learn must return a dict of at most {REPORT_SIZE - METRICS} scalars."
             )
-        watched = list(values)
-        if "gradient_norm" not in metrics:
-            watched += [tf.reduce_sum(v) for v in self._guarded if v.dtype == tf.float32]
-        kept = tf.reduce_all(tf.math.is_finite(tf.stack(watched))) & allowed
+        sums = [tf.reduce_sum(variable * 1e-10) for variable in self._watched]
+        kept = tf.reduce_all(tf.math.is_finite(tf.stack(values + sums))) & allowed
         # XLA fuses these selects into the updates themselves; a tf.cond would copy everything.
         for variable, start in zip(self._guarded, starts, strict=True):
             variable.assign(tf.where(kept, variable, start))
         report = tf.stack([tf.cast(kept, tf.float32), _checksum(rollout), *values])
         return tf.pad(report, [[0, REPORT_SIZE - report.shape[0]]])
+
+    def set_rates(self) -> None:
+        """Give the optimizers the next update's rate: the setting's, or else the main one's."""
+        context, rate = self._context, self._context.values["learning_rate"]
+        rate = optimizers.rate_variable(context.agent.optimizer) if rate is None else rate
+        if rate is None:
+            return
+        context.scheduled_rate.assign(rate := context.agent.current(rate))
+        for updater in context.updaters:
+            own = optimizers.rate_variable(updater.optimizer)
+            if updater.shares_rate and own is not None:
+                own.assign(tf.cast(rate, own.dtype))
+
+    def _learn(self, rollout: Rollout) -> dict[str, tf.Tensor]:
+        context, agent = self._context, self._context.agent
+        context.penalties.clear()
+        if context.reward_scaler:
+            context.reward_scaler.update(rollout, agent.gamma)
+            rollout = rollout._replace(rewards=rollout.rewards / context.reward_scale())
+        metrics = dict(agent.learn(rollout))
+        metrics.setdefault("learning_rate", tf.convert_to_tensor(agent.optimizer.learning_rate))
+        # Afterwards, so that learning saw observations scaled as they were when acting.
+        context.encoder.update(rollout.observations, rollout.valid)
+        context.steps.assign_add(rollout.valid.shape.num_elements())
+        if isinstance(context.values["learning_rate"], Schedule):
+            self.set_rates()
+        return metrics
 
     def divergence(self, report: np.ndarray, steps: int) -> DivergenceError:
         values = zip(self.metric_names, report[METRICS:], strict=False)
@@ -67,14 +100,18 @@ class TrainStep:
             first=first,
             raw_rewards=rewards,
             state=rows[0][0, :, layout.state],
+            states=rows[0][..., layout.state] if layout.state_size else (),
         )
 
 
 def _checksum(rollout: Rollout) -> tf.Tensor:
     """Lets the host notice observations that never change, without fetching them."""
-    blocks = [tf.cast(block[:, 0], tf.float32) for block in rollout.observations]
-    sums = tf.add_n(
-        [tf.reduce_sum(b * np.linspace(1, 2, b.shape[-1], dtype="f4"), -1) for b in blocks]
-    )
-    # Infinity says that they change within this rollout, as a cycle's sum need not.
-    return tf.where(tf.reduce_any(tf.not_equal(sums, sums[0])), np.inf, sums[0])
+    # Of the bits, since beside a large number a small one's changes would be rounded away.
+    blocks = [block[:, 0] for block in rollout.observations]
+    bits = [
+        tf.bitcast(b, tf.int32) if b.dtype.is_floating else tf.cast(b, tf.int32) for b in blocks
+    ]
+    hashes = tf.add_n([tf.reduce_sum(b * tf.range(1, 2 * b.shape[-1], 2), -1) for b in bits])
+    # Infinity says that they change within this rollout.
+    changes = tf.reduce_any(tf.not_equal(hashes, hashes[0]))
+    return tf.where(changes, np.inf, tf.cast(hashes[0] % _PRIME, tf.float32))

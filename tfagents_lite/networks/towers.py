@@ -1,15 +1,15 @@
-"""The model behind A2C and PPO: one or two towers, a policy head and a value head."""
+"""Models that may have memory: one or two towers, with heads on top."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfagents_lite.networks.memory import Memory
-from tfagents_lite.networks.trunks import Trunks, dense, resize
+from tfagents_lite.networks.cells import Cells
+from tfagents_lite.networks.trunks import HEAD_GAIN, Trunks, head, resize
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.declared import Position
 
@@ -20,13 +20,13 @@ POLICY_GAIN = 0.01
 class Tower(keras.layers.Layer):
     """A trunk and, for a recurrent agent, the memory on top of it."""
 
-    def __init__(self, trunks: Trunks, memory: Memory | None, positions: Sequence[Any]) -> None:
-        super().__init__()
+    def __init__(self, trunks: Trunks, memory: Cells | None, positions: Sequence[Any]) -> None:
+        super().__init__(dtype="float32")
         inputs = trunks.symbolic_inputs()
         features, grid = trunks.features(inputs)
         # FullyConv scores each cell of a position by a 1x1 convolution of its map.
         cell_logits = [
-            keras.layers.Reshape((-1,))(dense(1, POLICY_GAIN)(resize(grid, size)))
+            keras.layers.Reshape((-1,), dtype="float32")(head(1, POLICY_GAIN)(resize(grid, size)))
             for size in (positions if grid is not None else ())
         ]
         self.scores_cells = bool(cell_logits)
@@ -46,6 +46,27 @@ class Tower(keras.layers.Layer):
         return features, state, cell_logits
 
 
+class RecurrentNetwork(keras.Model):
+    """Maps encoded observations and a state to a dict of linear heads and the next "state"."""
+
+    def __init__(self, trunks: Trunks, cells: Cells, heads: Mapping[str, int]) -> None:
+        super().__init__(dtype="float32")
+        self.tower, self._names = Tower(trunks, cells, []), tuple(heads)
+        self.heads = [head(size, HEAD_GAIN, f"{name}_head") for name, size in heads.items()]
+        for layer in self.heads:
+            layer.build((None, self.tower.width))
+        self.built = True
+
+    def call(
+        self, inputs: Any, state: Any = None, ends: Any = None, training: bool = False
+    ) -> dict[str, tf.Tensor]:
+        if state is None:
+            state = tf.zeros([tf.shape(tf.nest.flatten(inputs)[0])[0], self.tower.state_size])
+        features, state, _ = self.tower.run(inputs, state, ends, training)
+        outputs = (layer(features) for layer in self.heads)
+        return {**dict(zip(self._names, outputs, strict=True)), "state": state}
+
+
 class ActorCriticNetwork(keras.Model):
     """Maps encoded observations to "policy" (logits, means, log stds), "value" and "state"."""
 
@@ -54,10 +75,10 @@ class ActorCriticNetwork(keras.Model):
         trunks: Trunks,
         actions: ActionCodec,
         shared: bool,
-        make_memory: Callable[[], Memory | None],
+        make_memory: Callable[[], Cells | None],
         initial_log_std: float,
     ) -> None:
-        super().__init__()
+        super().__init__(dtype="float32")
         choices = [leaf for leaf in actions.leaves if leaf.sizes]
         positions = [c.space.nvec.tolist() for c in choices if isinstance(c.space, Position)]
         self.actor = Tower(trunks, make_memory(), positions)
@@ -68,10 +89,10 @@ class ActorCriticNetwork(keras.Model):
             0 if self.actor.scores_cells and isinstance(c.space, Position) else sum(c.sizes)
             for c in choices
         ) + (actions.continuous,) * bool(actions.continuous)
-        self.policy_head = dense(max(sum(self._widths), 1), POLICY_GAIN)
-        self.value_head = dense(1)
-        for head in (self.policy_head, self.value_head):
-            head.build((None, self.actor.width))
+        self.policy_head = head(max(sum(self._widths), 1), POLICY_GAIN)
+        self.value_head = head(1)
+        for layer in (self.policy_head, self.value_head):
+            layer.build((None, self.actor.width))
         self.log_std = None
         if actions.continuous:
             start = keras.initializers.Constant(initial_log_std)
@@ -81,7 +102,7 @@ class ActorCriticNetwork(keras.Model):
     @property
     def policy_variables(self) -> list[keras.Variable]:
         own = [] if self.log_std is None else [self.log_std]
-        return [*own, *self.actor.trainable_variables, *self.policy_head.trainable_variables]
+        return [*own, *self.actor.weights, *self.policy_head.weights]
 
     def call(
         self, inputs: Any, state: Any = None, ends: Any = None, training: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,9 @@ class Priorities(Part):
             rows = math.ceil(rows / FAN_OUT)
             self.levels.append(variable([rows, FAN_OUT]))
         self.highest = variable(value=1)
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"levels": self.levels, "highest": self.highest}
 
     def set(self, rows: tf.Tensor, priorities: tf.Tensor) -> None:
         index, values = tf.reshape(rows, [-1]), tf.reshape(priorities, [-1])

@@ -13,7 +13,7 @@ CELLS = {"gru": keras.layers.GRUCell, "lstm": keras.layers.LSTMCell}
 LONGEST_FIRST_MEMORY = 50  # steps
 
 
-class Memory(keras.layers.Layer):
+class Cells(keras.layers.Layer):
     """Its state is one row per environment: a flag that the episode has begun, then the cells'.
 
     An all-zero row therefore means "start from the learned state". Callers reset by zeroing,
@@ -21,8 +21,8 @@ class Memory(keras.layers.Layer):
     """
 
     def __init__(self, kind: str, widths: Sequence[int], unrolled: bool, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.cells = [CELLS[kind](width) for width in widths]
+        super().__init__(dtype="float32", **kwargs)
+        self.cells = [CELLS[kind](width, dtype="float32") for width in widths]
         self._per_cell = 2 if kind == "lstm" else 1
         self._sizes = tuple(width for width in widths for _ in range(self._per_cell))
         self._unrolled = unrolled

@@ -1,0 +1,143 @@
+"""Twin delayed deep deterministic policy gradients (Fujimoto et al., 2018)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfagents_lite import ops, parts
+from tfagents_lite.agent import Agent
+from tfagents_lite.data.rollout import Rollout
+from tfagents_lite.ops import Noise
+from tfagents_lite.parts import Batch, Metrics, Observations
+from tfagents_lite.schedules import Linear, Schedule
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
+
+
+class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
+    """A deterministic policy and twin critics, for bounded continuous actions.
+
+    With `n_critics=1, policy_delay=1, target_noise=0` it is DDPG.
+    """
+
+    normalize_observations: bool = True
+    learning_rate: float | Schedule = 1e-3
+    max_grad_norm: float | None = None
+    activation: str = "relu"
+    normalize_rewards: bool = True
+    batch_size: int = 256
+    train_every: int = 1
+    learning_starts: int = 500
+    n_step: int = 1
+    n_envs: int = 1
+    buffer_size: int = 100_000
+    updates_per_train: int = 1
+    prioritized: bool = False
+    priority_alpha: float = 0.6
+    priority_beta: float | Schedule = Linear(0.4, 1.0, 100_000)
+    hindsight: bool | float = False
+    stacked_frames: bool | None = None
+    noise_correlation: float = setting(default=0.0, search=[0.0, 0.5, 0.9])
+    tau: float = setting(
+        default=0.01,
+        help="how far the targets move each time",
+        check=checks.number(0, 1, above=True),
+        search=[0.005, 0.01, 0.02],
+    )
+    action_noise: float | Schedule = setting(
+        default=0.2,
+        help="the standard deviation of exploration, in units of half the actions' range",
+        check=checks.rate(),
+        search=[0.1, 0.2, 0.3, 0.5],
+    )
+    target_noise: float = setting(
+        default=0.2, help="the same for the next action in targets", check=checks.number()
+    )
+    target_noise_clip: float = setting(
+        default=0.5, help="the limit of that noise", check=checks.number()
+    )
+    policy_delay: int = setting(
+        default=2,
+        help="critic updates for each of the policy and the targets",
+        check=checks.integer(),
+    )
+    n_critics: int = setting(
+        default=2, help="Q functions, of which targets take the lowest", check=checks.integer()
+    )
+
+    def build(self) -> None:
+        self._noise = parts.ActionNoise(self)
+        self.network = self.make_network(action=self.actions.width)
+        self.critics = self.make_critics(self.n_critics)
+        self._target_policy = parts.Target(self, self.network)
+        self._target_critics = parts.Target(self, self.critics)
+        heads = [self.critics.get_layer(f"{index}_head") for index in range(self.n_critics)]
+        self._scale = parts.ValueScale(self, heads, self._target_critics)
+        self._critic_updater = parts.Updater(self, self.critics)
+        self._replay = parts.Replay(self)
+
+    def named_state(self) -> Mapping[str, Any]:
+        own = {
+            "critics": self.critics,
+            "critic_updater": self._critic_updater,
+            "popart": self._scale,
+        }
+        targets = {"target_policy": self._target_policy, "target_critics": self._target_critics}
+        return {**own, **targets, "replay": self._replay}
+
+    def choose(
+        self, observations: Observations, state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """μ(s), plus Gaussian noise to explore."""
+        actions = tf.tanh(self.forward(self.network, observations)["action"])
+        if noise is None:
+            return actions, state
+        normal, state = self._noise.draw(state, noise)
+        actions = tf.clip_by_value(actions + self.current(self.action_noise) * normal, -1.0, 1.0)
+        return self._noise.warm_up(actions, normal, self.learning_starts), state
+
+    def learn(self, rollout: Rollout) -> Metrics:
+        """Store the steps, then update from replay."""
+        self._replay.add(rollout)
+        return self._replay.repeat(self._update)
+
+    def _update(self, batch: Batch) -> Metrics:
+        """Move each Q(s, a) to y = r + γ·min Q⁻(s′, μ⁻(s′) + clipped noise) (algorithm 1)."""
+        following, limit = batch.next_observations, self.target_noise_clip
+        noise = self.target_noise * self.random().normal(batch.actions.shape)
+        actions = tf.tanh(self.forward(self._target_policy, following)["action"])
+        actions = tf.clip_by_value(actions + tf.clip_by_value(noise, -limit, limit), -1.0, 1.0)
+        next_q = tf.reduce_min(self.forward(self._target_critics, following, actions), -1)
+        returns = batch.returns(self._scale.denormalize(next_q), self.gamma)
+        targets = self._scale.adapt(returns, batch.weights)
+        with tf.GradientTape() as tape:
+            q = self.forward(self.critics, batch.observations, batch.actions, training=True)
+            loss = batch.mean(
+                tf.add_n([ops.squared(twin, targets) for twin in tf.unstack(q, axis=-1)])
+            )
+        norm = self._critic_updater.minimize(tape, loss)
+
+        is_due = tf.equal(self._critic_updater.count() % self.policy_delay, 0)
+        tf.cond(is_due, lambda: self._update_policy(batch), lambda: None)
+        self._replay.prioritize(batch, tf.reduce_mean(q, -1) - targets)
+        return {"critic_loss": loss, "gradient_norm": norm, **self._scale.metrics(q, targets)}
+
+    def _update_policy(self, batch: Batch) -> None:
+        """Ascend Q₁(s, μ(s)), and move the targets."""
+        with tf.GradientTape() as tape:
+            raw = self.forward(self.network, batch.observations, training=True)["action"]
+            values = self.forward(self.critics, batch.observations, tf.tanh(raw))[:, 0]
+            # Deep in tanh's tails no gradient is left to come back by.
+            excess = tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - 3.0)), -1)
+            loss = ops.weighted_mean(0.01 * excess - values, batch.weights)
+        self.minimize(tape, loss)
+        self._target_policy.follow()
+        self._target_critics.follow()
+
+    def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        actions, _ = self.choose(observations, state, None)
+        q = self.forward(self.critics, observations, actions)
+        return {"value": self._scale.in_reward_units(tf.reduce_min(q, -1))}

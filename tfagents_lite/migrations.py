@@ -1,0 +1,100 @@
+"""Older files, as today's format would hold them. The rules here are those of their time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite import agents
+from tfagents_lite.spaces.observations import Codec
+
+_PER_ENV = ("envs/", "delay/held/", "reward_scaler/running/")
+_SOFT_TAU = ((agents.GaussianQ, 0.1), (agents.NStepQ, 0.3), (agents.DQN, 0.03))
+
+
+def migrate(cls: type, header: dict[str, Any], arrays: dict[str, np.ndarray], codec: Codec) -> None:
+    """In place."""
+    if header["version"] == 1:
+        _resolve_settings(cls, header, codec)
+        _describe_state(header, arrays, codec)
+        _widen_statistics(header, arrays, codec)
+
+
+def _resolve_settings(cls: Any, header: dict[str, Any], codec: Codec) -> None:
+    settings = header["settings"]
+    has_maps = any(field.kind == "planes" and len(field.shape) == 3 for field in codec.fields)
+    is_plain = not (has_maps or _images(codec) or settings["network"])
+    width = 512 if any(min(sides) >= 36 for *sides, _ in _images(codec)) else 256
+    meanings: dict[str, Any] = {"hidden": [64, 64] if is_plain or settings["network"] else [width]}
+    if issubclass(cls, agents.A2C | agents.PPO):
+        meanings["shared_trunk"] = not is_plain
+    if issubclass(cls, agents.SAC):
+        meanings["target_entropy"] = -float(codec.actions.width)
+    soft = next((tau for family, tau in _SOFT_TAU if issubclass(cls, family)), None)
+    if soft and (every := settings["target_update_every"]):
+        meanings["tau"] = soft if every == 1 else 1.0
+    header["derived"] = [name for name in meanings if settings[name] is None]
+    settings.update({name: meanings[name] for name in header["derived"]})
+
+
+def _describe_state(header: dict[str, Any], arrays: dict[str, np.ndarray], codec: Codec) -> None:
+    names = [name.removeprefix("state/") for name in arrays if name.startswith("state/")]
+    kinds = {name: "per_env" for name in names if name.startswith(_PER_ENV)}
+    kinds |= {name: "replay" for name in names if name.startswith("replay/")}
+    resolved: dict[str, Any] = {"dtype_policy": "float32", "network_inputs": {}}
+    # Keras's global channels_first made convolutions take an image's height for its channels.
+    kernels = [a.shape for n, a in arrays.items() if n.startswith("state/network/") and a.ndim == 4]
+    images = _images(codec)
+    if kernels and len(images) == 1 and images[0][0] == kernels[0][2] != images[0][2]:
+        resolved["image_data_format"] = "channels_first"
+    header.update(kinds=kinds, resolved=resolved, pieces={}, trainable={}, undecayed=[])
+
+
+def _widen_statistics(header: dict[str, Any], arrays: dict[str, np.ndarray], codec: Codec) -> None:
+    """All fields' moments became one block, and moments gained a window of recent samples."""
+
+    def pop(name: str) -> list[np.ndarray]:
+        mean, variance, count = (
+            arrays.pop(f"state/{name}/{k}") for k in ("mean", "variance", "count")
+        )
+        return [mean, variance, np.full_like(mean, count)]
+
+    def put(name: str, *values: Any) -> None:
+        values = (*values, np.zeros((6, len(values[0]))))
+        for key, value in zip(("mean", "variance", "count", "recent"), values, strict=True):
+            arrays[f"state/{name}/{key}"] = np.asarray(value, np.float32)
+
+    def scale(mean: np.ndarray, variance: np.ndarray, count: np.ndarray) -> float:
+        return float(np.sqrt(max(variance[0], 1e-2 * mean[0] ** 2) + 1e-20) * (count[0] > 0))
+
+    if header["settings"]["normalize_observations"]:
+        fields = [pop(f"encoder/moments/{f.key}") for f in codec.fields if f.kind == "continuous"]
+        if fields:
+            mean, variance, count = map(np.concatenate, zip(*fields, strict=True))
+            put("encoder/moments", mean, variance + 1e-8, count)  # that was the encoder's epsilon
+    if "state/popart/moments/mean" in arrays:
+        put("popart/moments", *(moments := pop("popart/moments")))
+        arrays["state/popart/units"] = np.array([moments[0][0], scale(*moments)], np.float32)
+    elif header["settings"]["normalize_rewards"]:
+        put("reward_scaler/moments", *(moments := pop("reward_scaler/moments")))
+        put("reward_scaler/rewards", [0], [1], [0])
+        # Values were in units of that scale. Only the built-in families keep units of their own.
+        before = set(arrays)
+        put("popart/moments", [0], [1], [0])
+        arrays["state/popart/units"] = np.array([0, scale(*moments)], np.float32)
+        header["optional"] = [name.removeprefix("state/") for name in arrays.keys() - before]
+
+
+def _images(codec: Codec) -> list[tuple[int, ...]]:
+    """The height, width and channels of each."""
+    shapes = []
+    for field in codec.fields:
+        if field.kind == "image":
+            sides = [
+                size
+                for axis, size in enumerate(field.shape)
+                if axis not in (field.channel_axes or ())
+            ]
+            shapes.append((*sides, field.low.size // (sides[0] * sides[1])))
+    return shapes

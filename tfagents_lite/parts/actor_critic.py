@@ -1,0 +1,184 @@
+"""A policy over any action space and a value, from one network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfagents_lite.data.rollout import Rollout
+from tfagents_lite.errors import SettingError
+from tfagents_lite.networks.towers import ActorCriticNetwork
+from tfagents_lite.ops import Noise, standardize
+from tfagents_lite.ops.distributions import ActionDistribution
+from tfagents_lite.ops.loops import Metrics
+from tfagents_lite.ops.shapes import to_rows
+from tfagents_lite.parts.memory import Memory
+from tfagents_lite.parts.state import Part
+from tfagents_lite.parts.values import ValueScale
+from tfagents_lite.schedules import Schedule
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
+from tfagents_lite.spaces.tensors import Observations
+
+
+class Prediction(NamedTuple):
+    policy: ActionDistribution
+    values: tf.Tensor  # normalised; see `ActorCritic.scale`
+    memory: tf.Tensor | None  # after each step, before any reset
+
+
+class ActorCritic(Part):
+    """Makes `network`, and `scale` for its values. It sets the agent's `state_size`."""
+
+    entropy_weight: float | Schedule = setting(
+        default=0.0,
+        help="bonus for a less certain policy",
+        check=checks.rate(),
+        search=[0.0, 0.001, 0.003, 0.01, 0.03],
+    )
+    value_weight: float = setting(default=0.5, help="of the value loss", check=checks.number())
+    normalize_advantages: bool = setting(
+        default=False, help="standardise advantages within each rollout", check=checks.flag
+    )
+    epsilon: float | Schedule = setting(
+        default=0.0,
+        help="floor on the policy: this share of each discrete choice is uniform",
+        check=checks.rate(1),
+    )
+    initial_std: float = setting(
+        default=1.0,
+        help="of continuous actions, in units of half their range",
+        check=checks.number(1e-4, 7),
+    )
+    shared_trunk: bool | None = setting(
+        default=None,
+        help="one trunk for policy and value; None shares all but the plain default MLP",
+        check=checks.optional(checks.flag),
+    )
+    last_action_input: bool = setting(
+        default=False,
+        help="show the network its last action (of a CompositeAction, the function)",
+        check=checks.flag,
+    )
+    action_mask_input: bool = setting(
+        default=False, help="show the network which actions are available", check=checks.flag
+    )
+
+    def __init__(self, agent: Any, **settings: Any) -> None:
+        super().__init__(agent, **settings)
+        context = self.part_context
+        self._actions, self._extra = context.codec.actions, {}
+        if self.last_action_input:
+            self._extra["last_action"] = sum(self._actions.mask_sizes) + self._actions.continuous
+        if self.action_mask_input:
+            if not context.codec.mask_source:
+                raise SettingError("action_mask_input needs an environment with action masks.")
+            self._extra["available_actions"] = sum(self._actions.mask_sizes)
+        trunks, shared = context.trunks(self._extra), self.shared_trunk
+        if shared is None:
+            shared = context.resolved.setdefault("shared_trunk", not trunks.is_plain_mlp)
+        self.network = ActorCriticNetwork(
+            trunks, self._actions, shared, Memory(agent).cells, math.log(self.initial_std)
+        )
+        self.scale = ValueScale(agent, [self.network.value_head])
+        # The policy's state is the network's memory followed by the encoded last action.
+        agent.state_size = self.network.state_size + self._extra.get("last_action", 0)
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"network": self.network, "scale": self.scale}
+
+    def check_settings(self, given: Collection[str]) -> None:
+        if self.epsilon and not self._actions.sizes:
+            raise SettingError("epsilon needs discrete actions; use entropy_weight or initial_std.")
+        is_one_step = self.agent.n_envs * self.part_context.rollout_length == 1
+        if self.normalize_advantages and is_one_step and "normalize_advantages" in given:
+            raise SettingError("normalize_advantages needs more than one step per rollout.")
+
+    def choose(
+        self, observations: Observations, state: tf.Tensor, noise: Noise | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """What an agent's `choose` returns."""
+        prediction = self._predict_step(observations, state)
+        actions = prediction.policy.sample(noise)
+        return actions, self._state_after(prediction, actions) if state.shape[1] else state
+
+    def views(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What an agent's `inspect` returns."""
+        policy, values, _ = self._predict_step(observations, state)
+        views = {"value": self.scale.in_reward_units(values)}
+        return views | (
+            {"action_probabilities": policy.probabilities()} if self._actions.sizes else {}
+        )
+
+    def predict(self, rollout: Rollout, training: bool = False) -> Prediction:
+        """The `policy` and the normalised `values` at each step."""
+        size, last_actions = self.network.state_size, None
+        if self.last_action_input:
+            taken = self._encode_action(rollout.actions) * (1.0 - rollout.ends)[..., None]
+            last_actions = tf.concat([rollout.state[None, :, size:], taken[:-1]], 0)
+        memory = {"state": rollout.state[:, :size], "ends": rollout.ends} if size else {}
+        return self._predict(rollout.observations, last_actions, training=training, **memory)
+
+    def next_values(self, rollout: Rollout, prediction: Prediction) -> tf.Tensor:
+        """The values to bootstrap from, in the units of the rewards. Call this outside the tape."""
+        states = self._state_after(prediction, rollout.actions)
+
+        def values_after(steps: slice) -> tf.Tensor:
+            observations = tuple(to_rows(block[steps]) for block in rollout.next_observations)
+            values = self._predict_step(observations, to_rows(states[steps])).values
+            return tf.reshape(values, rollout.rewards[steps].shape)
+
+        # Unless an episode was cut short, each next observation but the last has its value already.
+        values = tf.cond(
+            tf.reduce_any(rollout.truncated > 0),
+            lambda: values_after(slice(None)),
+            lambda: tf.concat([prediction.values[1:], values_after(slice(-1, None))], 0),
+        )
+        return self.scale.denormalize(values)
+
+    def advantages(self, rollout: Rollout, errors: tf.Tensor) -> tf.Tensor:
+        """Targets less values, standardised if `normalize_advantages` is on."""
+        is_wanted = self.normalize_advantages and errors.shape.num_elements() > 1
+        return tf.stop_gradient(standardize(errors, rollout.valid) if is_wanted else errors)
+
+    def entropy_metrics(self, entropy: tf.Tensor) -> Metrics:
+        """The entropy, and its share of what the first policy had."""
+        if self._actions.continuous or not (most := sum(map(math.log, self._actions.sizes))):
+            # The geometric mean of the standard deviations, as a share of the first.
+            first = math.log(self.initial_std * math.sqrt(2 * math.pi * math.e))
+            relative = tf.exp(entropy / max(self._actions.continuous, 1) - first)
+        else:
+            relative = entropy / most
+        return {"entropy": entropy, "relative_entropy": relative}
+
+    def _predict_step(self, observations: Observations, state: tf.Tensor) -> Prediction:
+        size = self.network.state_size
+        return self._predict(observations, state[:, size:], state=state[:, :size] if size else None)
+
+    def _predict(self, observations: Observations, last_actions: Any, **options: Any) -> Prediction:
+        agent = self.agent
+        offered = {
+            "last_action": last_actions,
+            "available_actions": agent.action_mask(observations),
+        }
+        extra = {name: offered[name] for name in self._extra}
+        outputs = agent.forward(self.network, observations, extra_inputs=extra, **options)
+        floor = agent.current(self.epsilon) if self.epsilon else None
+        policy = agent.distribution(outputs["policy"], observations, floor)
+        return Prediction(policy, outputs["value"], outputs.get("state"))
+
+    def _state_after(self, prediction: Prediction, actions: tf.Tensor) -> tf.Tensor:
+        parts = [] if prediction.memory is None else [prediction.memory]
+        parts += [self._encode_action(actions)] if self.last_action_input else []
+        return tf.concat(parts, -1) if parts else actions[..., :0]
+
+    def _encode_action(self, actions: tf.Tensor) -> tf.Tensor:
+        codec = self._actions
+        choices = tf.unstack(tf.cast(actions[..., : len(codec.mask_sizes)], tf.int32), axis=-1)
+        parts = [tf.one_hot(*pair) for pair in zip(choices, codec.mask_sizes, strict=True)]
+        if codec.continuous:
+            parts.append(tf.clip_by_value(actions[..., -codec.continuous :], -1.0, 1.0))
+        return tf.concat(parts, -1)

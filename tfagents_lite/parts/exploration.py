@@ -1,0 +1,126 @@
+"""How agents without a stochastic policy of their own explore."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfagents_lite.errors import SettingError
+from tfagents_lite.ops import Noise, choices
+from tfagents_lite.parts.state import Part
+from tfagents_lite.schedules import Linear, Schedule
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
+from tfagents_lite.spaces.table import ActionTable
+from tfagents_lite.spaces.tensors import Observations
+
+
+class EpsilonGreedy(Part):
+    """Any action space as a list of `size` actions, and the choice among their Q values."""
+
+    epsilon: float | Schedule = setting(
+        default=Linear(1.0, 0.1, 20_000),
+        help="the chance of a uniformly random legal action",
+        check=checks.rate(1),
+    )
+    temperature: float | Schedule = setting(
+        default=0.0,
+        help="otherwise sample from softmax(Q / temperature); 0 takes the best action",
+        check=checks.rate(),
+    )
+    grid_points: int = setting(
+        default=7, help="values tried per dimension of a Box action", check=checks.integer(2)
+    )
+
+    def __init__(self, agent: Any, **settings: Any) -> None:
+        super().__init__(agent, **settings)
+        self._table = ActionTable(self.part_context.codec.actions, self.grid_points)
+        self.size = self._table.size
+
+    def codes(self, index: tf.Tensor) -> tf.Tensor:
+        """The action codes of places in the list."""
+        return self._table.codes(index)
+
+    def index(self, codes: tf.Tensor) -> tf.Tensor:
+        """The inverse of `codes`."""
+        return self._table.index(codes)
+
+    def legal(self, observations: Observations) -> tf.Tensor | None:
+        """1 for each legal place, or None if the environment has no masks."""
+        return self._table.legal(self.agent.action_mask(observations))
+
+    def pick(
+        self,
+        q: tf.Tensor,
+        observations: Observations,
+        noise: Noise | None = None,
+        unit: Callable[[], Any] = lambda: 1.0,
+        stds: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """The best legal place or, with `noise`, an exploring one.
+
+        `unit` gives the worth of a 1 in `q`. With `stds`, `temperature` scales normal draws.
+        """
+        if noise is None:
+            return choices.best(q, self.legal(observations))
+        if self.temperature:
+            draws = (
+                noise.gumbel(self.size) / unit() if stds is None else stds * noise.normal(self.size)
+            )
+            q += self.agent.current(self.temperature) * draws
+        epsilon = self.agent.current(self.epsilon)
+        return choices.epsilon_greedy(q, self.legal(observations), epsilon, noise)
+
+    def views(self, q: tf.Tensor, observations: Observations) -> dict[str, tf.Tensor]:
+        """What `inspect` returns, given Q in reward units."""
+        legal, rates = (
+            self.legal(observations),
+            map(self.agent.current, (self.epsilon, self.temperature)),
+        )
+        return {
+            "q_values": q,
+            "value": tf.reduce_max(choices.only_legal(q, legal), -1),
+            "action_probabilities": choices.exploration_probabilities(q, legal, *rates),
+        }
+
+
+class ActionNoise(Part):
+    """Noise for bounded continuous actions, which the policy's state carries if correlated."""
+
+    noise_correlation: float = setting(
+        default=0.0,
+        help="how much of one step's exploration noise stays for the next; try 0.9 for momentum",
+        check=checks.number(0, 1),
+        absent=0.0,
+        live="value",
+    )
+
+    def __init__(self, agent: Any, **settings: Any) -> None:
+        super().__init__(agent, **settings)
+        actions = self.part_context.codec.actions
+        if actions.sizes or not actions.bounded:
+            raise SettingError(
+                f"{type(agent).__name__} needs continuous actions with finite bounds, not "
+                f"{actions.space}. Use PPO or A2C, or DQN for discrete actions."
+            )
+        self._width = actions.width
+        if self.noise_correlation:
+            agent.state_size, self.part_context.state_is_noise = actions.width, True
+
+    def draw(self, state: tf.Tensor, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
+        """Standard normal noise n ← ρn + √(1 − ρ²)·ξ, and the next state."""
+        fresh, kept = noise.normal(self._width), self.noise_correlation
+        if not kept:
+            return fresh, state
+        state = tf.where(tf.equal(state, 0.0), fresh, kept * state + math.sqrt(1 - kept**2) * fresh)
+        return state, state
+
+    def warm_up(self, actions: tf.Tensor, normal: tf.Tensor, steps: int) -> tf.Tensor:
+        """`actions` or, for the agent's first `steps`, uniform ones that follow `normal`."""
+        uniform = tf.tanh(0.7979 * normal * (1.0 + 0.044715 * tf.square(normal)))  # 2Φ(n) − 1
+        return tf.where(
+            tf.cast(self.part_context.steps.value, tf.float32) < steps, uniform, actions
+        )

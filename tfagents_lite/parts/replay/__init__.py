@@ -1,0 +1,1 @@
+"""Stored experience: the ring, its frames and priorities, and what is sampled from it."""

@@ -1,0 +1,248 @@
+"""Replay as an agent uses it: store a rollout, and update from samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite.data.rollout import Rollout
+from tfagents_lite.errors import SettingError
+from tfagents_lite.ops import Random, loops
+from tfagents_lite.parts.replay import frames, sequences
+from tfagents_lite.parts.replay.batch import Batch
+from tfagents_lite.parts.replay.hindsight import Hindsight
+from tfagents_lite.parts.replay.priorities import Priorities
+from tfagents_lite.parts.replay.ring import REWARD, TERMINATED, VALID, Places, Ring
+from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.schedules import Linear, Schedule
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
+from tfagents_lite.system.limits import require_memory
+
+HINDSIGHT_SHARE = 0.8
+
+
+def _share(value: Any) -> Any:
+    return bool(value) if isinstance(value, bool | np.bool_) else checks.number(0, 1)(value)
+
+
+class Replay(Part):
+    """Stored steps, sampled as n-step windows.
+
+    `sequences` is a function that gives a length and a burn-in. With it, replay keeps the policy's
+    state and samples runs of steps, over whose observations `forward` unrolls a recurrent model.
+    """
+
+    kind = Kind.REPLAY
+    batch_size: int = setting(default=64, help="transitions per update", check=checks.integer())
+    buffer_size: int = setting(
+        default=100_000, help="rows of replay, over all environments", check=checks.integer()
+    )
+    learning_starts: int = setting(
+        default=1000, help="steps in replay before the first update", check=checks.integer(0)
+    )
+    train_every: int = setting(
+        default=4,
+        help="steps of each environment between rounds of updates",
+        check=checks.integer(),
+    )
+    updates_per_train: int = setting(
+        default=1, help="updates in each of those rounds", check=checks.integer()
+    )
+    n_step: int = setting(
+        default=1,
+        help="rewards in a target before it bootstraps",
+        check=checks.integer(),
+        search=[1, 3, 5, 8],
+    )
+    prioritized: bool = setting(
+        default=False,
+        help="replay transitions with large errors more often",
+        check=checks.flag,
+        absent=False,
+    )
+    priority_alpha: float = setting(
+        default=0.6,
+        help="priority is the error to this power",
+        check=checks.number(0, 1),
+        absent=0.6,
+        needs="prioritized",
+    )
+    priority_beta: float | Schedule = setting(
+        default=Linear(0.4, 1.0, 100_000),
+        help="how fully weights undo the sampling bias",
+        check=checks.rate(1),
+        absent=Linear(0.4, 1.0, 100_000),
+        needs="prioritized",
+    )
+    hindsight: bool | float = setting(
+        default=False,
+        help="the share of samples whose goal becomes one that was reached later; True is 0.8",
+        check=_share,
+        absent=False,
+        excludes=("recurrent",),
+        implies={"info_keys": ("is_success",)},
+        live="value",
+    )
+    stacked_frames: bool | None = setting(
+        default=None,
+        help="store each frame of a stacked observation once; None goes by its shape",
+        check=checks.optional(checks.flag),
+        absent=False,
+    )
+
+    def __init__(
+        self, agent: Any, sequences: Callable[[], tuple[int, int]] | None = None, **settings: Any
+    ) -> None:
+        super().__init__(agent, **settings)
+        context, self._sequences = self.part_context, sequences
+        stack, wanted = frames.stack_size(context.codec), self.stacked_frames
+        if wanted is None:
+            wanted = context.resolved.setdefault("stacked_frames", bool(stack))
+        if wanted and not (stack := stack or frames.stack_size(context.codec, sure=True)):
+            raise SettingError("stacked_frames needs one uint8 field, with the frames first.")
+        if "train_every" in {*agent.declared, *settings}:
+            context.rollout_length = self.train_every
+        sizes = agent.state_size if sequences else 0, stack * wanted, context.rollout_length or 32
+        self._ring = Ring(context.codec, agent.n_envs, self.buffer_size, *sizes)
+        self._added = variable(dtype=tf.int64)
+        self._priorities = Priorities(self._ring.size) if self.prioritized else None
+        self._hindsight = Hindsight(agent, self._ring) if self.hindsight else None
+        context.steps_until_learning = self._steps_until_learning
+
+    def named_state(self) -> Mapping[str, Any]:
+        own = {"added": self._added, "priorities": self._priorities, "hindsight": self._hindsight}
+        return {**self._ring.named_state(), **own}
+
+    def check_settings(self, given: Collection[str]) -> None:
+        length = self.part_context.rollout_length
+        width = 2 * self.part_context.encoder.width + 4 * (self.n_step + 1)
+        what = f"A batch of {self.batch_size:,} transitions"
+        require_memory(4 * width * self.batch_size, what, "Lower batch_size.")
+        least = (2 * length + self.n_step + 1) * self._ring.n_envs
+        if self.buffer_size < least:
+            raise SettingError(
+                f"buffer_size={self.buffer_size:,} is too small for these n_envs, train_every and "
+                f"n_step; it needs at least {least:,}."
+            )
+
+    def add(self, rollout: Rollout) -> None:
+        """Store a rollout."""
+        self._compiled(self._add)(rollout)
+
+    def repeat(self, update: Callable[[Batch], loops.Metrics], count: Any = None) -> loops.Metrics:
+        """Once `learning_starts` steps are stored, `update` from `updates_per_train` batches.
+
+        Returns the mean of its metrics.
+        """
+        count = self.updates_per_train if count is None else count
+        is_ready = self._added >= self.learning_starts
+        # A loop copies the weights on entry; a branch would copy the priorities instead.
+        is_once = isinstance(count, int) and count == 1 and not self._priorities
+        compiled = self._compiled(update)
+        return loops.repeat(
+            lambda _: compiled(self.sample()), is_ready if is_once else tf.where(is_ready, count, 0)
+        )
+
+    def sample(self) -> Batch:
+        """One batch. Replay holds raw rewards, so that old ones are scaled like new ones."""
+        starts, weights, steps, picked = self._compiled(self._draw)()
+        if self._hindsight:
+            steps = (*self._hindsight.judge(picked, steps), *steps[2:])
+        batch = self._compiled(self._read)(starts, weights, steps, picked)
+        return (
+            sequences.unrolled(batch, self._ring, starts, *self._sequences())
+            if self._sequences
+            else batch
+        )
+
+    def prioritize(self, batch: Batch, errors: tf.Tensor) -> None:
+        """With `prioritized`, sample these transitions by the size of `errors` from now on."""
+        if self._priorities:
+            priorities = (tf.abs(errors) + 1e-6) ** self.priority_alpha
+            self._priorities.set(batch.rows, tf.where(batch.weights > 0, priorities, 0.0))
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        if self._ring.frames:
+            oldest, end = (np.array(x) for x in self._ring.span(tf.range(self._ring.n_envs)))
+            if ((oldest > 0) & (end - oldest < 0.6 * self._ring.length)).all():
+                yield (
+                    "Replay holds far fewer steps than buffer_size.",
+                    "It stores observations of this shape frame by frame, but these seldom "
+                    "continue one another. Pass stacked_frames=False.",
+                )
+
+    def _add(self, rollout: Rollout) -> None:
+        self._added.assign_add(rollout.valid.shape.num_elements())
+        places = self._ring.add(rollout, keep_final=bool(self._hindsight))
+        if self._hindsight:
+            self._hindsight.add(places, rollout.first)
+        if self._priorities:
+            # One call, or XLA copies the tree between the two. A row named twice gets one value.
+            fresh, at = rollout.valid * self._priorities.highest, places.positions
+            ahead = tf.pad(tf.where(at[1:] == at[:-1] + 1, fresh[1:], 0.0), [[0, 1], [0, 0]])
+            rows = [self._ring.rows(places), self._ring.rows(places.later(1))]
+            self._priorities.set(tf.stack(rows), tf.stack([fresh, ahead]))
+
+    def _draw(self) -> tuple[Places, tf.Tensor, tuple[tf.Tensor, ...], list[tf.Tensor]]:
+        ring, random = self._ring, self.agent.random()
+        run = self._sequences()[0] if self._sequences else 1
+        starts, weights = self._draw_starts(random, max(self.batch_size // run, 1))
+        if self._sequences:
+            starts, weights = sequences.runs(starts, run), tf.tile(weights, [run])
+        oldest, end = ring.span(starts.envs)
+        window = starts.later(tf.range(self.n_step)[:, None])
+        steps = ring.steps(starts.later(tf.range(self.n_step + 1)[:, None]))
+        is_held = (starts.positions >= oldest) & (starts.positions < end)
+        weights = tf.where(is_held, weights * steps[0, :, VALID], 0.0)
+        picked = []
+        if self._hindsight:
+            share = HINDSIGHT_SHARE if self.hindsight is True else self.hindsight
+            picked = self._hindsight.pick(starts, window, share, random)
+        flags = (steps[:-1, :, REWARD], steps[:-1, :, TERMINATED], steps[:, :, VALID])
+        return starts, weights, flags, picked
+
+    def _draw_starts(self, random: Random, size: int) -> tuple[Places, tf.Tensor]:
+        if self._priorities:
+            beta = self.agent.current(self.priority_beta)
+            rows, weights = self._priorities.sample(random, size, beta)
+            return self._ring.places(rows), weights
+        envs = tf.cast(random.integers([size], self._ring.n_envs), tf.int64)
+        oldest, end = self._ring.span(envs)
+        return Places(envs, oldest).later(random.integers([size], end - oldest)), tf.ones([size])
+
+    def _read(self, starts: Places, weights: tf.Tensor, steps: Any, picked: Any) -> Batch:
+        ring, (rewards, terminated, valid) = self._ring, steps
+        counts = tf.range(1, self.n_step + 1)[:, None]
+        lengths = tf.reduce_min(
+            tf.where((terminated > 0) | (valid[1:] == 0), counts, self.n_step), 0
+        )
+        now, then = ring.observations(starts), ring.observations(starts.later(lengths))
+        if self._hindsight:
+            now, then = (self._hindsight.relabel(blocks, picked[1]) for blocks in (now, then))
+        return Batch(
+            observations=now,
+            actions=ring.steps(starts)[:, ring.action],
+            rewards=tf.where(counts <= lengths, rewards, 0.0) / self.part_context.reward_scale(),
+            lengths=lengths,
+            terminated=tf.reduce_max(tf.where(counts <= lengths, terminated, 0.0), 0),
+            next_observations=then,
+            weights=weights,
+            rows=ring.rows(starts),
+        )
+
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Where learning calls Python, XLA takes the stretches between those calls."""
+        if not self.part_context.calls_python or tf.executing_eagerly():
+            return function
+        return tf.function(function, jit_compile=True, autograph=False)
+
+    def _steps_until_learning(self) -> int:
+        per_rollout = self.part_context.rollout_length * self._ring.n_envs
+        return max(
+            0, math.ceil((self.learning_starts - int(self._added)) / per_rollout) * per_rollout
+        )

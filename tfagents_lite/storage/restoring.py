@@ -1,0 +1,156 @@
+"""Putting a saved file's state into a new agent."""
+
+from __future__ import annotations
+
+import posixpath
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite import optimizers
+from tfagents_lite.errors import TrainingWarning, callers_level
+from tfagents_lite.networks import layers
+from tfagents_lite.parts.state import Kind, State, find_state
+from tfagents_lite.reporting.history import TABLES, History
+from tfagents_lite.storage.saving import RUNNING, piece_rows
+
+Stored = dict[str, Any]  # arrays, and for those in pieces their descriptions
+
+
+def restore(
+    runtime: Any,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    read_piece: Callable[[str, int], np.ndarray | None],
+    changed: Collection[str],
+) -> None:
+    """Fill a new agent, whose `changed` settings are not the file's. Misfits raise ValueError."""
+    context, stored = runtime.context, {**_under("state/", arrays), **header["pieces"]}
+    _restore_flags(runtime, header, stored, "optimizer" not in changed)
+    states = {state.name: state for state in runtime.state if state.kind is not Kind.SCRATCH}
+    for name in header.get("optional", ()):
+        if name not in states:
+            del stored[name]
+
+    def take(names: Collection[str]) -> tuple[dict[str, State], Stored]:
+        wanted = {name: states.pop(name) for name in names if name in states}
+        return wanted, {name: stored.pop(name) for name in names if name in stored}
+
+    def of_kind(kind: Kind) -> list[str]:
+        held = [n for n, k in header["kinds"].items() if k == kind.value and n not in states]
+        return [name for name, state in states.items() if state.kind is kind] + held
+
+    replay, per_env = take(of_kind(Kind.REPLAY)), take(of_kind(Kind.PER_ENV))
+    updaters = [(u, *take(_names_of(u, states, stored))) for u in context.updaters]
+    if misfit := _misfit(states, stored):
+        raise ValueError(misfit)
+    _assign(states, stored, read_piece)
+    layers.finalize(context.layers())
+    for updater, wanted, found in updaters:
+        _restore_optimizer(updater, wanted, found, header if "optimizer" in changed else None)
+
+    same_count = arrays[RUNNING].shape == runtime.recorder.running.shape
+    if replay[1] and same_count and not _misfit(*replay):
+        _assign(*replay, read_piece)
+    elif replay[1] and not changed:
+        raise ValueError(_misfit(*replay))
+    elif replay[1]:
+        _warn(f"The stored replay does not fit this {', '.join(changed)}, so replay starts empty.")
+    if same_count and header["env"]["name"] == runtime.maker.name and not _misfit(*per_env):
+        _assign(*per_env, read_piece)
+        runtime.recorder.running = arrays[RUNNING].astype(np.float64)
+    if "seed" not in changed:
+        runtime.generator.bit_generator.state = header["exploration"]
+    runtime.recorder.steps = int(context.steps.numpy())
+    runtime.recorder.history = History({n: _under(f"history/{n}/", arrays) for n in TABLES})
+    runtime.recorder.run_id = str(header["run_id"])
+    runtime.recorder.budget = None if header["budget"] is None else int(header["budget"])
+    runtime.train_step.set_rates()
+    runtime.refresh()
+
+
+def _restore_flags(runtime: Any, header: Mapping[str, Any], stored: Stored, decay: bool) -> None:
+    """What is frozen decides the shape of the optimizers' state."""
+    context = runtime.context
+    for name, model in context.models().items():
+        if name in header["trainable"]:
+            layers.set_trainable_flags(model, header["trainable"][name])
+    if not header["trainable"] and any(_is_misfit(u, runtime, stored) for u in context.updaters):
+        # Without flags: a layer that is frozen before it is built makes its inner ones unfrozen.
+        for layer in context.layers():
+            if not layer.trainable:
+                layer.trainable = False
+    for index, updater in enumerate(context.updaters):
+        updater.retarget()
+        if decay and index < len(header["undecayed"]):
+            updater.exclude_from_decay(header["undecayed"][index])
+    runtime.refresh()
+
+
+def _is_misfit(updater: Any, runtime: Any, stored: Stored) -> bool:
+    states = {state.name: state for state in runtime.state}
+    names = _names_of(updater, states, stored)
+    return bool(_misfit(*({n: held[n] for n in names if n in held} for held in (states, stored))))
+
+
+def _names_of(updater: Any, states: Mapping[str, State], stored: Stored) -> list[str]:
+    """Of an updater's numbered variables: the agent's in order, then any more that the file has."""
+    own = {id(state.variable) for state in find_state({"updater": updater})}
+    names = [n for n, s in states.items() if id(s.variable) in own and n[-1].isdigit()]
+    folders = {*map(posixpath.dirname, names)}
+    return names + [n for n in stored if posixpath.dirname(n) in folders and n not in states]
+
+
+def _restore_optimizer(
+    updater: Any, wanted: dict[str, State], found: Stored, replaced: Mapping[str, Any] | None
+) -> None:
+    """`replaced` is the file's header if the user gave another optimizer, which keeps its rate."""
+    optimizer, misfit = updater.optimizer, _misfit(wanted, found)
+    rate = optimizers.rate_variable(optimizer)
+    kinds = {type(optimizer).__name__, type(optimizers.inner(optimizer)).__name__}
+    is_other = replaced and updater.shares_rate and replaced["optimizer"]["class"] not in kinds
+    if misfit or is_other:
+        updater.start_averages()
+        kept = [name for name in list(wanted)[: 1 + (rate is not None)] if name in found]
+        wanted = {n: wanted[n] for n in kept if not _misfit({n: wanted[n]}, {n: found[n]})}
+        if not replaced:
+            _warn(f"The optimizer starts afresh, because {misfit}. All weights were loaded.")
+    if replaced and updater.shares_rate:
+        wanted = {name: state for name, state in wanted.items() if state.keras_variable is not rate}
+    for name, state in wanted.items():
+        state.variable.assign(found[name])
+
+
+def _misfit(states: Mapping[str, Any], arrays: Stored) -> str | None:
+    for name, state in states.items():
+        needed, found = f"{state.variable.dtype.name} {tuple(state.variable.shape)}", "nothing"
+        if isinstance(array := arrays.get(name), dict):
+            found = f"{array['dtype']} {tuple(array['shape'])}"
+        elif array is not None:
+            found = f"{array.dtype} {array.shape}"
+        if found != needed:
+            return f"the agent's {name} is {needed}, but the file has {found}"
+    extra = [name for name in arrays if name not in states]
+    return f"the agent has no place for the stored {extra[0]}" if extra else None
+
+
+def _assign(states: Mapping[str, State], arrays: Stored, read_piece: Callable[..., Any]) -> None:
+    for name, (_, _, variable, _) in states.items():
+        if not isinstance(arrays[name], dict):
+            variable.assign(arrays[name])
+            continue
+        for rows in piece_rows(arrays[name]):
+            if (piece := read_piece(name, rows[0])) is None:
+                piece = tf.zeros([len(rows), *variable.shape[1:]], variable.dtype)
+            variable.scatter_update(tf.IndexedSlices(tf.constant(piece), tf.constant(rows)))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TrainingWarning, stacklevel=callers_level())
+
+
+def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
