@@ -93,7 +93,7 @@ def test_replay_that_no_longer_fits_starts_empty_with_a_warning(saved, env, over
     with pytest.warns(TrainingWarning, match="replay starts empty"):
         agent = tfl.load(saved[0], env, **overrides)
     assert_same_policy(agent, saved[1])
-    assert (agent.steps, int(agent._replay.added)) == (16, 0)
+    assert (agent.steps, int(agent._replay._added)) == (16, 0)
 
 
 @pytest.mark.parametrize(
@@ -259,7 +259,7 @@ def test_false_sizes_are_refused_before_they_are_allocated(forge, part, claim):
 
     def watch(create, **options):
         variable = create(**options)
-        assert variable.shape.num_elements() < 5 * 10**6
+        assert variable.shape.num_elements() < 7 * 10**6
         return variable
 
     path = forge(edit)

@@ -33,7 +33,7 @@ def test_text_may_have_spaces_and_capitals():
     assert schedules.parse("Linear: 1e-3, 0, 100_000") == Linear(0.001, 0, 100_000)
 
 
-@pytest.mark.parametrize("text", ["", "linear", "linear:1,0", "cosine:1,0,9", "linear:a,b,c"])
+@pytest.mark.parametrize("text", ["", "linear", "linear:1,0", "sine:1,0,9", "linear:a,b,c"])
 def test_other_text_gets_the_spellings(text):
     with pytest.raises(SettingError, match="linear:START,END,STEPS"):
         schedules.parse(text)
@@ -52,3 +52,21 @@ def test_other_text_gets_the_spellings(text):
 def test_impossible_schedules_are_refused(kind, arguments, message):
     with pytest.raises(SettingError, match=message):
         kind(*arguments)
+
+
+def test_cosine_and_piecewise_agree_with_numpy_on_numbers_tensors_and_text():
+    steps = np.array([0, 50, 100, 250, 400, 1e9], np.float32)
+    points = [(100, 0.0), (200, 1.0), (400, 0.25)]
+    for schedule, wanted in [
+        (schedules.Cosine(1.0, 0.2, 400), 0.6 + 0.4 * np.cos(np.pi * np.minimum(steps / 400, 1))),
+        (schedules.Piecewise(points), np.interp(steps, *zip(*points, strict=True))),
+    ]:
+        np.testing.assert_allclose([schedule(float(step)) for step in steps], wanted, atol=1e-6)
+        np.testing.assert_allclose(schedule(tf.constant(steps)), wanted, atol=1e-6)
+        assert schedules.parse(schedules.spell(schedule)) == schedule
+
+
+@pytest.mark.parametrize("points", [[], [(5, 1), (4, 1)], [1, 2], [(0, -1)]])
+def test_piecewise_refuses_what_is_no_line(points):
+    with pytest.raises(SettingError, match="Piecewise"):
+        schedules.Piecewise(points)

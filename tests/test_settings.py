@@ -10,9 +10,8 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.schedules import Linear
 from tfagents_lite.settings import declaring
 from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.system import limits
 
-AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC]
+AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +58,7 @@ def test_each_setting_reaches_help_the_signature_and_editors(agent):
     assert [keyword.name for keyword in keywords] == list(resolve(agent, {}))
     for keyword in keywords:
         assert keyword.kind is keyword.KEYWORD_ONLY
-        assert keyword.name in annotated
+        assert keyword.name in {*annotated, "quantiles"}  # which is a method too
         assert f"{keyword.name}={keyword.default!r}: {agent.declared[keyword.name].help}" in text
 
 
@@ -134,13 +133,3 @@ def test_settings_without_a_check_survive_saving(tmp_path):
 def test_a_setting_cannot_hide_part_of_the_agent(name):
     with pytest.raises(SettingError, match=f"inherits a '{name}'; rename"):
         type("Clashing", (tfl.Agent,), {name: tfl.setting(default=1, help="")})
-
-
-def test_the_memory_check_heeds_a_containers_limit(tmp_path, monkeypatch):
-    limit = tmp_path / "memory.max"
-    monkeypatch.setattr(limits, "CONTAINER_LIMIT", limit)
-    limit.write_text("max\n")
-    limits.require_memory(2**29, "Replay", "Shrink it.")
-    limit.write_text(f"{2**29}\n")
-    with pytest.raises(SettingError, match=r"Replay would take 0.5 GiB.* 0.5 GiB.*Shrink it"):
-        limits.require_memory(2**29, "Replay", "Shrink it.")

@@ -9,11 +9,11 @@ from tests.agents.known_envs import Scripted, Step
 
 BOX, UNBOUNDED = spaces.Box(-1.0, 1.0, (2,)), spaces.Box(-np.inf, np.inf, (1,))
 COMPOSITE = tfl.spaces.CompositeAction({"wait": [], "move": ["speed"]}, {"speed": 2})
-AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC]
+AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
 
 
 def refusal(kind, action_space=None, **settings):
-    if action_space is None and kind is tfl.SAC:
+    if action_space is None and kind in (tfl.SAC, tfl.TD3):
         action_space = BOX
     with pytest.raises(tfl.errors.SettingError) as caught:
         kind(lambda: Scripted([Step(0, 0.0, 0)], None, action_space), hidden=(), **settings)
@@ -87,14 +87,18 @@ def test_a_value_out_of_range_is_refused_with_the_figure(kind, name, value):
         (tfl.A2C, {"recurrent_units": (8,)}, ["gru", "lstm"]),
         (tfl.A2C, {"action_mask_input": True}, ["masks"]),
         (tfl.A2C, {"run_eagerly": True, "actor": "litert"}, ["run_eagerly"]),
-        (tfl.PPO, {"accumulate": 2}, ["accumulate"]),
         (tfl.PPO, {"n_envs": 1, "rollout_length": 1, "normalize_advantages": True}, ["one step"]),
         (tfl.NStepQ, {"target_update_every": None, "tau": 0.5}, ["target_update_every"]),
         (tfl.DQN, {"target_norm": "running", "normalize_rewards": True}, ["target_norm"]),
         (tfl.DQN, {"target_norm": "batch", "batch_size": 1}, ["batch_size"]),
         (tfl.DQN, {"prioritized": False, "priority_alpha": 0.123}, ["prioritized"]),
         (tfl.DQN, {"buffer_size": 10, "n_step": 20}, ["buffer_size", "at least"]),
-        (tfl.DQN, {"recurrent": "gru"}, ["recurrent"]),
+        (tfl.SAC, {"recurrent": "gru"}, ["recurrent"]),
+        (tfl.DQN, {"burn_in": 3}, ["recurrent"]),
+        (tfl.SAC, {"drop_quantiles": 2}, ["quantiles"]),
+        (tfl.SAC, {"quantiles": 2, "drop_quantiles": 2}, ["less than"]),
+        (tfl.DQN, {"hindsight": True}, ["achieved_goal"]),
+        (tfl.DQN, {"stacked_frames": True}, ["uint8"]),
     ],
     ids=names_of,
 )

@@ -67,7 +67,7 @@ def test_sac_gets_three_trunks_of_one_name(network):
 def test_the_agent_adds_only_a_head_and_trains_all_but_frozen_layers():
     frozen, trained = layers.Dense(6, "tanh", trainable=False), layers.Dense(7, "tanh")
     model = keras.Sequential([frozen, trained])
-    agent = make(model, tfl.NStepQ, rollout_length=2)
+    agent = make(model, tfl.NStepQ, rollout_length=2, normalize_rewards=False)
     before = frozen.kernel.numpy(), trained.kernel.numpy()
     agent.fit(4, verbose=0)
     np.testing.assert_array_equal(frozen.kernel, before[0])

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from tests.parts.rollouts import CODEC, rollout
+from tests.parts.rollouts import owner, rollout
 from tfagents_lite.parts.delay import OneStepDelay
 
 
@@ -11,7 +11,7 @@ def numbered(times, **fields):
 
 
 def test_every_step_comes_once_with_the_action_that_followed_it():
-    delay, seen = OneStepDelay(CODEC, 1), []
+    delay, seen = OneStepDelay(owner()), []
     for times in ([1, 2, 3], [4, 5, 6]):
         late, next_actions = delay.shift(numbered(times))
         fields = [late.observations[0], late.actions, late.rewards, late.next_observations[0]]
@@ -21,7 +21,7 @@ def test_every_step_comes_once_with_the_action_that_followed_it():
 
 
 def test_a_step_whose_episode_was_abandoned_counts_as_truncated():
-    delay = OneStepDelay(CODEC, 1)
+    delay = OneStepDelay(owner())
     delay.shift(numbered([1, 2]))
     late, _ = delay.shift(numbered([3, 4], first=[[1], [0]]))
     assert_array_equal(late.truncated, [[1], [0]])

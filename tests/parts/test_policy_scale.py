@@ -6,9 +6,9 @@ from tfagents_lite.parts.policy_scale import PolicyScale
 
 
 def scales_after(kls):
-    part, scales = PolicyScale([], target_kl=0.01), []
+    part, scales = PolicyScale([]), []
     for kl in kls:
-        part.adapt(tf.constant(kl))
+        part.adapt(tf.constant(kl), 0.01)
         scales.append(float(part.scale))
     return scales
 
@@ -24,15 +24,15 @@ def test_the_scale_stops_at_both_clamps_and_comes_straight_back():
 
 
 def test_a_rollout_that_only_accumulates_leaves_the_scale_alone():
-    part = PolicyScale([], target_kl=0.01)
-    part.adapt(tf.constant(0.0), just_updated=tf.constant(False))
+    part = PolicyScale([])
+    part.adapt(tf.constant(0.0), 0.01, just_updated=tf.constant(False))
     assert float(part.scale) == 1
 
 
 def test_only_the_change_to_its_own_variables_is_scaled():
     own, other = keras.Variable(10.0), keras.Variable(10.0)
-    part = PolicyScale([own], target_kl=0.01)
-    part.adapt(tf.constant(0.0))
+    part = PolicyScale([own])
+    part.adapt(tf.constant(0.0), 0.01)
     with part.scaling():
         own.assign_add(2.0)
         other.assign_add(2.0)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from tfagents_lite.parts.priorities import Priorities
 
 from tfagents_lite.ops import Random
+from tfagents_lite.parts.replay.priorities import Priorities
 
 
 def assign(tree, rows, priorities):

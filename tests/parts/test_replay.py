@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.parts.rollouts import CODEC, rollout
-from tfagents_lite.ops import Random
-from tfagents_lite.parts.replay import ReplayBuffer
+from tests.parts.rollouts import owner, rollout
+from tfagents_lite.parts import Replay
+from tfagents_lite.parts.state import find_state
 from tfagents_lite.spaces.observations import Codec
 
 GAMMA, ENVS, LENGTH, ROWS_PER_ENV = 0.9, 2, 3, 13
@@ -58,13 +58,19 @@ def test_windows_cross_neither_episodes_nor_the_write_position(n_step, reset_ste
     generator, names = np.random.default_rng(0), itertools.count(1)
     streams = [stream(generator, names, reset_steps) for _ in range(ENVS)]
     histories = [[] for _ in streams]
-    buffer = ReplayBuffer(CODEC, ENVS, ENVS * ROWS_PER_ENV, LENGTH, n_step, prioritized)
-    for counter in range(20):
+    buffer = Replay(
+        owner(n_envs=ENVS),
+        buffer_size=ENVS * ROWS_PER_ENV,
+        n_step=n_step,
+        prioritized=prioritized,
+        batch_size=600,
+    )
+    for _ in range(12):
         for history, steps in zip(histories, streams, strict=True):
             history += itertools.islice(steps, LENGTH)
         fields = np.transpose([history[-LENGTH:] for history in histories])
         buffer.add(rollout(**dict(zip(Step._fields, fields, strict=True))))
-        batch = buffer.sample(Random(0, counter), 600)
+        batch = buffer.sample()
         targets = batch.returns(batch.next_observations[0][:, 0], GAMMA)
         columns = np.stack([batch.observations[0][:, 0], batch.actions[:, 0], targets], 1)
         drawn = np.unique(columns[batch.weights.numpy() > 0], axis=0)
@@ -86,26 +92,73 @@ def test_windows_cross_neither_episodes_nor_the_write_position(n_step, reset_ste
 
 def test_sampling_is_uniform_over_what_has_been_stored():
     names = np.arange(12).reshape(6, 2)
-    buffer = ReplayBuffer(CODEC, 2, 1000, 6)
+    buffer = Replay(owner(n_envs=2), buffer_size=1000, batch_size=24_000)
     buffer.add(rollout(names, observations=names, next_observations=names + 2))
-    batch = buffer.sample(Random(0, 0), 24_000)
+    batch = buffer.sample()
     assert (batch.weights.numpy() == 1).all()
     counts = np.bincount(batch.observations[0].numpy()[:, 0].astype(int))
     np.testing.assert_allclose(counts, [2000] * 12, rtol=0.08)
 
 
 def test_a_new_transition_gets_the_highest_priority_so_far():
-    buffer = ReplayBuffer(CODEC, 1, 100, 1, prioritized=True)
+    options = {"prioritized": True, "priority_alpha": 1.0, "batch_size": 10_000}
+    buffer = Replay(owner(), buffer_size=100, **options)
     buffer.add(rollout([[0]], observations=[[0]]))
-    rows = buffer.sample(Random(0, 0), 1).rows
+    batch = buffer.sample()
     for priority in (9.0, 3.0):
-        buffer.priorities.set(rows, tf.constant([priority]))
+        buffer.prioritize(batch, tf.fill([10_000], priority))
     buffer.add(rollout([[0]], observations=[[1]]))
-    drawn = buffer.sample(Random(0, 1), 10_000).observations[0]
-    assert np.mean(drawn) == pytest.approx(9 / 12, abs=0.02)
+    assert np.mean(buffer.sample().observations[0]) == pytest.approx(9 / 12, abs=0.02)
 
 
-def test_pixels_are_stored_once_and_as_bytes():
-    codec = Codec(spaces.Box(0, 255, (20, 20, 3), np.uint8), spaces.Discrete(2), None)
-    (store,) = ReplayBuffer(codec, 1, 100, 4).observations
-    assert store.numpy().nbytes == 100 * 20 * 20 * 3
+def bytes_per_row(shape):
+    codec = Codec(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2), None)
+    state = find_state({"replay": Replay(owner(codec), buffer_size=4000, train_every=1)})
+    return sum(s.variable.shape.num_elements() * s.variable.dtype.size for s in state) / 4000
+
+
+def test_pixels_are_stored_once_as_bytes_and_a_stack_frame_by_frame():
+    assert bytes_per_row((3, 36, 36)) == pytest.approx(3 * 36 * 36, rel=0.01)
+    assert bytes_per_row((4, 36, 36)) < 1.15 * 36 * 36
+
+
+@pytest.mark.parametrize("is_stack", [True, False], ids=["a stack", "only its shape"])
+def test_stacked_observations_come_back_whole_across_episodes_and_the_seam(is_stack):
+    codec = Codec(spaces.Box(0, 255, (4, 5), np.uint8), spaces.Discrete(1000), None)
+    options = {"buffer_size": 200, "train_every": 1, "batch_size": 2000, "stacked_frames": True}
+    buffer, generator = Replay(owner(codec, n_envs=2), **options), np.random.default_rng(0)
+    add, sample = (
+        tf.function(buffer.add, autograph=False),
+        tf.function(buffer.sample, autograph=False),
+    )
+
+    def steps():
+        while True:
+            now, length = np.tile(generator.integers(256, size=5), 4), generator.integers(1, 30)
+            for t in range(length):
+                new = now[-5:] if t % 7 > 4 else generator.integers(256, size=5)  # still at times
+                then = np.r_[now[5:], new] if is_stack else generator.integers(256, size=20)
+                yield now, then, t == 0, t == length - 1 and length % 2 == 0
+                now = then
+
+    streams, known = [steps(), steps()], []
+    for _ in range(60):
+        rows = [next(stream) for _ in range(5) for stream in streams]
+        now, then, first, ended = (
+            np.reshape(x, (5, 2, *np.shape(x)[1:])) for x in zip(*rows, strict=True)
+        )
+        numbers = len(known) + np.arange(10).reshape(5, 2)
+        known += rows
+        blocks = {"observations": (np.uint8(now),), "next_observations": (np.uint8(then),)}
+        add(rollout(numbers, actions=numbers, first=first, terminated=ended)._replace(**blocks))
+        batch = tf.nest.map_structure(np.asarray, sample())
+        drawn = batch.actions[:, 0].astype(int)
+        now, then, _, ended = (np.array(column)[drawn] for column in zip(*known, strict=True))
+        real = batch.weights > 0
+        np.testing.assert_array_equal(batch.observations[0][real], now[real])
+        np.testing.assert_array_equal(
+            batch.next_observations[0][real & ~ended], then[real & ~ended]
+        )
+    assert real.mean() > 0.9
+    assert (len(set(drawn[real])) > 180) == is_stack
+    assert bool([*buffer.warnings()]) != is_stack

@@ -1,10 +1,10 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tfagents_lite.parts.target import TargetNetwork
+from tests.parts.rollouts import owner
+from tfagents_lite.parts import Target
 
 INPUTS = np.float32([[1, 2], [-3, 0.5], [0, 4]])
 
@@ -25,12 +25,14 @@ def test_the_copy_follows_all_weights_and_statistics_and_never_moves_the_model(t
     model, twin = make_model(), make_model()
     wanted = random_weights(model, 0)
     model.set_weights(wanted)
-    target = TargetNetwork(model, tau, every)
+    agent = owner()
+    target = Target(agent, model, tau=tau, target_update_every=every)
     assert_array_equal(target(INPUTS), model(INPUTS))
     for update in range(1, 7):
         online = random_weights(model, update)
         model.set_weights(online)
-        target.follow(tf.constant(update, tf.int64))
+        agent.optimizer.iterations.assign(update)
+        target.follow()
         if update % every == 0:
             wanted = [old + tau * (new - old) for old, new in zip(wanted, online, strict=True)]
         twin.set_weights(wanted)

@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
+from tests.parts.rollouts import owner
 from tfagents_lite.optimizers import RMSProp
 from tfagents_lite.parts.updater import Updater
 
@@ -15,6 +16,27 @@ def make_weights(**options):
     layer.build((None, 3))
     layer.set_weights([np.arange(6.0).reshape(3, 2) - 2, np.array([4.0, -1.0])])
     return layer.weights
+
+
+class Halving(OPTIMIZERS.schedules.LearningRateSchedule):
+    def __call__(self, step):
+        return 0.1 * 0.5 ** tf.cast(step, tf.float32)
+
+
+class Stubborn(OPTIMIZERS.SGD):
+    """Its one argument is missing from its configuration."""
+
+    def __init__(self, share):
+        super().__init__(0.1)
+        self.share = share
+
+    def update_step(self, gradient, variable, learning_rate):
+        super().update_step(self.share * gradient, variable, learning_rate)
+
+
+def sparing_biases(optimizer):
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    return optimizer
 
 
 def loss_of(weights):
@@ -37,6 +59,15 @@ def minimize(updater, weights, **options):
         (lambda: OPTIMIZERS.SGD(0.1, momentum=0.9, nesterov=True), {}),
         (lambda: OPTIMIZERS.SGD(0.1, clipnorm=0.5), {}),
         (lambda: OPTIMIZERS.SGD(0.1, use_ema=True, ema_overwrite_frequency=2), {}),
+        (lambda: OPTIMIZERS.SGD(0.1, global_clipnorm=0.5), {}),
+        (lambda: OPTIMIZERS.SGD(0.1, clipvalue=0.5), {}),
+        (lambda: OPTIMIZERS.SGD(0.1, loss_scale_factor=1024, clipnorm=0.5), {}),
+        (lambda: OPTIMIZERS.LossScaleOptimizer(OPTIMIZERS.SGD(0.1), dynamic_growth_steps=2), {}),
+        (lambda: OPTIMIZERS.Adam(0.1, gradient_accumulation_steps=2), {}),
+        (lambda: OPTIMIZERS.Nadam(Halving()), {}),
+        (lambda: OPTIMIZERS.SGD(lambda: 0.05), {}),
+        (lambda: sparing_biases(OPTIMIZERS.AdamW(0.1, weight_decay=0.5)), {}),
+        (lambda: Stubborn(0.25), {}),
         (lambda: RMSProp(0.1, momentum=0.5, centered=True), {}),
         (lambda: OPTIMIZERS.SGD(0.1), {"kernel_constraint": "non_neg"}),
         (lambda: OPTIMIZERS.SGD(0.1), {"kernel_regularizer": "l2"}),
@@ -44,12 +75,13 @@ def minimize(updater, weights, **options):
 )
 def test_steps_are_those_of_the_keras_optimizer_used_directly(make_optimizer, layer_options):
     ours, theirs = make_weights(**layer_options), make_weights(**layer_options)
-    updater, optimizer = Updater(ours, make_optimizer(), None, None), make_optimizer()
+    updater, optimizer = Updater(owner(), ours, optimizer=make_optimizer()), make_optimizer()
     penalty = 0.01 if "kernel_regularizer" in layer_options else 0.0
     for _ in range(3):
         minimize(updater, ours)
         with tf.GradientTape() as tape:
             loss = loss_of(theirs) + penalty * tf.reduce_sum(tf.square(theirs[0]))
+            loss = optimizer.scale_loss(loss)
         optimizer.apply(tape.gradient(loss, theirs), theirs)
     for one, other in zip(ours, theirs, strict=True):
         assert_allclose(one.numpy(), other.numpy(), atol=1e-5)
@@ -57,7 +89,7 @@ def test_steps_are_those_of_the_keras_optimizer_used_directly(make_optimizer, la
 
 def test_a_refused_step_changes_neither_weights_nor_optimizer():
     weights = make_weights()
-    updater = Updater(weights, OPTIMIZERS.Adam(0.1), None, None)
+    updater = Updater(owner(), weights, optimizer=OPTIMIZERS.Adam(0.1))
     state = [*weights, *updater.optimizer.variables]
     before = [variable.numpy() for variable in state]
     assert minimize(updater, weights, only_if=tf.constant(False)) > 0
@@ -68,7 +100,9 @@ def test_a_refused_step_changes_neither_weights_nor_optimizer():
 def test_the_accumulated_sum_is_clipped_and_not_its_parts():
     weights = make_weights()
     before = np.concatenate([np.ravel(weight) for weight in weights])
-    updater = Updater(weights, OPTIMIZERS.SGD(1.0), None, max_norm=0.1, accumulate=3)
+    updater = Updater(
+        owner(max_grad_norm=0.1), weights, optimizer=OPTIMIZERS.SGD(1.0), accumulate=3
+    )
     norms = [float(minimize(updater, weights)) for _ in range(3)]
     assert norms[2] == pytest.approx(3 * norms[0])
     moved = np.concatenate([np.ravel(weight) for weight in weights]) - before
@@ -80,4 +114,29 @@ def test_a_loss_that_is_no_scalar_is_refused():
     with tf.GradientTape() as tape:
         loss = tf.square(weights[1])
     with pytest.raises(ValueError, match="scalar"):
-        Updater(weights, OPTIMIZERS.SGD(), None, None).minimize(tape, loss)
+        Updater(owner(), weights).minimize(tape, loss)
+
+
+def test_an_overflow_under_loss_scaling_is_skipped_and_lowers_the_scale():
+    weights = make_weights()
+    scaled = OPTIMIZERS.LossScaleOptimizer(OPTIMIZERS.SGD(0.1), initial_scale=2.0**127)
+    updater, before = Updater(owner(), weights, optimizer=scaled), weights[0].numpy()
+    assert np.isfinite(minimize(updater, weights))
+    assert (weights[0].numpy() == before).all()
+    assert float(updater.optimizer.dynamic_scale) == 2.0**126
+
+
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 1e-9}], ids=["one vector", "each"])
+def test_freezing_one_weight_leaves_the_others_momentum(options):
+    ours, theirs = make_weights(), make_weights()
+    optimizer = OPTIMIZERS.SGD(0.1, momentum=0.9, **options)
+    updater = Updater(owner(), ours, optimizer=optimizer)
+    for trained in (theirs, theirs[1:]):
+        minimize(updater, ours)
+        with tf.GradientTape() as tape:
+            loss = loss_of(theirs)
+        optimizer.apply(tape.gradient(loss, trained), trained)
+        ours[0].trainable = False
+        updater.retarget()
+    for one, other in zip(ours, theirs, strict=True):
+        assert_allclose(one.numpy(), other.numpy(), atol=1e-5)

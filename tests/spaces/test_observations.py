@@ -6,6 +6,7 @@ from hypothesis import given, settings
 
 from tests.spaces.strategies import nested_spaces, samples
 from tfagents_lite.errors import EnvError
+from tfagents_lite.parts.encoder import Encoder
 from tfagents_lite.spaces import tensors, tree
 from tfagents_lite.spaces.observations import Codec
 
@@ -15,11 +16,8 @@ def codec_of(space):
 
 
 def encode(codec, observation):
-    blocks = codec.pack(observation, None)
-    return [
-        tensors.encode_field(field, tf.constant(blocks[field.block][:, field.columns])).numpy()[0]
-        for field in codec.fields
-    ]
+    encoded = Encoder(codec, False)(tuple(map(tf.constant, codec.pack(observation, None))), {})
+    return [x.numpy()[0] for x in (encoded.values() if codec.is_nested else [encoded])]
 
 
 def reverse_keys(value):

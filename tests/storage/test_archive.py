@@ -59,7 +59,7 @@ def test_round_trip(path):
 def test_numpy_alone_reads_the_file(path):
     with np.load(path, allow_pickle=False) as file:
         np.testing.assert_array_equal(file["matrix"], ARRAYS["matrix"])
-        assert json.loads(file["agent.json"])["version"] == 1
+        assert json.loads(file["agent.json"])["version"] == 2
 
 
 def test_every_truncation_is_refused(path):
@@ -127,7 +127,7 @@ def test_a_pickled_array_is_not_unpickled(path, tmp_path):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        (b'{"format": "tfagents_lite", "version": 2}', "version 2.*newer.*Upgrade"),
+        (b'{"format": "tfagents_lite", "version": 99}', "version 99.*newer.*Upgrade"),
         (b'{"format": "other", "version": 1}', "format is 'other'"),
         (b"[" * 10**5, "damaged"),
         (b"\xff\xfe\x00", "damaged"),

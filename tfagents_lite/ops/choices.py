@@ -12,7 +12,7 @@ from tfagents_lite.ops.random import Noise
 def take(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """Each index's entry, along the first axis of `values` that `index` lacks."""
     # A product, because XLA differentiates that faster than a gather.
-    axis = index.shape.rank
+    axis = tf.convert_to_tensor(index).shape.rank
     chosen = tf.one_hot(index, values.shape[axis])
     return tf.reduce_sum(values * chosen[(..., *[None] * (values.shape.rank - axis - 1))], axis)
 

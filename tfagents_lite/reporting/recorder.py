@@ -53,7 +53,7 @@ class Recorder:
             self._outcomes, self._reports = [], []
             self._record_episodes(outcomes)
             self._observe(outcomes, reports[:, CHECKSUM])
-            self._window.append(reports[:, METRICS : METRICS + len(names)])
+            self._window.append(reports[:, METRICS:])
         if self._window:
             self._record_metrics(names, steps_per_second, last)
 
@@ -94,7 +94,7 @@ class Recorder:
         updates = np.add.reduceat(counts, starts)
         sums = np.add.reduceat(reports[:used] * counts[:, None], starts)
         means = sums / np.where(updates > 0, updates, math.nan)[:, None]
-        columns = {"steps": steps[ends - 1], **dict(zip(names, means.T, strict=True))}
+        columns = {"steps": steps[ends - 1], **dict(zip(names, means.T, strict=False))}
         speed = np.full(len(ends), steps_per_second)
         tables(self.history)["metrics"].extend(
             {**columns, "updates": updates, "steps_per_second": speed}

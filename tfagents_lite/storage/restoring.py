@@ -68,7 +68,9 @@ def restore(
     runtime.recorder.history = History({n: _under(f"history/{n}/", arrays) for n in TABLES})
     runtime.recorder.run_id = str(header["run_id"])
     runtime.recorder.budget = None if header["budget"] is None else int(header["budget"])
-    runtime.train_step.set_rates()
+    # A schedule's value is kept as XLA computed it, which may differ from ours in the last bit.
+    is_current = header["version"] > 1 and not {"learning_rate", "optimizer"} & set(changed)
+    runtime.train_step.set_rates(keep=is_current)
     runtime.refresh()
 
 

@@ -48,10 +48,10 @@ class TrainStep:
         report = tf.stack([tf.cast(kept, tf.float32), _checksum(rollout), *values])
         return tf.pad(report, [[0, REPORT_SIZE - report.shape[0]]])
 
-    def set_rates(self) -> None:
+    def set_rates(self, keep: bool = False) -> None:
         """Give the optimizers the next update's rate: the setting's, or else the main one's."""
         context, rate = self._context, self._context.values["learning_rate"]
-        rate = optimizers.rate_variable(context.agent.optimizer) if rate is None else rate
+        rate = optimizers.rate_variable(context.agent.optimizer) if rate is None or keep else rate
         if rate is None:
             return
         context.scheduled_rate.assign(rate := context.agent.current(rate))

@@ -1,0 +1,116 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose
+
+import tfagents_lite as tfl
+from tests.agents.goal_envs import KEYS, Bits, Line
+from tfagents_lite.errors import SettingError, TrainingWarning
+
+STORING = {"hindsight": True, "hidden": (), "seed": 0, "normalize_rewards": False}
+STORING |= {"run_eagerly": True, "learning_starts": 10**6}
+
+
+class Counting(gymnasium.Env):
+    """Achieves 100·episode + time, and desires -1. Episodes end in either way."""
+
+    observation_space = spaces.Dict({key: spaces.Box(-1.0, 1e6, (1,)) for key in KEYS})
+    action_space = spaces.Discrete(2)
+    episode = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episode, self.time = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        is_over, reward = self.time == length(self.episode), -1.0 - 100 * self.episode - self.time
+        return self.observe(), reward, is_over and self.episode % 2, is_over, {"is_success": 0}
+
+    def observe(self):
+        achieved = [100.0 * self.episode + self.time]
+        return dict(zip(KEYS, (achieved, achieved, [-1.0]), strict=True))
+
+    def compute_reward(self, achieved, desired, info):
+        return (desired - achieved)[..., 0]
+
+    def compute_terminated(self, achieved, desired, info):
+        return (achieved == desired)[..., 0]
+
+
+def length(episode):
+    return 2 + episode % 5
+
+
+@pytest.mark.filterwarnings("ignore:This fit ends before")
+def test_goals_come_from_later_in_the_episode_and_every_step_is_paid_again():
+    settings = {"n_envs": 2, "buffer_size": 60, "n_step": 3, "batch_size": 3000, "train_every": 7}
+    agent = tfl.DQN(Counting, **STORING, **settings)
+    agent.fit(140, verbose=0)
+    batch = agent._replay.sample()
+    real = batch.weights.numpy() > 0
+    (achieved, goal, _), (reached, next_goal, _) = (
+        blocks[0].numpy()[real].T for blocks in (batch.observations, batch.next_observations)
+    )
+    is_new = goal >= 0
+    assert is_new.mean() == pytest.approx(0.8, abs=0.03)
+    assert (next_goal == goal).all()
+    last = achieved // 100 * 100 + length(achieved // 100)
+    assert ((achieved < goal) & (goal <= last))[is_new].all()
+    assert {*(goal - achieved)[is_new]} == {1, 2, 3, 4, 5, 6}
+    assert (reached == np.minimum(achieved + 3, goal))[is_new].all()
+    assert (batch.terminated.numpy()[real] == (reached == goal))[is_new].all()
+    wanted = [
+        sum(g - x for x in np.arange(a + 1, b + 1))
+        for a, b, g in zip(achieved, reached, goal, strict=True)
+    ]
+    assert_allclose(batch.returns(0 * batch.weights, 1.0).numpy()[real], wanted)
+
+
+def test_dqn_learns_to_flip_bits_through_a_wrapper():
+    def make():
+        return gymnasium.wrappers.TimeLimit(Bits(5), 5)
+
+    settings = {"n_envs": 8, "train_every": 1, "n_step": 1, "gamma": 0.8, "learning_starts": 200}
+    agent = tfl.DQN(make, hindsight=True, seed=0, epsilon=0.3, **settings)
+    agent.fit(8000, verbose=0)
+    assert agent.evaluate(episodes=30).info["is_success"].mean() > 0.8
+
+
+def test_both_goals_share_their_statistics_on_a_tensorflow_environment():
+    agent = tfl.TD3(Line(), **STORING | {"learning_starts": 0, "batch_size": 4, "info_keys": ()})
+    agent.fit(6, verbose=0)
+    achieved, desired, other = agent.part_context.encoder.moments.mean.numpy()
+    assert achieved == pytest.approx(desired, rel=1e-5) != other
+
+
+class NeedsInfo(Counting):
+    def compute_reward(self, achieved, desired, info):
+        return np.array([row["bonus"] for row in info])
+
+
+class OneAtATime(Counting):
+    def compute_reward(self, achieved, desired, info):
+        return -np.linalg.norm(achieved - desired)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "words"),
+    [
+        (NeedsInfo, {}, "reads info"),
+        (OneAtATime, {}, "a batch of goals"),
+        (Counting, {"recurrent": "gru"}, "not both"),
+    ],
+)
+def test_what_hindsight_cannot_serve_is_refused(env, settings, words):
+    with pytest.raises(SettingError, match=words):
+        tfl.DQN(env, **STORING, **settings)
+
+
+def test_a_wrapper_that_changes_rewards_is_noticed():
+    def make():
+        return gymnasium.wrappers.TransformReward(Counting(), lambda reward: 2 * reward)
+
+    with pytest.warns(TrainingWarning, match="does not give the rewards"):
+        tfl.DQN(make, **STORING | {"learning_starts": 0, "batch_size": 100}).fit(8, verbose=0)
