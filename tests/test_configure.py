@@ -81,6 +81,11 @@ def test_what_cannot_change_is_refused_by_name_and_changes_nothing(agent, change
     assert agent.settings == before
 
 
+def test_a_clip_on_rewards_can_be_added_when_loading(agent, tmp_path):
+    agent.save(tmp_path / "a")
+    assert tfl.load(tmp_path / "a", reward_clip=1.0).fit(4, verbose=0).metrics["updates"] == 1
+
+
 def test_a_setting_that_a_users_build_reads_is_refused():
     class Baked(tfl.A2C):
         def build(self):

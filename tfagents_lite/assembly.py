@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers, schedules, seeding
@@ -52,7 +53,7 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     _complete(values, given, maker)
     _check(agent, values, maker)
     codec, envs = open_envs(env, maker, values)
-    context = Context(agent, values, dict(origin.resolved), codec, maker.any_env)
+    context = Context(agent, values, dict(origin.resolved), codec, lambda: _any_env(maker, envs))
     # A subclass's `build` may read what its `__init__` has set, but settings come first.
     vars(agent).update({name: values[name] for name in vars(agent).keys() & values.keys()})
     vars(agent)["part_context"] = context
@@ -72,10 +73,9 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
 def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
     context, cls = runtime.context, type(runtime.agent)
     values, resolved = context.values, context.resolved
+    runtime.refresh()
     wanted = resolve(cls, changes)
-    changed = {
-        n: wanted[n] for n in changes if wanted[n] is not values[n] and wanted[n] != values[n]
-    }
+    changed = {n: wanted[n] for n in changes if not _is_same(wanted[n], values[n])}
     for name, value in changed.items():
         live = cls.declared[name].live
         is_live = name not in context.fixed if live is None else live
@@ -85,7 +85,6 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
                 f"agent was built. If the weights still fit, use tfl.load(path, {name}=...)."
             )
     before = dict(values), dict(resolved)
-    runtime.refresh()
     try:
         values.update(changed)
         for name, declared in cls.declared.items():
@@ -103,9 +102,21 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
     except BaseException:
         values.update(before[0])
         resolved.update(before[1])
+        _check_parts(context, ())
         runtime.recompile()
         raise
-    runtime.train_step.set_rates()
+    runtime.set_rates(keep="learning_rate" not in changed)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) and bool(np.all(one == other)))
+
+
+def _any_env(maker: EnvMaker, envs: Any) -> Any:
+    """One whose methods may be called, but that may not be stepped; None if there is none."""
+    if maker.instance is not None or not maker.factory:
+        return maker.instance
+    return envs.envs[0] if envs else maker.factory()
 
 
 def _build(agent: Algorithm, context: Context) -> None:

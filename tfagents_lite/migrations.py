@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,15 @@ def _describe_state(header: dict[str, Any], arrays: dict[str, np.ndarray], codec
     if kernels and len(images) == 1 and images[0][0] == kernels[0][2] != images[0][2]:
         resolved["image_data_format"] = "channels_first"
     header.update(kinds=kinds, resolved=resolved, pieces={}, trainable={}, undecayed=[])
+    # Keras loses some of these as it rebuilds a model, and the file has no other record of them.
+    header["frozen"] = [*_frozen_layers([header["settings"]["network"]])]
+
+
+def _frozen_layers(config: Any) -> Iterator[str]:
+    if isinstance(config, dict) and config.get("trainable") is False:
+        yield config["name"]
+    for child in config.values() if isinstance(config, dict) else config:
+        yield from _frozen_layers(child) if isinstance(child, dict | list) else ()
 
 
 def _widen_statistics(header: dict[str, Any], arrays: dict[str, np.ndarray], codec: Codec) -> None:

@@ -150,9 +150,14 @@ def is_elementwise(optimizer: keras.optimizers.Optimizer) -> bool:
     return is_known and not (optimizer.weight_decay or optimizer.clipnorm or optimizer.use_ema)
 
 
+def own_rate(optimizer: keras.optimizers.Optimizer) -> Any:
+    """A variable, a Keras schedule or a function."""
+    return inner(optimizer)._learning_rate
+
+
 def rate_variable(optimizer: keras.optimizers.Optimizer) -> keras.Variable | None:
     """None if the rate is a Keras schedule or a function."""
-    rate = inner(optimizer)._learning_rate
+    rate = own_rate(optimizer)
     return rate if isinstance(rate, keras.Variable) else None
 
 

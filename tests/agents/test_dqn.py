@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from numpy.testing import assert_allclose
 
@@ -127,18 +128,17 @@ def test_popart_learns_the_same_at_any_scale_of_rewards(dueling):
 
 @pytest.mark.parametrize("dueling", [False, True])
 def test_popart_keeps_online_and_target_predictions_as_its_moments_move(dueling):
-    """At rate 0 only the rescaling touches the weights, so the target network must still say 0."""
-    settings = {"learning_rate": 0.0, "dueling": dueling, "target_norm": "running"}
-    agent = make(Scripted([Step(0, 100.0, 0)]), **settings)
+    settings = {"dueling": dueling, "target_norm": "running", "target_update_every": 1, "tau": 1.0}
+    agent, states = make(Scripted([Step(0, 100.0, 0)]), **settings), (tf.range(4.0)[:, None],)
+    agent._scale.adapt(tf.constant([1.0, 3.0]), tf.ones(2))
     by_hand.scramble(agent.network)
+    agent._target.follow()
     before, weights = table(agent.q_values), by_hand.flat_weights(agent)
-    train(agent)
-    rescaled = by_hand.flat_weights(agent)
-    assert not np.allclose(rescaled, weights, atol=0.1)
+    agent._scale.adapt(tf.constant([100.0, 300.0]), tf.ones(2))
+    assert not np.allclose(by_hand.flat_weights(agent), weights, atol=0.1)
     assert_allclose(table(agent.q_values), before, atol=1e-3)
-    # The targets are 100 again, so the moments and the weights have no reason to move.
-    train(agent, 2)
-    assert_allclose(by_hand.flat_weights(agent), rescaled, atol=1e-3)
+    outputs = [agent.forward(model, states)["q"] for model in (agent.network, agent._target)]
+    assert_allclose(*outputs, atol=1e-6)
 
 
 def test_updates_begin_at_learning_starts_and_keep_their_rhythm():

@@ -10,7 +10,7 @@ import pytest
 
 import tfagents_lite as tfl
 from tfagents_lite import agents
-from tfagents_lite.parts.state import Kind, find_state
+from tfagents_lite.parts.state import find_state
 from tfagents_lite.settings.declaring import UNSET
 from tfagents_lite.storage import archive
 
@@ -113,7 +113,7 @@ SUMS = {"updater/sums", "updater/pending"}
 )
 def test_state_has_these_declared_names(cls, settings, own):
     agent = cls("Pendulum-v1", hidden=(), **settings)
-    state = [s for s in agent._runtime.state if s.kind is not Kind.SCRATCH]
+    state = agent._runtime.state
     assert {re.sub(r"/\d+$", "", s.name) for s in state} == SHARED | own
     declared = {id(s.variable) for s in find_state(agent.named_state(), {"": agent.network})}
     named = {id(s.variable) for s in state if re.sub(r"/\d+$", "", s.name) in own}

@@ -114,6 +114,7 @@ PIXELS = spaces.Box(0, 255, (6, 7, 3), np.uint8)
             lambda: [keras.Input((3, 6, 7)), layers.Conv2D(2, 3, data_format="channels_first")],
             lambda x: x.transpose(2, 0, 1) / 255,
         ),
+        (spaces.Box(0, 200, (3,), np.uint8), lambda: [layers.Embedding(201, 3)], lambda x: x),
         (spaces.Discrete(9), lambda: [layers.Embedding(9, 3)], lambda x: x[None]),
         (
             spaces.Box(1.0, 9.0, (2,)),
@@ -121,7 +122,15 @@ PIXELS = spaces.Box(0, 255, (6, 7, 3), np.uint8)
             lambda x: x,
         ),
     ],
-    ids=["Rescaling", "a layer's own", "from 0 to 1", "channels first", "Embedding", "log"],
+    ids=[
+        "Rescaling",
+        "a layer's own",
+        "from 0 to 1",
+        "channels first",
+        "bytes",
+        "Embedding",
+        "log",
+    ],
 )
 def test_a_network_gets_the_values_that_it_expects(space, make_layers, expects):
     trunk = keras.Sequential(make_layers())

@@ -41,15 +41,6 @@ UNSEEDED = np.random.default_rng(0)
     [
         (changed(observe=lambda self: [1, 1]), "Observations never changed"),
         (changed(observation_space=spaces.Box(0, 2, (2,))), "left the bounds"),
-        (
-            changed(
-                lambda o, *rest: (o * 500, *rest),
-                observation_space=spaces.Box(0, 1e4, (2,)),
-                action_space=spaces.Box(0, 2, ()),
-            ),
-            "SAC needs normalize_observations",
-        ),
-        (changed(lambda o, r, *rest: (o, r * 1e4, *rest)), "normalize_rewards"),
         (changed(lambda o, r, *rest: (o, 0, *rest)), "Every reward was 0"),
         (changed(lambda o, r, *_: (o % 9, r, False, False, {})), "No episode ended"),
         (changed(lambda o, r, *rest: (o, UNSEEDED.random(), *rest)), "super().reset(seed=seed)"),

@@ -40,7 +40,7 @@ def verdict(metrics=None, returns=(1, 2), *, rewards=(0, 1), steps=2000, ends=Tr
     outcomes = np.zeros((steps, 1, INFO), np.float32)
     outcomes[:, 0, REWARD], outcomes[..., VALID] = np.resize(rewards, steps), 1
     outcomes[9::10, 0, TERMINATED] = ends
-    health = Health(gamma)
+    health = Health(lambda: gamma)
     health.observe(outcomes, np.arange(2.0))
     episodes = {"return": returns, "length": np.full(len(returns), 10)}
     history = tfl.History({"episodes": episodes, "metrics": metrics or {}})

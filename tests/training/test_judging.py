@@ -153,5 +153,5 @@ def test_a_greedy_policy_far_below_training_is_named(greedy, warns):
     history = History({"episodes": {"steps": np.arange(200) * 100, "return": returns}})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        Health(0.99).check_greedy(history, np.full(10, greedy))
+        Health(lambda: 0.99).check_greedy(history, np.full(10, greedy))
     assert ["explore=True" in str(warning.message) for warning in caught] == [True] * warns

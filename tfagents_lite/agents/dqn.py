@@ -136,8 +136,8 @@ class DQN(Agent, include=_PARTS):
     def _update(self, batch: Batch) -> Metrics:
         """Move Q(s, a) to y = Σ γⁱrᵢ + γᵏ·Q⁻(s′, a*), where a* is the best legal next action."""
         if self.reward_clip:
-            rewards = tf.clip_by_value(batch.rewards, -self.reward_clip, self.reward_clip)
-            batch = batch._replace(rewards=rewards)
+            limit = self.reward_clip * self._scale.return_unit() / self._scale.unit()
+            batch = batch._replace(rewards=tf.clip_by_value(batch.rewards, -limit, limit))
         following = batch.next_observations
         next_q = self._atoms(self.forward(self._target or self.network, following))
         chooser = self._atoms(self.forward(self.network, following)) if self.double_q else next_q

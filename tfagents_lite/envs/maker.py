@@ -147,10 +147,6 @@ class EnvMaker:
         """The one environment of a source that is not trained on."""
         return self.instance if self._spare is None else self._spare
 
-    def any_env(self) -> Any:
-        """One whose methods may be called but that may not be stepped; None if there is none."""
-        return self.factory() if self.instance is None and self.factory else self.instance
-
     def only_batch(self) -> Batch:
         return as_batch(self.first_product(), owned=self.factory is not None)
 

@@ -16,7 +16,9 @@ from tfagents_lite.networks.layers import layers_of
 _PASSIVE = """Cast ConcatV2 ExpandDims Identity Pack Pad Reshape ResizeBilinear
 ResizeNearestNeighbor Slice Split SplitV Squeeze StridedSlice Transpose Unpack""".split()  # noqa: SIM905
 _ARITHMETIC = ("AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Pow", "Greater", "Less")
-_FUNCTIONS = ("Log", "Log1p", "Sqrt", "Exp", "Sin", "Cos", "Bucketize", "FusedBatchNormV3")
+_FUNCTIONS = ("Cast", "Log", "Log1p", "Sqrt", "Exp", "Sin", "Cos", "Bucketize", "FusedBatchNormV3")
+_LOOKUPS = (keras.layers.Embedding, keras.layers.CategoryEncoding)
+_RESHAPING = (keras.layers.InputLayer, keras.layers.Flatten, keras.layers.Reshape)
 _LARGE = 32.0  # a divisor or offset that only makes sense for pixels up to 255
 
 
@@ -40,8 +42,9 @@ def adapt(inputs: Any, fields: Any, ways: Mapping[str, Any]) -> Any:
 
     def one(key: str, x: Any, field: Input) -> Any:
         if key in ways.get("unscaled", ()):
-            x = keras.layers.Rescaling(field.divisor, dtype="float32")(x)
-        if field.options and ways.get("indices"):
+            # A shade more, so that whole numbers survive a cast.
+            x = keras.layers.Rescaling(field.divisor * (1 + 2e-7), dtype="float32")(x)
+        if field.options and {key, ""} & {*ways.get("indices", ())}:
             ends = np.cumsum(field.options).tolist()
             indices = [
                 keras.ops.argmax(x[:, b - n : b], -1)
@@ -60,19 +63,19 @@ def adapt(inputs: Any, fields: Any, ways: Mapping[str, Any]) -> Any:
     return keras.ops.concatenate(flat, -1)
 
 
-def wanted_shapes(model: keras.Layer) -> dict[str, bool]:
-    """Whether a model looks its input up by index, or takes images with their channels first."""
-    layers = [
-        x for x in layers_of(model) if not isinstance(x, keras.Model | keras.layers.InputLayer)
-    ]
-    steps = {type(x).__name__ for x in (*layers, *getattr(model, "operations", ()))}
+def wanted_shapes(model: keras.Layer) -> dict[str, Any]:
+    """Which inputs a model looks up by index, and whether it takes images channels first."""
+    layers = layers_of(model)
+    steps = {type(x).__name__ for m in layers for x in (m, *getattr(m, "operations", ()))}
     formats = [layer.data_format for layer in layers if hasattr(layer, "kernel_size")]
-    lookups = (keras.layers.Embedding, keras.layers.CategoryEncoding)
-    return {
-        "indices": any(isinstance(layer, lookups) for layer in layers),
-        "channels_first": formats[:1] == ["channels_first"]
-        and not steps & {"Permute", "Transpose", "Lambda"},
-    }
+    is_turned = formats[:1] == ["channels_first"] and not steps & {"Permute", "Transpose", "Lambda"}
+    own = [x for x in getattr(model, "layers", layers) if not isinstance(x, _RESHAPING)]
+    indices = [""] if own and isinstance(own[0], _LOOKUPS) else []
+    if isinstance(model, keras.Function):
+        fed = [layer.input for layer in own if isinstance(layer, _LOOKUPS)]
+        inputs = model.input if isinstance(model.input, dict) else {"": model.inputs[0]}
+        indices = [key for key, x in inputs.items() if any(x is tensor for tensor in fed)]
+    return {"indices": indices, "channels_first": is_turned}
 
 
 def wanted_values(model: keras.Layer, inputs: Any, fields: Any) -> dict[str, list[str]]:
@@ -94,6 +97,8 @@ def wanted_values(model: keras.Layer, inputs: Any, fields: Any) -> dict[str, lis
             others = [tensor for tensor in op.inputs if tensor.op not in variable]
             if op.type in _FUNCTIONS or (op.type in _ARITHMETIC and others):
                 wanted["unnormalized"].append(key)
+            if op.type == "Cast" and field.divisor > 1:  # to whole numbers
+                wanted["unscaled"].append(key)
             value = others and captured.get(others[0].name, tf.get_static_value(others[0]))
             if op.type in _ARITHMETIC[:4] and field.divisor > 1 and others and value is not None:
                 size = np.abs(np.asarray(value, float)).max()
@@ -104,7 +109,7 @@ def wanted_values(model: keras.Layer, inputs: Any, fields: Any) -> dict[str, lis
 
 def _first_operations(tensor: tf.Tensor) -> Iterator[tf.Operation]:
     for op in tensor.consumers():
-        if op.type in _PASSIVE:
+        if op.type in _PASSIVE and op.outputs[0].dtype.is_floating:
             yield from (found for output in op.outputs for found in _first_operations(output))
         else:
             yield op

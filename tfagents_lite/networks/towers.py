@@ -29,6 +29,8 @@ class Tower(keras.layers.Layer):
             keras.layers.Reshape((-1,), dtype="float32")(head(1, POLICY_GAIN)(resize(grid, size)))
             for size in (positions if grid is not None else ())
         ]
+        # Older Keras refuses a model whose output is its input.
+        features = keras.layers.Identity()(features) if features is inputs else features
         self.scores_cells = bool(cell_logits)
         self.trunk = keras.Model(inputs, [features, *cell_logits] if cell_logits else features)
         self.memory = memory

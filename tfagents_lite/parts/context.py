@@ -17,7 +17,7 @@ from tfagents_lite.networks.layers import clone, copy_state, layers_of
 from tfagents_lite.networks.trunks import Trunks
 from tfagents_lite.parts.encoder import Encoder
 from tfagents_lite.parts.normalizers import RewardScaler
-from tfagents_lite.parts.state import Kind, Part, State, find_leaves, find_state, variable
+from tfagents_lite.parts.state import Part, State, find_leaves, find_state, variable
 from tfagents_lite.spaces.observations import Codec
 
 HISTOGRAM_SIZE = 1024
@@ -49,7 +49,6 @@ class Context:
         self.first_trunk: tuple[Any, Any] | None = None  # its symbolic inputs and features
         self.penalties: list[tf.Tensor] = []  # from layers, for the next optimizer step
         self.samples: dict[str, tf.Variable] = {}
-        self.scheduled_rate = variable()
         self.rollout_length = 0  # until a part or the agent's setting decides it
         self.steps_until_learning: Callable[[], int] = int
         self.state_is_noise = False  # so that greedy play needs no state
@@ -103,8 +102,7 @@ class Context:
             self.samples[name].assign(spread)
 
     def state(self) -> list[State]:
-        scratch = State("scheduled_rate", Kind.SCRATCH, self.scheduled_rate, None)
-        return [*find_state(*self._holdings()), scratch]
+        return find_state(*self._holdings())
 
     def models(self) -> dict[str, keras.Layer]:
         leaves = find_leaves(*self._holdings())

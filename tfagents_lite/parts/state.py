@@ -18,7 +18,6 @@ class Kind(enum.Enum):
     LEARNT = "learnt"  # always saved
     PER_ENV = "per_env"  # shaped by n_envs: saved, and started afresh if that changes
     REPLAY = "replay"  # too large to roll back; saved on request
-    SCRATCH = "scratch"  # never saved
 
 
 class Part:

@@ -77,7 +77,7 @@ class Updater(Part):
             counts = True if only_if is None else only_if
             gradient = flatten(self._sums) + tf.where(counts, gradient, 0.0)
             self._pending.assign((self._pending + tf.cast(counts, tf.int64)) % self._accumulate)
-            only_if = tf.equal(self._pending, 0) & counts
+            only_if = (tf.equal(self._pending, 0) & counts) | ~tf.math.is_finite(tf.norm(gradient))
             for total, part in zip(self._sums, unflatten(gradient, self._sums), strict=True):
                 total.assign(tf.where(only_if, 0.0, part))
         if self.trained:
@@ -161,6 +161,8 @@ class Updater(Part):
 
     def _build(self) -> None:
         self.trained, self._change = self._trainable(), None
+        for weight in self.trained:
+            weight.value._trainable = True  # tapes ignore a weight that was frozen as it was made
         # A call into XLA pays for each variable, so where it makes no difference the optimizer
         # sees a single one: the change to all weights, as a vector.
         is_plain = all(w.dtype == "float32" and not w.constraint for w in self.trained)

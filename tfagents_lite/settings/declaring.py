@@ -126,7 +126,7 @@ def setting(*, default: Any, help: str | None = None, check: Any = None, **rules
             logarithmic if it spans a factor of ten.
         absent: the value that a file means if it is older than the setting.
         needs: the name of a setting without which giving this one is refused.
-        excludes: names of settings that cannot be on beside this one. A default gives way.
+        excludes: names of settings that cannot be given beside this one. A default gives way.
         implies: other settings' defaults while this one is on.
         follows: the name of the setting on which the meaning of None depends; see `resolved`.
         live: whether `configure` may change it. By default it may, unless `build` reads it.
@@ -214,16 +214,16 @@ def resolve(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]
 def reconcile(
     cls: type[Configurable], values: dict[str, Any], given: Collection[str], new: Collection[str]
 ) -> None:
-    """Apply `needs` to the `new` settings, and let defaults give way to `given` ones, in place."""
+    """Check the `new` settings' combinations, and let defaults give way to `given` ones."""
     for name, s in cls.declared.items():
         if s.implies and values[name]:
             values.update({other: v for other, v in s.implies.items() if other not in given})
         for other in s.excludes:
             if values[name] and values.get(other):
-                if name in given and other in given:
+                if name in new and other in new:
                     raise SettingError(f"Use {name} or {other}, not both.")
-                loser = other if name in given else name
-                values[loser] = False if values[loser] is True else None
+                if (loser := other if name in given else name) not in given:
+                    values[loser] = False if values[loser] is True else None
         is_idle = name in new and s.needs in values and not values[s.needs]
         if is_idle and values[name] not in (s.default, s.absent):
             needed = cls.declared[str(s.needs)]

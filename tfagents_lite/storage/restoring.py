@@ -30,7 +30,7 @@ def restore(
     """Fill a new agent, whose `changed` settings are not the file's. Misfits raise ValueError."""
     context, stored = runtime.context, {**_under("state/", arrays), **header["pieces"]}
     _restore_flags(runtime, header, stored, "optimizer" not in changed)
-    states = {state.name: state for state in runtime.state if state.kind is not Kind.SCRATCH}
+    states = {state.name: state for state in runtime.state}
     for name in header.get("optional", ()):
         if name not in states:
             del stored[name]
@@ -70,7 +70,7 @@ def restore(
     runtime.recorder.budget = None if header["budget"] is None else int(header["budget"])
     # A schedule's value is kept as XLA computed it, which may differ from ours in the last bit.
     is_current = header["version"] > 1 and not {"learning_rate", "optimizer"} & set(changed)
-    runtime.train_step.set_rates(keep=is_current)
+    runtime.set_rates(keep=is_current)
     runtime.refresh()
 
 
@@ -80,10 +80,9 @@ def _restore_flags(runtime: Any, header: Mapping[str, Any], stored: Stored, deca
     for name, model in context.models().items():
         if name in header["trainable"]:
             layers.set_trainable_flags(model, header["trainable"][name])
-    if not header["trainable"] and any(_is_misfit(u, runtime, stored) for u in context.updaters):
-        # Without flags: a layer that is frozen before it is built makes its inner ones unfrozen.
+    if header.get("frozen") and any(_is_misfit(u, runtime, stored) for u in context.updaters):
         for layer in context.layers():
-            if not layer.trainable:
+            if layer.name in header["frozen"]:
                 layer.trainable = False
     for index, updater in enumerate(context.updaters):
         updater.retarget()

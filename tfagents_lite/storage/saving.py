@@ -69,8 +69,7 @@ def describe_optimizer(template: Any) -> dict[str, Any]:
 
 def save(runtime: Any, path: str | os.PathLike[str], replay: bool) -> None:
     context, template = runtime.context, runtime.agent.settings["optimizer"]
-    left_out = {Kind.SCRATCH} if replay else {Kind.SCRATCH, Kind.REPLAY}
-    states = [state for state in runtime.state if state.kind not in left_out]
+    states = [state for state in runtime.state if replay or state.kind is not Kind.REPLAY]
     pieces = {state.name: shape for state in states if (shape := _piece_shape(state))}
     header = {
         **describe_run(runtime),

@@ -124,7 +124,10 @@ class Training:
                 pace, runner.capacity, math.ceil((min(stops) - before) / self._per_rollout)
             )
             began = time.perf_counter()
-            runner.run(rollouts, self._interrupts)
+            try:
+                runner.run(rollouts, self._interrupts)
+            finally:
+                runtime.note_rate()
             seconds = time.perf_counter() - began
             self._speed = (runtime.steps - before) / seconds
             pace = max(1, min(4 * pace, int(rollouts * SLICE_SECONDS / seconds)))

@@ -48,7 +48,7 @@ class Runtime:
         )
         self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise_size)
         self.train_step = TrainStep(context, layout)
-        self.train_step.set_rates()
+        self.set_rates()
         self.health = Health(lambda: agent.gamma)
         self.recorder = Recorder(self.plan, self.health.observe)
         self.source: LocalSource | WorkerPool | TensorCollector
@@ -68,7 +68,6 @@ class Runtime:
         self.generation = 0  # how often all compiled code has been dropped
         self._continues = False  # whether a new runner may go on with the episodes
         self._models, self._layers = [*context.models().values()], context.layers()
-        self._rate = optimizers.rate_variable(agent.optimizer)
         self._compiled_for = self._fingerprint()
 
     @property
@@ -96,26 +95,33 @@ class Runtime:
 
     def refresh(self) -> None:
         """Take up what was done to the Keras objects by hand, and pass on the parts' warnings."""
-        context, optimizer = self.context, self.agent.optimizer
-        rate, setting = optimizers.rate_variable(optimizer), context.values["learning_rate"]
+        context, rate = self.context, self._read_rate()
         is_stale = self._fingerprint() != self._compiled_for
-        if rate is not self._rate:  # replaced by a Keras schedule
-            context.values.update(learning_rate=None, optimizer=optimizers.create(optimizer))
-            for updater in context.updaters:
-                if updater.shares_rate:
-                    updater.template = context.values["optimizer"]
+        if context.updater and rate is not self._rate and rate != self._rate:
+            is_number = isinstance(rate, float)
+            is_stale |= not is_number or isinstance(context.values["learning_rate"], Schedule)
+            if not is_number:  # a Keras schedule
+                template = optimizers.create(self.agent.optimizer)
+                context.values.update(learning_rate=None, optimizer=template)
+                for updater in (u for u in context.updaters if u.shares_rate):
+                    updater.template = template
                     updater.retarget(always=True)
-            is_stale = True
-        elif rate is not None and np.float32(rate.numpy()) != context.scheduled_rate.numpy():
-            is_stale |= isinstance(setting, Schedule) and context.updater is not None
-            if setting is not None and context.updater:
-                context.values["learning_rate"] = float(rate.numpy())
-            self.train_step.set_rates()
+            elif context.values["learning_rate"] is not None:
+                context.values["learning_rate"] = rate
+            self.set_rates()
         if is_stale:
             self.recompile()
         for part in context.parts:
             for warning in part.warnings():
                 self.warn(*warning)
+
+    def set_rates(self, keep: bool = False) -> None:
+        self.train_step.set_rates(keep)
+        self.note_rate()
+
+    def note_rate(self) -> None:
+        """After we have changed the optimizer's rate: any change from here on is the user's."""
+        self._rate = self._read_rate()
 
     def recompile(self) -> None:
         """Forget all compiled code. Training's state, episodes included, stays."""
@@ -126,7 +132,6 @@ class Runtime:
         if isinstance(self._runner, HostRunner):
             self._continues = not self._runner.restart
         self._runner = self._inspect = None
-        self._rate = optimizers.rate_variable(self.agent.optimizer)
         self._compiled_for = self._fingerprint()
         self.acting.reset()
         self.plan = dataclasses.replace(self.plan, noise_size=self.acting.noise_size)
@@ -182,6 +187,10 @@ class Runtime:
         weights = enumerate(self.agent.network.trainable_weights)
         named = {f"weights/{index}_{weight.name}": weight for index, weight in weights}
         return {name: value.numpy() for name, value in {**self.context.samples, **named}.items()}
+
+    def _read_rate(self) -> Any:
+        rate = optimizers.own_rate(self.agent.optimizer)
+        return rate if callable(rate) else float(rate.numpy())
 
     def _views(self, *blocks: tf.Tensor) -> dict[str, tf.Tensor]:
         return self.agent.inspect(blocks, tf.zeros([1, self.agent.state_size]))

@@ -54,7 +54,7 @@ class TrainStep:
         rate = optimizers.rate_variable(context.agent.optimizer) if rate is None or keep else rate
         if rate is None:
             return
-        context.scheduled_rate.assign(rate := context.agent.current(rate))
+        rate = context.agent.current(rate)
         for updater in context.updaters:
             own = optimizers.rate_variable(updater.optimizer)
             if updater.shares_rate and own is not None:

@@ -84,7 +84,6 @@ class Replay(Part):
         help="the share of samples whose goal becomes one that was reached later; True is 0.8",
         check=_share,
         absent=False,
-        excludes=("recurrent",),
         implies={"info_keys": ("is_success",)},
         live="value",
     )
@@ -111,6 +110,8 @@ class Replay(Part):
         self._ring = Ring(context.codec, agent.n_envs, self.buffer_size, *sizes)
         self._added = variable(dtype=tf.int64)
         self._priorities = Priorities(self._ring.size) if self.prioritized else None
+        if self.hindsight and sequences:
+            raise SettingError("Use hindsight or recurrent, not both: a run has no one goal.")
         self._hindsight = Hindsight(agent, self._ring) if self.hindsight else None
         context.steps_until_learning = self._steps_until_learning
 
