@@ -150,7 +150,9 @@ def beacon() -> None:
 def dqn_scales() -> None:
     for factor in (1000, 0.001):
         envs = {f"CartPole times {factor}": functools.partial(scaled_cartpole, factor)}
-        agents = variants("DQN", running={"target_norm": "running"}, none={})
+        agents = variants(
+            "DQN", running={"target_norm": "running"}, none={"normalize_rewards": False}
+        )
         measure("options", agents, envs, 5, steps=50_000, solved_at=475 * factor)
     measure("options", "DQN", "Pendulum-v1", 5, steps=40_000, episodes=100, solved_at=-250)
 

@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import re
 import textwrap
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,17 @@ import tfagents_lite as tfl
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.algorithm import Algorithm
 from tfagents_lite.experiments import Comparison, Scores
+from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.reporting.video import Video
-from tfagents_lite.training.evaluation import Evaluation
+from tfagents_lite.settings.declaring import Setting
+from tfagents_lite.training.scores import Evaluation
+from tfagents_lite.training.training_envs import TrainingEnvs
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
-AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC]
+AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
 FOR_ALGORITHMS = ["setting", "Rollout"]
-RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores]
+RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
 INTRODUCTION = """\
 # API reference
 
@@ -75,7 +79,8 @@ def members(cls: type) -> Iterator[tuple[str, str]]:
         target = getattr(node, "targets", [getattr(node, "target", None)])[0]
         name = getattr(node, "name", getattr(target, "id", "_"))
         is_inherited = any(hasattr(base, name) for base in cls.__bases__ if base is not object)
-        is_setting = name in getattr(cls, "declared", ())
+        is_setting = isinstance(inspect.getattr_static(cls, name, None), Setting)
+        is_inherited |= name == "part_context"
         if (name.startswith("_") and name != "__call__") or is_inherited or is_setting:
             continue
         value = getattr(cls, name, None)
@@ -100,12 +105,17 @@ def entry(name: str, value: Any, constructed: bool = True) -> Iterator[str]:
     is_class = inspect.isclass(value)
     has_arguments = not is_class or "__init__" in vars(value)
     is_empty = dataclasses.is_dataclass(value) and not dataclasses.fields(value)
+    if typing.get_origin(value):  # an alias, for annotations
+        yield f"The type of {name.rpartition('.')[2].lower()}, for annotations."
+        return
     if constructed and has_arguments and not is_empty:
         line = textwrap.fill(call(name, value.__init__ if is_class else value), 96)
         yield "```text\n" + line.replace("\n", "\n    ") + "\n```"
     yield prose(value.__doc__ if constructed else re.split(r"\s+Args:", value.__doc__)[0])
     if is_class and not (constructed and dataclasses.is_dataclass(value)):
         yield member_table(members(value))
+        if own := [f"`{n}`" for n, s in vars(value).items() if isinstance(s, Setting)]:
+            yield f"With `include=`, it brings the [settings](#settings) {', '.join(own)}."
 
 
 def settings() -> str:
@@ -176,7 +186,9 @@ def submodule(name: str, module: Any) -> Iterator[str]:
         )
         yield f"Built-in ids: {', '.join(f'`{env_id}`' for env_id in ids)}."
     for full_name, value in values.items():
-        yield from entry(full_name, value, value not in (tfl.ops.Noise, tfl.ops.Random))
+        yield from entry(
+            full_name, value, value not in (tfl.ops.Noise, tfl.ops.Random, tfl.parts.Batch)
+        )
 
 
 def render() -> str:

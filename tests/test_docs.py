@@ -1,9 +1,12 @@
+import re
 import runpy
 import textwrap
 
 import pytest
+from gymnasium import spaces
 
 import tfagents_lite as tfl
+from tests.agents.known_envs import Bandit
 from tests.examples import FENCE, ROOT, broken_links, run_cheaply
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -54,3 +57,14 @@ def test_the_api_reference_is_current_and_complete():
     render = runpy.run_path(str(ROOT / "scripts/write_api.py"))["render"]
     assert page == render(), "run scripts/write_api.py"
     assert not [public for public in tfl.__all__ if f"`tfl.{public}`" not in page]
+
+
+def test_the_new_algorithm_is_short_and_learns():
+    (_, code), *_ = python_blocks(ROOT / "docs/new-algorithms.md")
+    assert len(code.strip().splitlines()) <= 70
+    namespace = {"__name__": "__main__"}
+    exec(code[: re.search(r"^agent = ", code, re.M).start()], namespace)
+    env = Bandit(spaces.Box(-1.0, 1.0, (1,)), lambda action, noise: -((action[:, 0] - 0.5) ** 2))
+    agent = namespace["ActorCritic"](env, seed=0, batch_size=32, learning_starts=100)
+    agent.fit(2000, verbose=0)
+    assert agent.act(0) == pytest.approx(0.5, abs=0.15)

@@ -83,6 +83,6 @@ def test_images_get_a_fitting_network(name, shape, kernels):
 
 def test_replay_keeps_images_as_bytes():
     env = Sampler(spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(2))
-    agent = build("DQN", env, buffer_size=100)
+    agent = build("DQN", env, buffer_size=100, stacked_frames=False)
     stored = sum(s.variable.numpy().nbytes for s in agent._runtime.state if s.kind.name == "REPLAY")
     assert 1 <= stored / (100 * 4 * 84 * 84) < 1.01
