@@ -27,6 +27,9 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
+# What the package's own modules call on public classes.
+INTERNAL = {"part_context", "kind", "cells", "copy_of", "retarget", "undecayed", "finish"}
+INTERNAL |= {"exclude_from_decay", "start_averages", "warnings", "outliers"}
 INTRODUCTION = """\
 # API reference
 
@@ -80,7 +83,7 @@ def members(cls: type) -> Iterator[tuple[str, str]]:
         name = getattr(node, "name", getattr(target, "id", "_"))
         is_inherited = any(hasattr(base, name) for base in cls.__bases__ if base is not object)
         is_setting = isinstance(inspect.getattr_static(cls, name, None), Setting)
-        is_inherited |= name == "part_context"
+        is_inherited |= name in INTERNAL
         if (name.startswith("_") and name != "__call__") or is_inherited or is_setting:
             continue
         value = getattr(cls, name, None)

@@ -57,7 +57,7 @@ class EpsilonGreedy(Part):
         q: tf.Tensor,
         observations: Observations,
         noise: Noise | None = None,
-        unit: Callable[[], Any] = lambda: 1.0,
+        unit: Callable[[], Any] | None = None,
         stds: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """The best legal place or, with `noise`, an exploring one.
@@ -67,8 +67,9 @@ class EpsilonGreedy(Part):
         if noise is None:
             return choices.best(q, self.legal(observations))
         if self.temperature:
+            worth = unit() if unit else 1.0
             draws = (
-                noise.gumbel(self.size) / unit() if stds is None else stds * noise.normal(self.size)
+                noise.gumbel(self.size) / worth if stds is None else stds * noise.normal(self.size)
             )
             q += self.agent.current(self.temperature) * draws
         epsilon = self.agent.current(self.epsilon)

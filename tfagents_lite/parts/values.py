@@ -41,6 +41,7 @@ class Returns(Part):
     )
 
     def __call__(self, rollout: Rollout, next_values: tf.Tensor) -> tf.Tensor:
+        """`rollout.returns` under these settings."""
         return rollout.returns(next_values, self.agent.gamma, self.n_step, self.gae_lambda)
 
 
@@ -164,8 +165,8 @@ class Quantiles(Part):
         """The outputs that one value takes."""
         return self.quantiles or 1
 
-    def loss(self, values: tf.Tensor, targets: tf.Tensor, plain: Any = losses.squared) -> tf.Tensor:
-        """Of `[N, count]` values on `[N, M]` targets. Without quantiles it is `plain`."""
+    def loss(self, values: tf.Tensor, targets: tf.Tensor, plain: Any = None) -> tf.Tensor:
+        """Of `[N, count]` values on `[N, M]` targets. Without quantiles, `plain` or squared."""
         if self.quantiles:
             return losses.quantile_huber(values, targets)
-        return plain(values[:, 0], targets[:, 0])
+        return (plain or losses.squared)(values[:, 0], targets[:, 0])

@@ -102,6 +102,11 @@ class Codec:
         for field in self.fields:
             tree.require_enumerable(field.label, field.one_hot_size())
         self.is_nested = not isinstance(observation_space, tree.LEAVES)
+        # A flat Dict of continuous fields can be copied in one call.
+        is_flat = isinstance(self.input_space, spaces.Dict) and all(len(p) == 1 for p, _ in leaves)
+        is_alike = is_flat and all(field.kind == "continuous" for field in self.fields)
+        self._keys = [path[0] for path, _ in leaves if is_alike]
+        self._shapes = [field.shape for field in self.fields]
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -126,7 +131,9 @@ class Codec:
         self, rows: Sequence[np.ndarray], observation: Any, mask: Any = None, final: bool = False
     ) -> None:
         """Copy one observation into one row of each block. A `final` one needs no legal action."""
-        if self.is_nested:
+        if self._keys and self._write_at_once(rows[0], observation):
+            pass
+        elif self.is_nested:
             values = tree.split(self.input_space, observation, "observation")
             for field, value in zip(self.fields, values, strict=True):
                 field.write(rows[field.block], value)
@@ -136,6 +143,17 @@ class Codec:
             if mask is None and self.mask_source == "observation":
                 mask = observation.get(MASK_KEY)
             rows[0][self.mask_columns] = self._legal_options(mask, final)
+
+    def _write_at_once(self, row: np.ndarray, observation: Any) -> bool:
+        """False for anything unusual, which the fields then look at one by one."""
+        try:
+            values = [observation[key] for key in self._keys]
+            if [value.shape for value in values] != self._shapes:
+                return False
+            np.concatenate(values, None, out=row[: self.mask_columns.start])
+        except (AttributeError, IndexError, KeyError, TypeError):
+            return False
+        return True
 
     def _legal_options(self, mask: Any, final: bool) -> Any:
         if mask is not None:

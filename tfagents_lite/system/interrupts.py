@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 
@@ -17,7 +19,7 @@ class Interrupts:
     def __init__(self) -> None:
         self._handlers: dict[int, Any] = {}
         self._exiting = False
-        self._held = False
+        self._held = self._is_slow = False
         self._waiting: list[tuple[int, Any]] = []
 
     @contextlib.contextmanager
@@ -45,6 +47,15 @@ class Interrupts:
             latest._handlers[signal.SIGTERM] = signal.SIG_DFL
             signal.signal(signal.SIGTERM, latest._receive)
 
+    def compiling(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Make a long call on another thread, since this one handles no signal while it is in C."""
+        self._is_slow = True
+        try:
+            with concurrent.futures.ThreadPoolExecutor(1) as pool:
+                return pool.submit(call, *arguments).result()
+        finally:
+            self._is_slow = False
+
     def __enter__(self) -> None:
         self._held = True
 
@@ -56,6 +67,8 @@ class Interrupts:
 
     def _receive(self, number: int, frame: Any) -> None:
         if self._held:
+            if self._is_slow and not self._waiting:
+                print("Stopping as soon as compiling has finished.", file=sys.stderr, flush=True)
             self._waiting.append((number, frame))
         elif callable(handler := self._handlers[number]):
             handler(number, frame)

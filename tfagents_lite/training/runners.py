@@ -37,6 +37,7 @@ class HostRunner:
         self._sends_weights = remote or isinstance(acting.actor(plan.n_envs, True), LiteRTActor)
         specs = [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
         self._learn = compile_call(self._learn_and_report, specs, acting.agent.run_eagerly, xla)
+        self._is_compiled = acting.agent.run_eagerly
         self.restart = True
 
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
@@ -48,7 +49,12 @@ class HostRunner:
             restart, self.restart = self.restart, True
             rows = self._source.collect(weights, recorder.steps, restart)
             with interrupts:
-                output = self._learn(*rows)[0].numpy()
+                outputs = (
+                    self._learn(*rows)
+                    if self._is_compiled
+                    else interrupts.compiling(self._learn, *rows)
+                )
+                output, self._is_compiled = outputs[0].numpy(), True
                 report, weights = output[:REPORT_SIZE], output[REPORT_SIZE:]
                 if not report[KEPT]:
                     raise self._step.divergence(report, recorder.steps)
@@ -69,13 +75,19 @@ class CompiledRunner:
         self._plan, self._source, self._step, self._recorder = plan, source, step, recorder
         self.capacity = 1 if eager else min(max(1, 2**15 // plan.steps), 1024)
         specs = [tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64)]
-        self._loop = compile_call(self._train, specs, eager)
+        self._loop, self._is_compiled = compile_call(self._train, specs, eager), eager
 
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
         recorder, source = self._recorder, self._source
         with interrupts:
+            counts = np.int32(rollouts), np.int64(recorder.steps)
             try:
-                outputs = self._loop(np.int32(rollouts), np.int64(recorder.steps))
+                outputs = (
+                    self._loop(*counts)
+                    if self._is_compiled
+                    else interrupts.compiling(self._loop, *counts)
+                )
+                self._is_compiled = True
             except NotCompilable:
                 require_compilable(source.envs)
                 raise

@@ -12,6 +12,7 @@ from tfagents_lite import optimizers
 from tfagents_lite.data.layout import INFO, METRICS, REPORT_SIZE, Layout
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import DivergenceError, SettingError
+from tfagents_lite.networks import convolutions
 from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.state import Kind, State
 from tfagents_lite.schedules import Schedule
@@ -66,7 +67,9 @@ class TrainStep:
         if context.reward_scaler:
             context.reward_scaler.update(rollout, agent.gamma)
             rollout = rollout._replace(rewards=rollout.rewards / context.reward_scale())
-        metrics = dict(agent.learn(rollout))
+        is_small = context.encoder.most_pixels <= convolutions.MAX_PIXELS and not agent.run_eagerly
+        with convolutions.as_products(context.layers() if is_small else ()):
+            metrics = dict(agent.learn(rollout))
         metrics.setdefault("learning_rate", tf.convert_to_tensor(agent.optimizer.learning_rate))
         # Afterwards, so that learning saw observations scaled as they were when acting.
         context.encoder.update(rollout.observations, rollout.valid)

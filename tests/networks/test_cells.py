@@ -2,7 +2,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tfagents_lite.networks.memory import Memory
+
+from tfagents_lite.networks.cells import Cells
 
 LENGTH, BATCH, WIDTH = 6, 3, 4
 FEATURES = np.random.default_rng(0).normal(size=(LENGTH, BATCH, WIDTH)).astype(np.float32)
@@ -10,7 +11,7 @@ ENDS = np.float32([[0, 1, 0], [0, 1, 0], [1, 0, 0], [0, 0, 0], [0, 0, 0], [0, 1,
 
 
 def make_memory(kind, widths, unrolled=False):
-    memory = Memory(kind, widths, unrolled)
+    memory = Cells(kind, widths, unrolled)
     memory.build((None, WIDTH))
     generator = np.random.default_rng(1)
     memory.set_weights([generator.normal(0, 0.5, w.shape) for w in memory.get_weights()])
