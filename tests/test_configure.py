@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfagents_lite as tfl
 from tests.agents import by_hand
 from tests.agents.known_envs import Scripted, random_steps
+from tests.training.clockwork import Tally, TensorClock
 from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.schedules import Linear, Schedule
 
@@ -162,3 +163,12 @@ def test_a_trunk_gives_another_agent_the_same_features(agent, tmp_path):
         one.forward(one.network, (tf.constant(OBSERVATION[None]),))["q"] for one in (agent, other)
     ]
     assert_allclose(*outputs, rtol=1e-4)
+
+
+def test_a_schedule_is_not_mistaken_for_a_rate_that_was_assigned():
+    rate = Linear(0.02, 0.0, 4000)
+    agent = Tally(TensorClock(), learning_rate=rate)
+    for _ in range(40):
+        agent.fit(70, verbose=0)
+    assert agent.learning_rate == rate
+    assert float(agent.optimizer.learning_rate) == pytest.approx(rate(2800), rel=1e-4)

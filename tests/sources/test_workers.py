@@ -50,6 +50,17 @@ def test_workers_collect_the_same_experience_and_learn_the_same_weights(name, wo
         np.testing.assert_allclose(theirs, ours, rtol=1e-4, atol=1e-4)
 
 
+def test_workers_take_up_a_changed_setting_in_mid_episode():
+    def lengths(workers):
+        settings = {"n_envs": 2, "learning_rate": 0.0, "epsilon": 1.0, "workers": workers}
+        with tfl.NStepQ("CartPole-v1", **SMALL, **settings) as agent:
+            agent.fit(16, verbose=0)
+            agent.configure(epsilon=0.0, temperature=1e-9)
+            return agent.fit(200, verbose=0).episode_lengths.tolist()
+
+    assert lengths(1) == lengths(0)
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     folder, learner = tmp_path_factory.mktemp("orders"), os.getpid()

@@ -4,6 +4,7 @@ import gymnasium
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfagents_lite as tfl
 from tests.training.clockwork import Clock, Tally
@@ -114,3 +115,47 @@ def test_a_learning_rate_far_too_high_is_noticed_in_a_real_run():
     agent = tfl.A2C("tf/CartPole-v1", network=blind, seed=0, **reckless)
     (warning,) = warned(lambda: agent.fit(10_000, verbose=0))
     assert "entropy has collapsed" in str(warning.message)
+
+
+class Sensors(Clock):
+    """Beside the time, a constant Unix time. One step's reading and reward are wild."""
+
+    observation_space = gymnasium.spaces.Dict(
+        time=gymnasium.spaces.Box(0, np.inf, (1,)), date=gymnasium.spaces.Box(0, np.inf, (1,))
+    )
+    total = 0
+
+    def reset(self, **options):
+        return {"time": super().reset(**options)[0], "date": [1.7e9]}, {}
+
+    def step(self, action):
+        (time, reward, *rest), self.total = super().step(action), self.total + 1
+        wild = 1e6 * (self.total == 500)
+        return {"time": time + wild, "date": [1.7e9]}, reward + wild, *rest
+
+
+def test_a_wild_reading_is_named_once_and_a_large_constant_is_no_fault():
+    scaled = {"normalize_observations": True, "normalize_rewards": True}
+    agent = Tally(Sensors, rollout_length=50, **scaled)
+    messages = [str(w.message) for w in warned(lambda: agent.fit(3000, verbose=0))]
+    assert [message.split()[:2] for message in messages] == [
+        ["observation['time']", "held"],
+        ["A", "reward"],
+    ]
+    seen = agent.part_context.encoder((tf.constant([[1.7e9, 5.0]]),), {})
+    assert (float(seen["date"][0, 0]), float(seen["time"][0, 0])) == pytest.approx((0, 1), abs=0.05)
+
+
+def test_no_metrics_name_switches_off_the_check_of_the_weights():
+    class Poisoned(Tally):
+        def build(self):
+            super().build()
+            self.best = tf.Variable(-np.inf)
+
+        def learn(self, rollout):
+            self.count.assign(tf.where(self.count > 0, np.nan, 1.0))
+            return {"gradient_norm": tf.constant(1.0)}
+
+    agent = Poisoned(Clock, run_eagerly=True)
+    with pytest.raises(tfl.errors.DivergenceError, match="step 10: the weights"):
+        agent.fit(100, verbose=0)

@@ -110,7 +110,7 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             return rollout.mean(ops.squared(new.values, old.values) + optimizer.kl_scale * kl)
 
         with kappa.scaling() if kappa else contextlib.nullcontext():
-            norm = self.minimize(tape, loss, distance=distance)
+            norm = self._updater.minimize(tape, loss, distance=distance)
         if not kappa or not self.target_kl:
             return {"gradient_norm": norm}
         new = self._model.predict(rollout).policy

@@ -94,7 +94,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
             actions = self._actions.index(rollout.actions)
             taken = {name: ops.take(outputs[name], actions) for name in self.q_heads}
             loss = rollout.mean(self.q_losses(taken, targets))
-        norm = self.minimize(tape, loss, distance=lambda: self._distance(rollout))
+        norm = self._updater.minimize(tape, loss, distance=lambda: self._distance(rollout))
         metrics = {"loss": loss, "gradient_norm": norm, **self._scale.metrics(taken["q"], targets)}
         metrics["epsilon"] = self.current(self.epsilon)
         if self._target:

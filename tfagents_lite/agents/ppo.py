@@ -111,7 +111,8 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
                 loss -= self.current(self.entropy_weight) * entropy
         change = tf.exp(tf.minimum(log_ratios, 20.0)) - 1.0
         kl = batch.mean(change - log_ratios)  # an estimate that is never negative
-        norm = self.minimize(tape, loss, only_if=self._is_near(kl) if self.target_kl else None)
+        is_wanted = self._is_near(kl) if self.target_kl else None
+        norm = self._updater.minimize(tape, loss, only_if=is_wanted)
         return {
             "loss": loss,
             "policy_loss": policy_loss,

@@ -166,8 +166,8 @@ class ActorCritic(Part):
         }
         extra = {name: offered[name] for name in self._extra}
         outputs = agent.forward(self.network, observations, extra_inputs=extra, **options)
-        floor = agent.current(self.epsilon) if self.epsilon else None
-        policy = agent.distribution(outputs["policy"], observations, floor)
+        floor = [agent.current(self.epsilon)] if self.epsilon else []
+        policy = agent.distribution(outputs["policy"], observations, *floor)
         return Prediction(policy, outputs["value"], outputs.get("state"))
 
     def _state_after(self, prediction: Prediction, actions: tf.Tensor) -> tf.Tensor:
