@@ -8,7 +8,7 @@ PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
 # Without cached bytecode, every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install train test test-lowest lint benchmark clean
+.PHONY: install train test test-all test-lowest lint benchmark clean
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ train: .venv/installed
 	.venv/bin/tfagents-lite train $(TRAIN)
 
 test: lint
+	.venv-dev/bin/pytest -n 2 --dist loadfile --quick
+
+test-all: lint
 	.venv-dev/bin/pytest -n 2 --dist loadfile
 
 test-lowest: $(LOWEST)/installed

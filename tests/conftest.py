@@ -31,3 +31,17 @@ def pytest_collection_finish():
     """Spares each full garbage collection a visit to every object in TensorFlow's modules."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the tests marked long")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_long(item):
+        mark = item.get_closest_marker("long")
+        return mark and not ("but" in mark.kwargs and mark.kwargs["but"] in item.name)
+
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if is_long(item)])
+        items[:] = [item for item in items if not is_long(item)]

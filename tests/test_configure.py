@@ -24,6 +24,7 @@ def agent():
     return agent
 
 
+@pytest.mark.long
 def test_it_equals_saving_and_loading_with_the_same_changes(tmp_path):
     changes = {"learning_rate": 0.01, "gamma": 0.5, "n_step": 2, "temperature": 1.0}
     changes |= {"batch_size": 3, "target_update_every": 2, "epsilon": 0.0}

@@ -30,6 +30,7 @@ def name(path):
 
 
 @pytest.mark.parametrize("path", list(filter(python_blocks, PAGES)), ids=name)
+@pytest.mark.long(but="README")
 def test_the_code_runs(path, tmp_path):
     run_cheaply(python_blocks(path), tmp_path)
 
@@ -59,6 +60,7 @@ def test_the_api_reference_is_current_and_complete():
     assert not [public for public in tfl.__all__ if f"`tfl.{public}`" not in page]
 
 
+@pytest.mark.long
 def test_the_new_algorithm_is_short_and_learns():
     (_, code), *_ = python_blocks(ROOT / "docs/new-algorithms.md")
     assert len(code.strip().splitlines()) <= 70

@@ -14,6 +14,7 @@ def cells(path, kind):
 
 
 @each_notebook
+@pytest.mark.long
 def test_the_code_runs(path, tmp_path):
     run_cheaply([(f"{path.name}, {c.id}", c.source) for c in cells(path, "code")], tmp_path)
 

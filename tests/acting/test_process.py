@@ -44,6 +44,7 @@ def outcome():
     return json.loads(result.stdout)
 
 
+@pytest.mark.long
 def test_training_does_without_litert_and_quick_execute_with_one_warning_each(outcome):
     litert, private = sorted(outcome["warnings"])
     assert "LiteRT cannot be imported" in litert

@@ -220,6 +220,7 @@ def test_the_reported_kl_is_symmetric_and_measured_on_the_batch():
 
 @pytest.mark.filterwarnings("ignore::tfagents_lite.errors.TrainingWarning")
 @pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 1e-3), ("rmsprop", 3e-2)])
+@pytest.mark.long
 def test_the_measured_kl_settles_in_its_band(optimizer, rate):
     """One rate is far too small for the target and one far too large."""
     env, target = Bandit(spaces.Discrete(3), lambda action, noise: 10 * noise), 1e-5

@@ -46,6 +46,7 @@ SMALL |= {"train_every": 2, "run_eagerly": True, "info_keys": ()}
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.long(but="DQN-1")
 def test_a_combination(name, seed, tmp_path):
     generator = np.random.default_rng([seed, len(OPTIONS[name])])
     settings = {key: value for key, value in OPTIONS[name].items() if generator.random() < 0.75}

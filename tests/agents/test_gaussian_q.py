@@ -44,6 +44,7 @@ def test_the_variance_is_bounded(raw):
 
 
 @pytest.mark.filterwarnings("ignore::tfagents_lite.errors.TrainingWarning")
+@pytest.mark.long
 def test_it_recovers_a_noisy_bandits_means_and_spreads_in_reward_units():
     env = Bandit(spaces.Discrete(3), lambda arm, noise: 10 * (arm - 1) + (12 - 5 * arm) * noise)
     settings = {"optimizer": "adam", "learning_rate": tfl.schedules.Linear(0.02, 0.0, 300_000)}

@@ -68,6 +68,7 @@ def test_goals_come_from_later_in_the_episode_and_every_step_is_paid_again():
     assert_allclose(batch.returns(0 * batch.weights, 1.0).numpy()[real], wanted)
 
 
+@pytest.mark.long
 def test_dqn_learns_to_flip_bits_through_a_wrapper():
     def make():
         return gymnasium.wrappers.TimeLimit(Bits(5), 5)

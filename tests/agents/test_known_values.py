@@ -61,10 +61,12 @@ def values(request):
     return by_hand.table(agent.value)
 
 
+@pytest.mark.long(but="A2C")
 def test_reward_1_under_a_time_limit_is_worth_its_endless_sum(values):
     assert values[0] == pytest.approx(1 / (1 - GAMMA), abs=0.1)
 
 
+@pytest.mark.long(but="A2C")
 def test_values_solve_the_bellman_equation(values):
     wanted = np.linalg.solve(np.eye(5) - GAMMA * CHAIN, REWARDS)
     assert_allclose(values[1:], wanted[1:4], atol=0.1)
@@ -83,6 +85,7 @@ def test_values_solve_the_bellman_equation(values):
     ],
     ids=["DQN", "NStepQ"],
 )
+@pytest.mark.long
 def test_q_values_match_value_iteration_over_legal_actions(kind, scale, settings):
     generator = np.random.default_rng(0)
     transitions = generator.dirichlet(np.ones(5), (5, 3))

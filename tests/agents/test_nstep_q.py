@@ -118,9 +118,11 @@ def greedy_rows_on_the_cliff(bootstrap):
     return {state // 12 for state in path if 3 <= state % 12 <= 8}
 
 
+@pytest.mark.long
 def test_q_learning_walks_along_the_cliffs_edge():
     assert greedy_rows_on_the_cliff("max") == {2}
 
 
+@pytest.mark.long
 def test_sarsa_keeps_away_from_the_cliff():
     assert greedy_rows_on_the_cliff("sarsa") <= {0, 1}

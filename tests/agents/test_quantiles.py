@@ -31,6 +31,7 @@ def test_the_loss_is_the_papers_sum_over_pairs():
     )
 
 
+@pytest.mark.long
 def test_dqn_learns_a_skewed_bandits_quantiles_in_reward_units():
     env = Bandit(spaces.Discrete(2), lambda action, noise: 100 * (action + tf.exp(noise)))
     rate = tfl.schedules.Linear(0.01, 0.0, 100_000)

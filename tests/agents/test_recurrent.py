@@ -127,6 +127,7 @@ class Recall(tfl.TensorFlowEnv):
 @pytest.mark.parametrize(
     ("settings", "wanted"), [({"recurrent": "gru", "recurrent_units": (8,)}, 1.0), ({}, 0.5)]
 )
+@pytest.mark.long
 def test_only_an_agent_with_memory_recalls_a_cue(settings, wanted):
     # Rollouts of 6 cut every third episode of 4 in two.
     fixed = {"n_envs": 32, "rollout_length": 6, "optimizer": "adam", "learning_rate": 0.01}

@@ -16,6 +16,7 @@ STEPS |= {"SAC": 2500, "TD3": 2500}
 
 @pytest.mark.filterwarnings("ignore::tfagents_lite.errors.TrainingWarning")
 @pytest.mark.parametrize("name", STEPS)
+@pytest.mark.long
 def test_one_step_episodes(name):
     is_continuous, pay = name in ("SAC", "TD3"), tf.Variable([0.0, 0.0])
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfagents_lite as tfl
@@ -61,6 +62,7 @@ def logged_steps(run):
     return int(lines[-1].partition(",")[0]) if lines else 0
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_into_one_log_and_ctrl_c_saves_it(tmp_path):
     run = tmp_path / "run"
     flags = [*FLAGS, f"--log_dir={run}", "--checkpoint_every=20000", "--evaluate_every=1000"]

@@ -119,6 +119,7 @@ class Pointing(tfl.TensorFlowEnv):
         return tf.stack([state[1] >= 0, state[1] > 0], 1)
 
 
+@pytest.mark.long
 def test_planes_and_composite_actions_are_learnt_on_a_tensorflow_environment():
     settings = {"n_envs": 16, "rollout_length": 2, "optimizer": "adam", "learning_rate": 0.003}
     agent = tfl.A2C(Pointing, seed=0, hidden=(16,), gamma=0.9, entropy_weight=0.01, **settings)

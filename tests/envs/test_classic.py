@@ -95,6 +95,7 @@ CART_POLE_SETTINGS = {
 }
 
 
+@pytest.mark.long
 def test_a_policy_trained_on_the_tensor_cart_pole_solves_gymnasiums():
     agent = tfl.A2C("tf/CartPole-v1", seed=0, **CART_POLE_SETTINGS)
     while agent.fit(50_000, verbose=0).episode_returns.mean() < 498:

@@ -101,6 +101,7 @@ def test_randomness_from_elsewhere_gets_a_warning(noise, message):
         Scribe(stepping(lambda s, r, t: (s, r + noise([2]), t)))
 
 
+@pytest.mark.long
 def test_an_operation_that_xla_lacks_is_named_and_the_way_out_works():
     env = stepping(lambda s, r, t: (s, tf.numpy_function(np.sqrt, [r], tf.float32), t))
     agent = tfl.NStepQ(env, **TINY)
@@ -153,6 +154,7 @@ def test_a_bad_value_is_named_with_its_environment_step_and_field(fault, message
         agent.fit(20, verbose=0)
 
 
+@pytest.mark.long
 def test_nan_inside_the_compiled_loop_leaves_an_agent_that_can_be_saved(tmp_path):
     settings = {"train_every": 2, "learning_starts": 0, "buffer_size": 64, "batch_size": 8}
     agent = tfl.DQN(Clock("reward"), n_envs=2, seed=0, hidden=(4,), **settings)

@@ -91,6 +91,7 @@ def trained(name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long(but="NStepQ")
 def test_values_bootstrap_through_a_time_limit_unless_the_episode_terminates(name):
     agent, mask = trained(name), None if name == "SAC" else MASK
     values = [agent.value(state, action_mask=mask) for state in range(4)]

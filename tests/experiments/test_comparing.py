@@ -212,6 +212,7 @@ def test_mistakes_are_refused_before_any_run(arguments, message, runs):
     assert not runs
 
 
+@pytest.mark.long
 def test_a_process_takes_several_runs_and_its_death_loses_no_finished_one(
     tmp_path, registered, monkeypatch
 ):

@@ -73,6 +73,7 @@ def test_copies_of_a_trunk_are_adapted_and_frozen_as_it_is():
         assert len(copy.trainable_weights) == 1
 
 
+@pytest.mark.long
 def test_freezing_and_unfreezing_between_compiled_fits(tmp_path):
     inputs, attention = keras.Input((4,)), layers.MultiHeadAttention(1, 2)
     pairs = layers.Reshape((2, 2))(inputs)
@@ -189,6 +190,7 @@ def globally(setter, value, usual):
         ("mixed_bfloat16", tfl.SAC, {"learning_starts": 0, "batch_size": 4, "buffer_size": 99}),
     ],
 )
+@pytest.mark.long
 def test_mixed_precision_trains_and_loads_under_another_policy(policy, cls, settings, tmp_path):
     with globally(keras.config.set_dtype_policy, policy, "float32"):
         agent = cls("tf/Pendulum-v1", seed=0, n_envs=1, hidden=(4,), **settings)

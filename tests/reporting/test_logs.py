@@ -67,6 +67,7 @@ def test_two_fits_make_one_log_in_every_format(tmp_path):
         ),
     ],
 )
+@pytest.mark.long
 def test_tensorboard_has_each_familys_summaries(cls, settings, scalars, histograms, tmp_path):
     agent = cls(TensorClock, hidden=(8,), histograms=True, seed=0, **settings)
     agent.fit(200, log_dir=tmp_path, verbose=0)

@@ -21,6 +21,7 @@ from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning, WorkerError
 from tfagents_lite.sources import hosts
 
+pytestmark = pytest.mark.long
 LOOPBACK = "127.0.0.1"
 SMALL = {"seed": 5, "hidden": (8,), "n_envs": 2, "rollout_length": 5}
 

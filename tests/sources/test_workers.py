@@ -45,11 +45,13 @@ def run(name, workers):
 
 
 @pytest.mark.parametrize(("name", "workers"), [("DQN", 1), ("DQN", 2), ("A2C", 2)])
+@pytest.mark.long
 def test_workers_collect_the_same_experience_and_learn_the_same_weights(name, workers):
     for theirs, ours in zip(run(name, workers), run(name, 0), strict=True):
         np.testing.assert_allclose(theirs, ours, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.long
 def test_workers_take_up_a_changed_setting_in_mid_episode():
     def lengths(workers):
         settings = {"n_envs": 2, "learning_rate": 0.0, "epsilon": 1.0, "workers": workers}
@@ -199,6 +201,7 @@ assert set(agent.fit(60, verbose=0).episode_info["tensorflow"]) == {{0.0}}
 """
 
 
+@pytest.mark.long
 def test_a_script_starts_workers_that_do_not_outlive_it_even_if_it_is_killed(tmp_path, request):
     script = tmp_path / "train.py"
     hang = f"open({str(tmp_path / 'once')!r}, 'w').write('hang')\nagent.fit(1000, verbose=0)\n"
@@ -214,6 +217,7 @@ def test_a_script_starts_workers_that_do_not_outlive_it_even_if_it_is_killed(tmp
     assert reported(tmp_path, "closed") == reported(tmp_path, "made")
 
 
+@pytest.mark.long
 def test_a_notebook_starts_workers_that_end_with_it(tmp_path, request):
     nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
     cell = nbformat.v4.new_code_cell(USER_CODE.format(folder=str(tmp_path)))

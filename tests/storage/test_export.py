@@ -121,6 +121,7 @@ def assert_batches_match_single_calls(make_policy, env, rows=3):
 
 @pytest.mark.parametrize("target", ["policy.tflite", "saved_model"])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long(but="masked")
 def test_exported_policies_choose_the_agents_actions(case, target, tmp_path):
     agent_for(case).export(tmp_path / target)
     policy = tfl.load_policy(tmp_path / target)

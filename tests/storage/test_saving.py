@@ -72,6 +72,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long(but="NStepQ")
 def test_resuming_is_bit_identical_to_an_unbroken_run(name, folder):
     path, _, unbroken = trained(name, folder)
     resumed = tfl.load(path)
@@ -164,6 +165,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(name, folder, tmp_path):
 
 @settings(max_examples=8)
 @given(observation_space=nested_spaces(), action_space=nested_spaces(max_leaves=3))
+@pytest.mark.long
 def test_nested_spaces_survive_without_the_environment(observation_space, action_space, folder):
     env = functools.partial(Sampled, observation_space, action_space)
     agent = shake(tfl.A2C(env, hidden=(4,), n_envs=1, seed=0, run_eagerly=True))

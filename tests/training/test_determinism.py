@@ -52,6 +52,7 @@ class Meddler(tfl.callbacks.Callback):
 
 
 @pytest.mark.filterwarnings("ignore:This fit ends before learning starts")
+@pytest.mark.long
 def test_a_disturbed_run_in_pieces_equals_a_plain_one_in_another_process(tmp_path):
     code = f"import sys, {__name__} as runs; runs.save_plain_runs(sys.argv[1])"
     subprocess.run(

@@ -108,6 +108,7 @@ def test_low_entropy_is_a_fault_only_without_progress():
     assert not verdict({"relative_entropy": [0.5] * 5}, rising[::-1])
 
 
+@pytest.mark.long
 def test_a_learning_rate_far_too_high_is_noticed_in_a_real_run():
     # Blind, so that whichever action it settles on is worse than chance.
     blind = keras.Sequential([keras.layers.Rescaling(0.0, 1.0)])

@@ -62,6 +62,7 @@ def trained(name, path):
         ("DQN", "gymnasium_eager"),
     ],
 )
+@pytest.mark.long(but="A2C")
 def test_a_path_plays_and_learns_as_the_eager_loop_does(name, path):
     _, wanted_change, wanted = trained(name, "eager")
     _, change, history = trained(name, path)
@@ -111,6 +112,7 @@ def test_the_watch_notices_xla_compiling_without_a_new_trace(monkeypatch, tmp_pa
         *((name, "litert") for name in ("DQN", "PPO", "SAC")),
     ],
 )
+@pytest.mark.long(but="A2C")
 def test_further_fits_of_any_length_compile_nothing(name, path, monkeypatch, tmp_path):
     agent, _, _ = trained(name, path)
     with watch_compilers(monkeypatch, tmp_path) as seen:
