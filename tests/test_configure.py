@@ -88,6 +88,11 @@ def test_a_clip_on_rewards_can_be_added_when_loading(agent, tmp_path):
     assert tfl.load(tmp_path / "a", reward_clip=1.0).fit(4, verbose=0).metrics["updates"] == 1
 
 
+def test_a_default_yields_and_a_given_setting_does_not(agent):
+    assert not tfl.DQN("CartPole-v1", **SMALL, reward_clip=1).normalize_rewards
+    assert tfl.DQN("CartPole-v1", **{**agent.settings, "reward_clip": 1}).normalize_rewards
+
+
 def test_a_setting_that_a_users_build_reads_is_refused():
     class Baked(tfl.A2C):
         def build(self):

@@ -133,14 +133,25 @@ def _build(agent: Algorithm, context: Context) -> None:
 @contextlib.contextmanager
 def _keras_as(resolved: dict[str, Any]) -> Iterator[None]:
     """Images always have their channels last, and a loaded agent keeps its own precision."""
-    policy, layout = keras.config.dtype_policy(), keras.config.image_data_format()
-    keras.config.set_dtype_policy(resolved.setdefault("dtype_policy", policy.name))
-    keras.config.set_image_data_format(resolved.get("image_data_format", "channels_last"))
-    try:
+    config = keras.config
+    wanted = [
+        (config.floatx(), config.set_floatx, resolved.setdefault("floatx", config.floatx())),
+        (
+            config.dtype_policy(),
+            config.set_dtype_policy,
+            resolved.setdefault("dtype_policy", config.dtype_policy().name),
+        ),
+        (
+            config.image_data_format(),
+            config.set_image_data_format,
+            resolved.get("image_data_format", "channels_last"),
+        ),
+    ]
+    with contextlib.ExitStack() as undo:
+        for before, setter, value in wanted:
+            undo.callback(setter, before)
+            setter(value)
         yield
-    finally:
-        keras.config.set_dtype_policy(policy)
-        keras.config.set_image_data_format(layout)
 
 
 def _complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker) -> None:

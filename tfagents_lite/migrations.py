@@ -43,7 +43,11 @@ def _describe_state(header: dict[str, Any], arrays: dict[str, np.ndarray], codec
     names = [name.removeprefix("state/") for name in arrays if name.startswith("state/")]
     kinds = {name: "per_env" for name in names if name.startswith(_PER_ENV)}
     kinds |= {name: "replay" for name in names if name.startswith("replay/")}
-    resolved: dict[str, Any] = {"dtype_policy": "float32", "network_inputs": {}}
+    resolved: dict[str, Any] = {
+        "dtype_policy": "float32",
+        "floatx": "float32",
+        "network_inputs": {},
+    }
     # Keras's global channels_first made convolutions take an image's height for its channels.
     kernels = [a.shape for n, a in arrays.items() if n.startswith("state/network/") and a.ndim == 4]
     images = _images(codec)

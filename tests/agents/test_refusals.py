@@ -89,7 +89,6 @@ def test_a_value_out_of_range_is_refused_with_the_figure(kind, name, value):
         (tfl.A2C, {"run_eagerly": True, "actor": "litert"}, ["run_eagerly"]),
         (tfl.PPO, {"n_envs": 1, "rollout_length": 1, "normalize_advantages": True}, ["one step"]),
         (tfl.NStepQ, {"target_update_every": None, "tau": 0.5}, ["target_update_every"]),
-        (tfl.DQN, {"target_norm": "running", "normalize_rewards": True}, ["target_norm"]),
         (tfl.DQN, {"target_norm": "batch", "batch_size": 1}, ["batch_size"]),
         (tfl.DQN, {"prioritized": False, "priority_alpha": 0.123}, ["prioritized"]),
         (tfl.DQN, {"buffer_size": 10, "n_step": 20}, ["buffer_size", "at least"]),

@@ -27,7 +27,7 @@ class DQN(Agent, include=_PARTS):
 
     learning_rate: float | Schedule = Exponential(2e-3, 5e-5, 100_000)
     epsilon: float | Schedule = Linear(1.0, 0.1, 20_000)
-    normalize_rewards: bool = setting(default=True, excludes=("target_norm", "reward_clip"))
+    normalize_rewards: bool = setting(default=True, yields_to=("target_norm", "reward_clip"))
     batch_size: int = 64
     learning_starts: int = 1000
     train_every: int = setting(default=4, search=[1, 2, 4, 8])

@@ -117,7 +117,9 @@ def _shapes(inputs: Any) -> Any:
 
 def _call(model: keras.Layer, inputs: Any) -> Any:
     try:
-        features = model(inputs)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*unbuilt state")  # the error says it better
+            features = model(inputs)
     except Exception as error:
         is_turned = wanted_shapes(model)["channels_first"]
         raise SettingError(

@@ -86,7 +86,7 @@ class Setting:
     search: tuple[float, float] | list[Any] | None = None
     absent: Any = UNSET
     needs: str | None = None
-    excludes: tuple[str, ...] = ()
+    yields_to: tuple[str, ...] = ()
     implies: Mapping[str, Any] | None = None
     follows: str | None = None
     live: bool | str | None = None
@@ -126,7 +126,7 @@ def setting(*, default: Any, help: str | None = None, check: Any = None, **rules
             logarithmic if it spans a factor of ten.
         absent: the value that a file means if it is older than the setting.
         needs: the name of a setting without which giving this one is refused.
-        excludes: names of settings that cannot be given beside this one. A default gives way.
+        yields_to: names of settings that switch this one off, unless it is given.
         implies: other settings' defaults while this one is on.
         follows: the name of the setting on which the meaning of None depends; see `resolved`.
         live: whether `configure` may change it. By default it may, unless `build` reads it.
@@ -214,16 +214,12 @@ def resolve(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]
 def reconcile(
     cls: type[Configurable], values: dict[str, Any], given: Collection[str], new: Collection[str]
 ) -> None:
-    """Check the `new` settings' combinations, and let defaults give way to `given` ones."""
+    """Check what the `new` settings need, and let defaults give way to `given` ones."""
     for name, s in cls.declared.items():
         if s.implies and values[name]:
             values.update({other: v for other, v in s.implies.items() if other not in given})
-        for other in s.excludes:
-            if values[name] and values.get(other):
-                if name in new and other in new:
-                    raise SettingError(f"Use {name} or {other}, not both.")
-                if (loser := other if name in given else name) not in given:
-                    values[loser] = False if values[loser] is True else None
+        if name not in given and any(values.get(other) for other in s.yields_to):
+            values[name] = False if values[name] is True else None
         is_idle = name in new and s.needs in values and not values[s.needs]
         if is_idle and values[name] not in (s.default, s.absent):
             needed = cls.declared[str(s.needs)]
