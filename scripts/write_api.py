@@ -29,7 +29,7 @@ FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
 # What the package's own modules call on public classes.
 INTERNAL = {"part_context", "kind", "cells", "copy_of", "retarget", "undecayed", "finish"}
-INTERNAL |= {"exclude_from_decay", "start_averages", "warnings", "outliers"}
+INTERNAL |= {"exclude_from_decay", "start_averages", "warnings", "outliers", "derived"}
 INTRODUCTION = """\
 # API reference
 

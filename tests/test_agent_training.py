@@ -128,3 +128,11 @@ def test_the_compiled_loop_stops_at_its_last_good_update_and_can_go_on(tmp_path)
     agent.fit(8, verbose=0)
     assert agent.steps == 36
     assert np.isfinite(flat_weights(agent)).all()
+
+
+def test_a_step_that_is_not_finite_is_not_applied_though_its_gradient_is():
+    agent = make("DQN", random_steps(0), optimizer=keras.optimizers.Adam(epsilon=0.0))
+    before = saved_state(agent)
+    with pytest.raises(tfl.errors.DivergenceError, match="the weights"):  # 0 / 0 for unused ones
+        train(agent)
+    assert_array_equal(saved_state(agent), before)

@@ -40,7 +40,7 @@ def test_two_fits_make_one_log_in_every_format(tmp_path):
     assert column(tmp_path / "metrics.csv", "rollouts") == [50.5, 150.5]
     assert column(tmp_path / "evaluations.csv", "mean") == [RETURN, RETURN]
     events = read_events(tmp_path)
-    assert [(e.step, e.value) for e in events.Scalars("train/rollouts")] == [
+    assert sorted((e.step, e.value) for e in events.Scalars("train/rollouts")) == [
         (1000, 50.5),
         (2000, 150.5),
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 import math
 import sys
@@ -56,7 +57,7 @@ def from_config(config: dict[str, Any]) -> Any:
     """Rebuild from Keras's own and registered classes only. Raises ValueError."""
     _inspect(config)
     try:
-        return keras.saving.deserialize_keras_object(config, safe_mode=True)
+        return keras.saving.deserialize_keras_object(_without_unknown(config), safe_mode=True)
     except TooManyWeights:
         raise
     except Exception as error:
@@ -91,6 +92,23 @@ def weight_limit(limit: float = math.inf) -> Iterator[None]:
 def _without_training_details(node: dict[str, Any]) -> dict[str, Any]:
     """A model's own loss and optimizer play no part in an agent."""
     return {key: value for key, value in node.items() if key != "compile_config"}
+
+
+def _without_unknown(node: Any) -> Any:
+    """A newer Keras writes options that this one lacks. Switched off, they can be left out."""
+    if isinstance(node, list):
+        return [_without_unknown(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _without_unknown(child) for key, child in node.items()}
+    cls = getattr(keras.layers, str(node.get("class_name")), None)
+    if node.get("module") == "keras.layers" and isinstance(cls, type):
+        known = {
+            name for base in cls.__mro__ for name in inspect.signature(base.__init__).parameters
+        }  # type: ignore[misc]
+        options = node["config"].items()
+        node["config"] = {k: v for k, v in options if k in known or not (v is None or v is False)}
+    return node
 
 
 def _inspect(node: Any) -> None:

@@ -41,6 +41,10 @@ class Part:
     def check_settings(self, given: Collection[str]) -> None:
         """Raise `SettingError` for what cannot work. Runs after `build` and in `configure`."""
 
+    def derived(self) -> list[tf.Variable]:
+        """Variables that are finite if all others, and each updater's last change, are."""
+        return []
+
     def warnings(self) -> Iterator[tuple[str, str]]:
         """Symptoms and advice, asked for between compiled calls. Each is shown once."""
         return iter(())

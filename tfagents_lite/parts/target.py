@@ -46,6 +46,9 @@ class Target(Part):
     def named_state(self) -> Mapping[str, Any]:
         return {"weights": self._copies}
 
+    def derived(self) -> list[tf.Variable]:
+        return self._copies
+
     def __call__(self, inputs: Any, **options: Any) -> Any:
         copies = [copy.read_value() for copy in self._copies]
         with keras.StatelessScope(list(zip(self._sources, copies, strict=True))):

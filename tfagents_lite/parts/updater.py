@@ -45,6 +45,10 @@ class Updater(Part):
     def named_state(self) -> Mapping[str, Any]:
         return {"optimizer": self.optimizer, "sums": self._sums, "pending": self._pending}
 
+    def derived(self) -> list[tf.Variable]:
+        own = () if self.change is None else (*self.trained, *self.optimizer.variables)
+        return [variable.value for variable in own]
+
     def minimize(
         self,
         tape: tf.GradientTape,
@@ -110,7 +114,7 @@ class Updater(Part):
             return
         before, was_flat, slots = (
             self.trained,
-            self._change is not None,
+            self.change is not None,
             collections.defaultdict(list),
         )
         for slot in self.optimizer.variables:
@@ -133,7 +137,7 @@ class Updater(Part):
     def undecayed(self) -> list[int]:
         """Which trained weights `exclude_from_weight_decay` named; no configuration holds that."""
         inner = optimizers.inner(self.optimizer)
-        decays = inner.weight_decay and self._change is None
+        decays = inner.weight_decay and self.change is None
         return [i for i, w in enumerate(self.trained) if decays and not inner._use_weight_decay(w)]
 
     def exclude_from_decay(self, indices: list[int]) -> None:
@@ -160,7 +164,7 @@ class Updater(Part):
         return list({id(w): w for group in groups for w in group if w.trainable}.values())
 
     def _build(self) -> None:
-        self.trained, self._change = self._trainable(), None
+        self.trained, self.change = self._trainable(), None
         for weight in self.trained:
             weight.value._trainable = True  # tapes ignore a weight that was frozen as it was made
         # A call into XLA pays for each variable, so where it makes no difference the optimizer
@@ -168,8 +172,8 @@ class Updater(Part):
         is_plain = all(w.dtype == "float32" and not w.constraint for w in self.trained)
         if not self.trained or (optimizers.is_elementwise(self.optimizer) and is_plain):
             zeros = np.zeros(sum(math.prod(weight.shape) for weight in self.trained), np.float32)
-            self._change = keras.Variable(zeros, dtype="float32", name="change")
-        self.optimizer.build(self.trained if self._change is None else [self._change])
+            self.change = keras.Variable(zeros, dtype="float32", name="change")
+        self.optimizer.build(self.trained if self.change is None else [self.change])
         self._sums = [variable(w.shape) for w in self.trained if self._pending is not None]
         self.start_averages()
 
@@ -186,11 +190,11 @@ class Updater(Part):
                 [gradient], product, inner.damping, inner.solver_steps, inner.target_distance
             )
         gradient *= scale  # which the optimizer takes out again
-        if self._change is None:
+        if self.change is None:
             self.optimizer.apply(unflatten(gradient, self.trained), self.trained)
             return
-        self._change.assign(tf.zeros_like(gradient))
-        self.optimizer.apply([gradient], [self._change])
-        changes = unflatten(self._change.value, self.trained)
+        self.change.assign(tf.zeros_like(gradient))
+        self.optimizer.apply([gradient], [self.change])
+        changes = unflatten(self.change.value, self.trained)
         for weight, change in zip(self.trained, changes, strict=True):
             weight.assign_add(change)

@@ -29,7 +29,16 @@ class TrainStep:
         """Name the variables to roll back. Those that are infinite on purpose are not watched."""
         self._guarded = [s.variable for s in state if s.kind is not Kind.REPLAY]
         floats = [variable for variable in self._guarded if variable.dtype == tf.float32]
-        self._watched = [variable for variable in floats if not np.isinf(variable).any()]
+        watched = {id(variable): variable for variable in floats if not np.isinf(variable).any()}
+        # Looking at every weight costs a small agent a fifth of its speed. Where only parts write
+        # them, one vector of changes per updater tells as much.
+        self._changes = []
+        if type(self._context.agent).__module__.startswith("tfagents_lite."):
+            self._changes = [u.change.value for u in self._context.updaters if u.change is not None]
+            for part in self._context.parts:
+                for variable in part.derived():
+                    watched.pop(id(variable), None)
+        self._watched = [*watched.values()]
 
     def __call__(self, rows: Sequence[tf.Tensor], allowed: Any = True) -> tf.Tensor:
         starts = [variable.read_value() for variable in self._guarded]
@@ -42,6 +51,7 @@ class TrainStep:
                 f"learn must return a dict of at most {REPORT_SIZE - METRICS} scalars."
             )
         sums = [tf.reduce_sum(variable * 1e-10) for variable in self._watched]
+        sums += [tf.tensordot(change, change, 1) for change in self._changes]
         kept = tf.reduce_all(tf.math.is_finite(tf.stack(values + sums))) & allowed
         # XLA fuses these selects into the updates themselves; a tf.cond would copy everything.
         for variable, start in zip(self._guarded, starts, strict=True):
@@ -79,6 +89,8 @@ class TrainStep:
         return metrics
 
     def divergence(self, report: np.ndarray, steps: int) -> DivergenceError:
+        for change in self._changes:
+            change.assign(tf.zeros_like(change))
         values = zip(self.metric_names, report[METRICS:], strict=False)
         culprits = ", ".join(name for name, value in values if not np.isfinite(value))
         return DivergenceError(

@@ -36,6 +36,7 @@ class Batch(NamedTuple):
         """Σ γⁱ rᵢ + γᵏ·V, given the values `[N]` or `[N, M]` of `next_observations`."""
         powers = tf.constant([gamma**i for i in range(self.rewards.shape[0] + 1)], tf.float32)
         earned = tf.reduce_sum(self.rewards * powers[:-1, None], 0)
-        discounts = tf.gather(powers, self.lengths) * (1.0 - self.terminated)
+        reach = powers[1] if self.rewards.shape[0] == 1 else tf.gather(powers, self.lengths)
+        discounts = reach * (1.0 - self.terminated)
         column = (..., *[None] * (next_values.shape.rank - 1))
         return tf.stop_gradient(earned[column] + discounts[column] * next_values)
