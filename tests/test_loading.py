@@ -203,6 +203,15 @@ def test_a_subclass_keeps_its_own_settings_and_variables_and_hides_no_built_in(
         tfl.load(tmp_path / "trip.agent")
 
 
+def test_a_variable_in_a_setting_is_saved(tmp_path):
+    class Weighing(tfl.A2C):
+        weight = tfl.setting(default=None, help="")
+
+    with pytest.warns(TrainingWarning, match="weight="):
+        Weighing("CartPole-v1", **SMALL, hidden=(), weight=tf.Variable(3.0)).save(tmp_path / "a")
+    assert float(tfl.load(tmp_path / "a", weight=tf.Variable(0.0)).weight) == 3
+
+
 def test_no_module_that_a_file_names_is_imported(forge, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("def run(x): return x\nclass Thing: pass\n")
     monkeypatch.syspath_prepend(tmp_path)

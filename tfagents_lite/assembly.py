@@ -54,8 +54,9 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     _check(agent, values, maker)
     codec, envs = open_envs(env, maker, values)
     context = Context(agent, values, dict(origin.resolved), codec, lambda: _any_env(maker, envs))
-    # A subclass's `build` may read what its `__init__` has set, but settings come first.
-    vars(agent).update({name: values[name] for name in vars(agent).keys() & values.keys()})
+    # What a subclass's `__init__` has assigned would hide the settings. Only this one may.
+    for name in values.keys() - ({"rollout_length"} - given.keys()):
+        vars(agent).pop(name, None)
     vars(agent)["part_context"] = context
     seed = seeding.derive(values["seed"], seeding.Stream.WEIGHTS)
     with seeding.seeded_keras(seed), _keras_as(context.resolved), weight_limit(origin.most_weights):
@@ -79,6 +80,7 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
     for name, value in changed.items():
         live = cls.declared[name].live
         is_live = name not in context.fixed if live is None else live
+        is_live = is_live and name not in vars(runtime.agent)  # where `build` has assigned it
         if not is_live or (live == "value" and bool(value) != bool(values[name])):
             raise SettingError(
                 f"configure cannot {'switch' if is_live else 'change'} {name}, with which this "

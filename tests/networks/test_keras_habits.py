@@ -89,7 +89,7 @@ def test_freezing_and_unfreezing_between_compiled_fits(tmp_path):
     attention.trainable = False
     assert not moves(agent, trunk)
     loaded = reloaded(agent, tmp_path, run_eagerly=True)
-    own = loaded.network.layers[1]
+    own = loaded.network.layers[1].layers[-1]
     assert not moves(loaded, own)
     own.trainable = True
     assert moves(loaded, own)

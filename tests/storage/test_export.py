@@ -139,7 +139,7 @@ def test_exported_policies_choose_the_agents_actions(case, target, tmp_path):
 
 
 def test_a_file_of_a_fixed_batch_size_serves_batches():
-    policy = tfl.load_policy(FOLDER / "ppo.tflite")
+    policy = tfl.load_policy(FOLDER.parent / "version_1/ppo.tflite")
     codec = policy._codec
     env = sampled(codec.observation_space, codec.actions.space)
     assert_batches_match_single_calls(lambda: copy.copy(policy), env)

@@ -125,7 +125,8 @@ class Context:
             named = agent.named_state()
         except AttributeError:  # a subclass that replaces `build` has none of what its base names
             named = {}
-        return [own, named, vars(agent), {"updater": self.updater}]
+        given = {name: value for name, value in self.values.items() if name not in own}
+        return [own, named, given, vars(agent), {"updater": self.updater}]
 
     def _keep_trunk(self, inputs: Any, features: Any) -> None:
         self.first_trunk = self.first_trunk or (inputs, features)

@@ -179,7 +179,8 @@ def _collect(cls: type) -> dict[str, Setting]:
     for base in reversed(cls.__mro__):
         declared.update(vars(base).get("_included", {}))
         for name, value in vars(base).items():
-            known = declared.get(name, ROLLOUT_LENGTH if name == ROLLOUT_LENGTH.name else None)
+            is_length = name == ROLLOUT_LENGTH.name and isinstance(value, int | Setting)
+            known = declared.get(name, ROLLOUT_LENGTH if is_length else None)
             if isinstance(value, Setting):
                 declared[name] = value.over(known)
             elif name in vars(base).get("_methods", ()) or isinstance(value, property):
