@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 # These are read as the libraries load.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -16,6 +17,7 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 from hypothesis import HealthCheck, settings
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -7,10 +7,7 @@ import pytest
 from tfagents_lite.system.interrupts import Interrupts
 
 
-def test_ctrl_c_during_a_compile_is_answered_before_it_ends(capsys, request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-
+def test_ctrl_c_during_a_compile_is_answered_before_it_ends(capsys):
     def compile_():
         os.kill(os.getpid(), signal.SIGINT)
         for _ in range(1000):
