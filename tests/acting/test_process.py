@@ -53,10 +53,12 @@ def test_training_does_without_litert_and_quick_execute_with_one_warning_each(ou
     assert before != after
 
 
+@pytest.mark.long
 def test_an_agent_stays_on_its_device(outcome):
     assert [run[0] for run in outcome["runs"]] == ["CPU:1", "CPU:0", "CPU:0"]
 
 
+@pytest.mark.long
 def test_two_threads_train_as_one_does(outcome):
     alone, *threaded = (run[1:] for run in outcome["runs"])
     assert threaded == [alone, alone]

@@ -105,7 +105,8 @@ def greedy_rows_on_the_cliff(bootstrap):
     """The rows of the map that the greedy path visits between its two ends; row 2 is the edge."""
     model = gymnasium.make("CliffWalking-v1").unwrapped.P
     moves = np.array([[model[state][action][0][1:3] for action in range(4)] for state in range(48)])
-    env = Tabular(np.eye(48)[moves[..., 0]], moves[..., 1], starts=[36], terminal=[47], limit=100)
+    starts = range(37)  # anywhere, or values off the first path that was found stay stale
+    env = Tabular(np.eye(48)[moves[..., 0]], moves[..., 1], starts=starts, terminal=[47], limit=100)
     settings = {"n_envs": 16, "rollout_length": 1, "epsilon": 0.2, "target_update_every": None}
     settings |= {"gamma": 0.99, "optimizer": "adam", "run_eagerly": False}
     settings |= {"learning_rate": tfl.schedules.Linear(0.1, 0.0, 300_000), "bootstrap": bootstrap}

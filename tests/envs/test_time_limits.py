@@ -102,6 +102,7 @@ def test_values_bootstrap_through_a_time_limit_unless_the_episode_terminates(nam
 
 
 @pytest.mark.parametrize("name", ["A2C", "PPO", "NStepQ", "GaussianQ"])
+@pytest.mark.long(but="NStepQ")
 def test_no_illegal_action_is_chosen(name):
     agent = trained(name)
     assert agent.evaluate(Endless, episodes=4).mean == 1
@@ -111,6 +112,7 @@ def test_no_illegal_action_is_chosen(name):
 
 
 @pytest.mark.parametrize("name", ["A2C", "DQN"])
+@pytest.mark.long(but="NStepQ")
 def test_an_exported_policy_obeys_the_mask(name, tmp_path):
     trained(name).export(tmp_path / "policy.tflite")
     policy = tfl.load_policy(tmp_path / "policy.tflite")

@@ -87,6 +87,7 @@ def test_resuming_is_bit_identical_to_an_unbroken_run(name, folder):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long(but="NStepQ")
 def test_three_round_trips_change_no_byte(name, folder, tmp_path):
     first = path = trained(name, folder)[0]
     for trip in range(3):
@@ -104,6 +105,7 @@ print(json.dumps([clashing, *(behaviour(tfl.load(path)) for path in sys.argv[2:]
 """
 
 
+@pytest.mark.long
 def test_a_new_process_acts_explores_and_values_identically(folder, request):
     # The layer's name is one that the new process gives to a layer of its own.
     for _ in range(4):
@@ -118,6 +120,7 @@ def test_a_new_process_acts_explores_and_values_identically(folder, request):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long(but="NStepQ")
 def test_every_setting_is_stored_and_no_array_has_a_keras_name(name, folder):
     path, _, agent = trained(name, folder)
     header, arrays = archive.read(path)
@@ -127,6 +130,7 @@ def test_every_setting_is_stored_and_no_array_has_a_keras_name(name, folder):
 
 
 @pytest.mark.parametrize("name", ["DQN", "SAC"])
+@pytest.mark.long(but="DQN")
 def test_without_replay_learning_waits_for_new_experience(name, folder, tmp_path):
     tfl.load(trained(name, folder)[0]).save(tmp_path / "light.agent")
     assert not [key for key in archive.read(tmp_path / "light.agent")[1] if "replay" in key]
@@ -140,6 +144,7 @@ def test_without_replay_learning_waits_for_new_experience(name, folder, tmp_path
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long(but="NStepQ")
 def test_load_on_an_instance_is_refused(name, folder):
     path, _, agent = trained(name, folder)
     with pytest.raises(tfl.errors.SettingError, match=r"agent = tfl\.load\(path\)"):
@@ -147,6 +152,7 @@ def test_load_on_an_instance_is_refused(name, folder):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.long(but="NStepQ")
 def test_a_full_disk_leaves_the_earlier_file_whole(name, folder, tmp_path):
     resource = pytest.importorskip("resource")
     earlier, _, agent = trained(name, folder)

@@ -101,8 +101,9 @@ def _without_unknown(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     node = {key: _without_unknown(child) for key, child in node.items()}
-    cls = getattr(keras.layers, str(node.get("class_name")), None)
-    if node.get("module") == "keras.layers" and isinstance(cls, type):
+    home = {"keras.layers": keras.layers, "keras.initializers": keras.initializers}
+    cls = getattr(home.get(str(node.get("module"))), str(node.get("class_name")), None)
+    if isinstance(cls, type):
         known = {
             name for base in cls.__mro__ for name in inspect.signature(base.__init__).parameters
         }  # type: ignore[misc]

@@ -83,6 +83,7 @@ def _restore_flags(runtime: Any, header: Mapping[str, Any], stored: Stored, deca
     if header.get("frozen") and any(_is_misfit(u, runtime, stored) for u in context.updaters):
         for layer in context.layers():
             if layer.name in header["frozen"]:
+                layer.trainable = True  # Keras passes on only a change to the layers within
                 layer.trainable = False
     for index, updater in enumerate(context.updaters):
         updater.retarget()
