@@ -104,9 +104,8 @@ def _without_unknown(node: Any) -> Any:
     home = {"keras.layers": keras.layers, "keras.initializers": keras.initializers}
     cls = getattr(home.get(str(node.get("module"))), str(node.get("class_name")), None)
     if isinstance(cls, type):
-        known = {
-            name for base in cls.__mro__ for name in inspect.signature(base.__init__).parameters
-        }  # type: ignore[misc]
+        makers = (vars(base)["__init__"] for base in cls.__mro__ if "__init__" in vars(base))
+        known = {name for maker in makers for name in inspect.signature(maker).parameters}
         options = node["config"].items()
         node["config"] = {k: v for k, v in options if k in known or not (v is None or v is False)}
     return node
