@@ -135,9 +135,11 @@ PIXELS = spaces.Box(0, 255, (6, 7, 3), np.uint8)
 )
 def test_a_network_gets_the_values_that_it_expects(space, make_layers, expects):
     trunk = keras.Sequential(make_layers())
-    is_turned = getattr(trunk.layers[0], "data_format", None) == "channels_first"
-    if is_turned and tf.__version__.startswith("2.21."):
-        pytest.skip("its CPU kernels take channels last only")
+    if getattr(trunk.layers[0], "data_format", None) == "channels_first":
+        try:
+            trunk(np.zeros((1, 3, 6, 7)))
+        except tf.errors.UnimplementedError:
+            pytest.skip("this Keras has no such convolution on a CPU")
     agent = tfl.NStepQ(Showing(space), network=trunk, **SMALL)
     agent.fit(2, verbose=0)
     observation = space.sample()
