@@ -187,7 +187,8 @@ def test_load_policy_imports_no_tensorflow(masked):
         "print(tfl.load_policy(sys.argv[1])([1, 0, -1, 2], action_mask=[0, 1, 1, 1, 0, 1]))\n"
         "assert not {'tensorflow', 'keras'} & set(sys.modules)"
     )
-    done = subprocess.run([sys.executable, "-c", code, masked], capture_output=True, timeout=120)
+    python = [sys.executable, "-Wignore::FutureWarning"]  # LiteRT's, of its end on Python 3.10
+    done = subprocess.run([*python, "-c", code, masked], capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, b"")
     expected = agent_for("masked").act([1, 0, -1, 2], action_mask=[0, 1, 1, 1, 0, 1])
     assert int(done.stdout) == expected
