@@ -139,9 +139,9 @@ def test_a_wild_reading_is_named_once_and_a_large_constant_is_no_fault():
     scaled = {"normalize_observations": True, "normalize_rewards": True}
     agent = Tally(Sensors, rollout_length=50, **scaled)
     messages = [str(w.message) for w in warned(lambda: agent.fit(3000, verbose=0))]
-    assert [message.split()[:2] for message in messages] == [
-        ["observation['time']", "held"],
+    assert sorted(message.split()[:2] for message in messages) == [
         ["A", "reward"],
+        ["observation['time']", "held"],
     ]
     seen = agent.part_context.encoder((tf.constant([[1.7e9, 5.0]]),), {})
     assert (float(seen["date"][0, 0]), float(seen["time"][0, 0])) == pytest.approx((0, 1), abs=0.05)
