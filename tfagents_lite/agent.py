@@ -122,16 +122,18 @@ class Agent(Algorithm):
         info_keys: Any = None,
         env_kwargs: Mapping[str, Any] | None = None,
         wrappers: Any = None,
+        opponent: Any = None,
     ) -> Evaluation:
         """Play whole episodes, by default on a new copy of the training environment.
 
         An episode is cut after `max_steps`: by default 30,000, or the time limit if that is longer.
         `info_keys` and `wrappers` default to the settings, and without `env` so does `env_kwargs`.
+        In a turn-based game, the agent takes each seat in turn against `opponent`: "random", an
+        agent or any policy.
         """
         runtime, seeds = self._runtime, (self.seed, self.steps) if seed is None else (seed,)
-        wanted = Episodes(
-            episodes, seeds, max_steps, self.info_keys if info_keys is None else info_keys
-        )
+        info_keys = self.info_keys if info_keys is None else info_keys
+        wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent)
         source = runtime.maker.variant(env, env_kwargs, wrappers)
         result = self._evaluator.evaluate(source, wanted, bool(explore))
         if not explore and max_steps is None and runtime.maker.is_same_task(source):

@@ -42,6 +42,7 @@ class Episodes:
     seed: Sequence[int]
     max_steps: int | None
     info_keys: Any
+    opponent: Any = None
 
     def __post_init__(self) -> None:
         self.count = checks.checked("episodes", self.count, checks.integer())
