@@ -9,14 +9,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
 import keras
 import numpy as np
 
 from tfagents_lite import agents, optimizers
 from tfagents_lite.agent import Agent, runtime_of, subclass_named
 from tfagents_lite.assembly import Origin, construct
-from tfagents_lite.envs.maker import Absent
+from tfagents_lite.envs.arcade import Atari
+from tfagents_lite.envs.maker import Absent, is_safe_id
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, LoadError, SettingError, first_line
 from tfagents_lite.migrations import migrate
@@ -29,8 +29,6 @@ from tfagents_lite.storage.restoring import restore
 # Beyond what the file holds: room for the slots of another optimizer, and for small misfits, which
 # `restore` explains better.
 _WEIGHT_FACTOR, _WEIGHT_ALLOWANCE = 4, 2**22
-# These ids make whichever environment their keyword arguments name, importing its module.
-_FORWARDING_IDS = ("GymV21Environment-v0", "GymV26Environment-v0")
 _MAKE_THE_ENV = ("env_kwargs", "wrappers")  # without these, an agent can still act
 
 
@@ -177,7 +175,7 @@ def _adapt(
     """Apply the overrides in place, and drop the stored settings that they or `env` replace."""
     if env is not None and not _takes_stored_kwargs(env, stored, settings["env_kwargs"]):
         settings["env_kwargs"] = None
-    is_built = hasattr(env, "step") and not isinstance(env, type)
+    is_built = hasattr(env, "step") and not isinstance(env, type | Atari)
     if is_built or (isinstance(env, str) and env.startswith("tf/")):
         settings["workers"] = 0
     if is_built:
@@ -217,9 +215,7 @@ def _takes_stored_kwargs(env: Any, stored: Absent, kwargs: Mapping[str, Any] | N
 def _construct(
     cls: type[Agent], env: Any, stored: Absent, settings: dict[str, Any], origin: Origin
 ) -> Agent:
-    # Only ids that this process has registered: "module:Id" would import what the file names.
-    is_known = stored.env_id in gymnasium.registry and stored.env_id not in _FORWARDING_IDS
-    if env is None and is_known and not stored.problem:
+    if env is None and stored.env_id and is_safe_id(stored.env_id) and not stored.problem:
         try:
             return construct(cls, stored.env_id, settings, origin)
         except (SettingError, config.TooManyWeights):

@@ -2,12 +2,13 @@
 
 import gymnasium
 
+from tfagents_lite.envs.arcade import atari
 from tfagents_lite.envs.beacon import Beacon
 from tfagents_lite.envs.built_in import BUILT_IN
 from tfagents_lite.envs.cue_recall import CueRecall
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 
-__all__ = ["Beacon", "CueRecall", "TensorFlowEnv"]
+__all__ = ["Beacon", "CueRecall", "TensorFlowEnv", "atari"]
 
 gymnasium.register("tfl/Beacon-v0", "tfagents_lite.envs.beacon:Beacon")
 gymnasium.register("tfl/CueRecall-v0", "tfagents_lite.envs.cue_recall:CueRecall")

@@ -14,8 +14,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
+from tfagents_lite.envs import native
+from tfagents_lite.envs.arcade import Atari
+from tfagents_lite.envs.info import info_of
 from tfagents_lite.errors import EnvError, TrainingWarning
 from tfagents_lite.spaces.observations import MASK_KEY, holds_mask
 
@@ -91,6 +94,7 @@ class EnvList:
         self._action_spaces: dict[int, Any] = {}  # as each one's latest reset left it
         self._masks = [_mask_method(env) for env in envs]
         self.has_mask_method = self._masks[0] is not None
+        self._run_at_once = all(isinstance(env, Atari) for env in envs)
         self._began_unmasked = False
 
     @property
@@ -109,6 +113,9 @@ class EnvList:
 
     def step(self, actions: Sequence[Any]) -> Iterator[Any]:
         look_for_mask, self._began_unmasked = self._began_unmasked, False
+        if self._run_at_once:
+            for env, action in zip(self.envs, actions, strict=True):
+                env.send(action)
         for env, masks, action in zip(self.envs, self._masks, actions, strict=True):
             try:
                 result = env.step(action)
@@ -186,6 +193,10 @@ class VectorBatch:
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         core: Any = env.unwrapped
+        # A pool's `observation_space` is that of one copy.
+        self._batch_space = (
+            batch_space(self.observation_space, self.size) if native.is_pool(core) else None
+        )
         if is_broken(env):
             raise EnvError(
                 "An error has ended a process of this AsyncVectorEnv. Save the agent and load it "
@@ -217,6 +228,8 @@ class VectorBatch:
 
     def reset(self, seeds: Sequence[int]) -> Iterator[Start]:
         seed = list(seeds) if self._standard else seeds[0]
+        if native.is_native(self._env):
+            seed = native.seed_for(self._env, seeds)
         core: Any = self._env.unwrapped
         starts = self._separate(*_reset(self._env, seed=seed))
         self.action_space = self._env.single_action_space
@@ -263,31 +276,16 @@ class VectorBatch:
 
     def _separate(self, observations: Any, infos: Mapping[str, Any]) -> list[Start]:
         try:
-            singles = list(iterate(self._env.observation_space, observations))
+            space = self._env.observation_space if self._batch_space is None else self._batch_space
+            singles = list(iterate(space, observations))
         except KeyError as error:
             raise EnvError(f"observation has no key {error}") from None
         if len(singles) != self.size:
             raise EnvError(f"got {len(singles)} observations from {self.size} environments")
-        own = [_info_of(infos, i) for i in range(self.size)]
+        own = [info_of(infos, i) for i in range(self.size)]
         for info, mask in zip(own, self._masks() if self._masks else (), strict=False):
             info[MASK_KEY] = mask
         return list(zip(range(self.size), singles, own, strict=True))
-
-
-def _info_of(infos: Any, index: int) -> dict[str, Any]:
-    """One environment's share of a vector environment's info, where `_key` flags who has `key`."""
-    if isinstance(infos, list):
-        return dict(infos[index])
-    own = {}
-    for key, values in infos.items():
-        present = infos.get(f"_{key}")
-        if str(key).startswith("_") or (present is not None and not present[index]):
-            continue
-        if isinstance(values, Mapping):
-            own[key] = _info_of(values, index)
-        elif isinstance(values, np.ndarray | list | tuple) and len(values) > index:
-            own[key] = values[index]
-    return own
 
 
 Batch = EnvList | VectorBatch
@@ -295,6 +293,7 @@ Batch = EnvList | VectorBatch
 
 def as_batch(env: Any, owned: bool) -> Batch:
     """One environment or one vector environment. `close` closes it only if it is `owned`."""
+    native.require_usable(env)
     if not isinstance(env, VectorEnv):
         return EnvList([env], owned)
     if isinstance(env.unwrapped, SyncVectorEnv):

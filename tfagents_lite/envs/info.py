@@ -1,4 +1,4 @@
-"""The numbers that `info_keys` takes from an environment's info, one for each episode."""
+"""Reading an environment's info, and the numbers that `info_keys` takes from it."""
 
 from __future__ import annotations
 
@@ -85,3 +85,19 @@ def number(name: str, value: Any, finite: bool = True) -> float:
     if finite and not abs(value) <= LARGEST:
         raise EnvError(f"{name} is {'NaN' if math.isnan(value) else value}")
     return value
+
+
+def info_of(infos: Any, index: int) -> dict[str, Any]:
+    """One environment's share of a vector environment's info, where `_key` flags who has `key`."""
+    if isinstance(infos, list):
+        return dict(infos[index])
+    own = {}
+    for key, values in infos.items():
+        present = infos.get(f"_{key}")
+        if str(key).startswith("_") or (present is not None and not present[index]):
+            continue
+        if isinstance(values, Mapping):
+            own[key] = info_of(values, index)
+        elif isinstance(values, np.ndarray | list | tuple) and len(values) > index:
+            own[key] = values[index]
+    return own

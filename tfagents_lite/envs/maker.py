@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,13 +15,16 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from tfagents_lite.envs import steering
+from tfagents_lite.envs import arcade, steering
 from tfagents_lite.envs.batches import Batch, EnvList, as_batch, require_distinct
 from tfagents_lite.envs.built_in import BUILT_IN, make_built_in
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
-from tfagents_lite.errors import EnvError, SettingError, first_line
+from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, holds_mask
+
+# These ids make whichever environment their keyword arguments name, importing its module.
+_FORWARDING_IDS = ("GymV21Environment-v0", "GymV26Environment-v0")
 
 
 @dataclasses.dataclass
@@ -39,7 +43,9 @@ class EnvMaker:
     def __init__(self, env: Any, kwargs: Any = None, wrappers: Any = ()) -> None:
         kwargs = checks.checked("env_kwargs", kwargs, checks.optional(checks.keywords)) or {}
         wrappers = checks.checked("wrappers", wrappers, check_wrappers)
-        self._env, self._kwargs, self._wrappers = env, kwargs, wrappers
+        if isinstance(env, arcade.Atari):
+            env, kwargs = env.spec.id, {**env.options, **kwargs}
+        self._env, self.kwargs, self._wrappers = env, kwargs, wrappers
         self.env_id: str | None = None
         self.factory: Callable[..., Any] | None = None
         self.instance: Any = None
@@ -76,7 +82,7 @@ class EnvMaker:
         self.statistics_names = steering.statistics_names(first)
         self._makes_new = isinstance(env, str | type)
         spec = getattr(first, "spec", None)
-        self.name = self.env_id or (spec.id if spec else type(_core(first)).__name__)
+        self.name = self.env_id or getattr(spec, "id", None) or type(_core(first)).__name__
 
     @property
     def tensor_env(self) -> TensorFlowEnv | None:
@@ -103,15 +109,15 @@ class EnvMaker:
         if env is None:
             self.require()
             more = checks.checked("env_kwargs", kwargs or {}, checks.keywords)
-            env, kwargs = self._env, {**self._kwargs, **more}
-        if wrappers is None and (isinstance(env, str) or _is_factory(env)):
+            env, kwargs = self._env, {**self.kwargs, **more}
+        if wrappers is None and (isinstance(env, str | arcade.Atari) or _is_factory(env)):
             wrappers = self._wrappers
         return EnvMaker(env, kwargs, wrappers)
 
     def recipe(self) -> tuple[Any, ...]:
         """Equal for two makers that were told the same."""
         plain = (str, int, float)
-        given = {"": self._env, **self._kwargs}.items()
+        given = {"": self._env, **self.kwargs}.items()
         return *((k, v if isinstance(v, plain) else id(v)) for k, v in given), *map(
             id, self._wrappers
         )
@@ -164,6 +170,14 @@ def discover_codec(batch: Batch, seed: int) -> Codec:
     elif MASK_KEY in info:
         source = "method" if batch.has_mask_method else "info"
     return Codec(space, batch.action_space, source)
+
+
+def is_safe_id(env_id: str) -> bool:
+    """Whether a file may ask for it: no module that the id or its keywords name is imported."""
+    if env_id in _FORWARDING_IDS:
+        return False
+    is_atari = re.fullmatch(rf"{arcade.PREFIX}\w+", env_id) or arcade.RAW_ID.fullmatch(env_id)
+    return env_id in gymnasium.registry or bool(is_atari)
 
 
 def check_wrappers(value: Any) -> tuple[Any, ...]:
@@ -224,6 +238,11 @@ def _import(module: str) -> Any:
 
 def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[..., Any]]:
     module, _, env_id = text.strip().rpartition(":")
+    if env_id.startswith(arcade.PREFIX) and env_id not in gymnasium.registry:
+        env_id = arcade.full_id(env_id)
+        return env_id, functools.partial(_explained, arcade.atari, env_id, **kwargs)
+    if arcade.RAW_ID.fullmatch(env_id) and env_id not in gymnasium.registry and not module:
+        import_extra("ale_py", "atari")  # which registers its ids
     if module:
         try:
             found = getattr(_import(module), env_id, None)
@@ -250,6 +269,8 @@ def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[
         )
     if spec.id in BUILT_IN:
         return spec.id, functools.partial(_explained, make_built_in, spec.id, **kwargs)
+    if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+        import_extra("mujoco", "mujoco")
     # The spec and not the id, so that a worker process needs no registration of its own.
     kwargs = {"disable_env_checker": True, **kwargs}
     return spec.id, functools.partial(_explained, gymnasium.make, spec, **kwargs)

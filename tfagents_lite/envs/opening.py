@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from tfagents_lite.envs import arcade
 from tfagents_lite.envs.batches import Batch
 from tfagents_lite.envs.maker import Absent, EnvMaker, discover_codec
 from tfagents_lite.envs.tensor_batch import TensorBatch
+from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.spaces.observations import Codec
 
 
@@ -21,8 +24,24 @@ def open_envs(
         tensors = TensorBatch(source.tensor_env, values["n_envs"], source.name, values["info_keys"])
         return tensors.codec, tensors
     batch = source.batch(1 if values["workers"] else values["n_envs"])
+    if source.env_id and not values["wrappers"]:
+        _hint_at_preprocessing(source.env_id, batch)
     codec = discover_codec(batch, values["seed"] % 2**31)
     if values["workers"]:
         batch.close()
     source.watch.accept()
     return codec, None if values["workers"] else batch
+
+
+def _hint_at_preprocessing(env_id: str, batch: Batch) -> None:
+    spec = getattr(batch.envs[0], "spec", None)
+    is_ale = str(getattr(spec, "entry_point", "")).startswith("ale_py")
+    if spec and is_ale and spec.kwargs.get("obs_type") != "ram":
+        game = arcade.full_id(spec.kwargs["game"])
+        warnings.warn(
+            f"{env_id} shows single full-size frames, which are slow to learn from and hide "
+            f"motion. For the standard preprocessing, pass {game!r}, or "
+            f"tfl.envs.atari({game.removeprefix(arcade.PREFIX)!r}).",
+            TrainingWarning,
+            stacklevel=callers_level(),
+        )

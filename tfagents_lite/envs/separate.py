@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from tfagents_lite.envs import steering
+from tfagents_lite.envs import native, steering
 from tfagents_lite.envs.batches import Batch, as_batch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.steering import Request, layers, send
@@ -46,6 +46,8 @@ def open_separate(run: Run, source: EnvMaker, render: bool = False) -> Iterator[
             source.watch.look()
             source.acquired.give(env)
         _freeze_statistics(run, env, stack)
+        if render and native.is_native(env):
+            env = native.FirstCopy(env)
         yield as_batch(env, owned=False)
 
 
@@ -53,6 +55,10 @@ def _choose(run: Run, source: EnvMaker, render: bool) -> tuple[Any, bool]:
     """An environment, and whether it is ours to close."""
     source.require()
     is_own = source is run.maker
+    if single := native.one_like(source.instance):
+        if not is_own and source.factory:
+            source.only_batch().close()
+        return single, True
     if render and source.factory and source.instance is None:
         # A factory that takes no render_mode may still set it itself.
         with contextlib.suppress(TypeError, EnvError):
@@ -79,6 +85,14 @@ def _twin(run: Run, env: Any) -> tuple[Any, bool]:
     except Exception as error:
         if type(env) in (SyncVectorEnv, AsyncVectorEnv) and (member := _rebuilt_member(env)):
             return member, True
+        if native.is_native(env):
+            run.warn(
+                f"{run.maker.name} cannot be copied, so this plays training's own environments, "
+                "which then start new episodes.",
+                "To keep them apart, train from a function that makes the vector environment.",
+            )
+            run.close()
+            return env, False
         raise EnvError(
             f"{run.maker.name} cannot be copied ({first_line(error)}), and using it here would "
             f"disturb training. {_REMEDY}"

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import SettingError
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.settings.declaring import resolve
@@ -160,6 +162,8 @@ def _entrants(agents: Any) -> dict[str, tuple[Any, dict[str, Any]]]:
 
 
 def _name(value: Any, otherwise: str) -> str:
+    if isinstance(value, Atari):
+        return value.spec.id
     is_text = isinstance(value, str | os.PathLike)
     return str(value) if is_text else getattr(value, "__name__", otherwise)
 
@@ -176,7 +180,7 @@ def _environments(envs: Any) -> Mapping[str, Any]:
         raise SettingError("Name at least one environment.")
     for env in envs.values():
         # A TensorFlow environment holds no state, so runs can share one.
-        if not (isinstance(env, str) or callable(env) or hasattr(env, "observe")):
+        if not (isinstance(env, str | Atari | TensorFlowEnv) or callable(env)):
             raise SettingError(
                 f"Each run builds its own environment: pass an id or a factory, not {env!r:.80}."
             )

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite import schedules
+from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.errors import LoadError, SettingError, first_line
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.trial import Result
@@ -111,6 +112,8 @@ def _plain(value: Any, depth: int = 8) -> Any:
         return value
     if isinstance(value, schedules.Schedule) and type(value).__module__ == schedules.__name__:
         return schedules.spell(value)
+    if isinstance(value, Atari):
+        return value.spec.kwargs
     if isinstance(value, type) or inspect.ismodule(value):
         return value.__name__
     if not depth:

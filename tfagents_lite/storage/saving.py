@@ -36,6 +36,8 @@ def describe_run(runtime: Any) -> dict[str, Any]:
     settings = {n: context.resolved.get(n) if v is None else v for n, v in agent.settings.items()}
     if context.custom and context.custom.model is not None:
         settings["network"] = context.custom.model
+    if runtime.maker.kwargs:  # those of `atari(...)` too
+        settings["env_kwargs"] = runtime.maker.kwargs
     versions = {
         "tfagents_lite": __version__,
         "python": platform.python_version(),

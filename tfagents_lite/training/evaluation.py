@@ -17,6 +17,8 @@ import numpy as np
 from tfagents_lite import seeding
 from tfagents_lite.acting.exported import load_policy
 from tfagents_lite.acting.policy import Policy
+from tfagents_lite.envs import native
+from tfagents_lite.envs.batches import EnvList
 from tfagents_lite.envs.info import Measures
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError, first_line
@@ -72,6 +74,8 @@ def evaluate(
     if source.tensor_env:
         return _play_tensors(wanted, source, make_player)
     with contextlib.closing(source.only_batch()) as envs:
+        if single := native.one_like(source.instance):  # which can be seeded
+            envs = EnvList([single], owned=False)
         return wanted.play(envs, functools.partial(make_player, envs), source.name)
 
 
