@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tfagents_lite.reporting.history import History
     from tfagents_lite.settings import checks
     from tfagents_lite.settings.declaring import setting
+    from tfagents_lite.sources.external import External
     from tfagents_lite.training.env_check import check_env
     from tfagents_lite.training.evaluation import evaluate
 
@@ -40,6 +41,7 @@ __all__ = [
     "SAC",
     "TD3",
     "Agent",
+    "External",
     "GaussianQ",
     "History",
     "NStepQ",
@@ -71,6 +73,7 @@ _HOMES = {
     **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "TD3"), "agents"),
     **dict.fromkeys(("compare", "plot_runs", "tune"), "experiments"),
     "Agent": "agent",
+    "External": "sources.external",
     "History": "reporting.history",
     "Rollout": "data.rollout",
     "TensorFlowEnv": "envs",

@@ -22,6 +22,7 @@ from tfagents_lite.settings import checks, presets
 from tfagents_lite.storage import exporting
 from tfagents_lite.training.callback import Callback
 from tfagents_lite.training.evaluator import Evaluator
+from tfagents_lite.training.interaction import Caller, Interaction
 from tfagents_lite.training.loop import Training
 from tfagents_lite.training.playing import Episodes
 from tfagents_lite.training.runtime import Runtime
@@ -34,8 +35,8 @@ Location = str | os.PathLike[str]
 class Agent(Algorithm):
     """Owns `fit`, `evaluate` and `save`. A subclass writes `build`, `choose` and `learn`.
 
-    `env` is a Gymnasium id, a factory or class, an instance, a `VectorEnv`, or a TensorFlow
-    environment such as "tf/CartPole-v1".
+    `env` is a Gymnasium id, a factory or class, an instance, a `VectorEnv`, a TensorFlow
+    environment such as "tf/CartPole-v1", or an `External`.
     """
 
     _subclasses: ClassVar[dict[str, type[Agent]]] = {}
@@ -53,7 +54,7 @@ class Agent(Algorithm):
                 "keywords. The network follows from the spaces, so there is no policy to name."
             )
         self._runtime = runtime = assembly.assemble(self, env, settings)
-        self._evaluator = Evaluator(runtime)
+        self._evaluator, self._caller = Evaluator(runtime), Caller(runtime)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("settings", ()):
@@ -79,6 +80,8 @@ class Agent(Algorithm):
     @property
     def history(self) -> History:
         """Everything since step 0, across `fit` calls, interruptions and loading."""
+        if self._runtime.catch_up:
+            self._runtime.catch_up()
         return self._runtime.recorder.history
 
     @functools.cached_property  # not a property, so that a subclass may use the name for itself
@@ -103,6 +106,21 @@ class Agent(Algorithm):
             raise SettingError("fit needs a number of steps unless the agent is from a preset.")
         steps = checks.checked("steps", steps, checks.integer(0))
         return Training(self._runtime, steps, callbacks, log_dir, verbose).run()
+
+    def interact(
+        self,
+        *,
+        callbacks: Sequence[Callback] = (),
+        log_dir: Location | None = None,
+        verbose: str | int = "auto",
+    ) -> Interaction:
+        """Train inside a loop of your own, with `n_envs=1`. The arguments are those of `fit`.
+
+        In `with agent.interact() as loop:`, `loop.reset(observation, info)` starts an episode, and
+        `loop.step(observation, reward, terminated, truncated, info)` reports what the last action
+        led to. Both return the next action, or None once the episode has ended.
+        """
+        return Interaction(self._caller, callbacks, log_dir, verbose)
 
     def configure(self, **settings: Any) -> None:
         """Change settings that shape nothing, from a callback too. All that was learnt is kept.

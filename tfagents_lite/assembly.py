@@ -24,6 +24,7 @@ from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.updater import Updater
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import reconcile, resolve
+from tfagents_lite.sources import external
 from tfagents_lite.sources.workers import pickle_factory
 from tfagents_lite.training.runtime import Runtime
 
@@ -49,10 +50,14 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     origin = vars(agent).pop("_origin", None) or Origin(given, {})
     values = resolve(type(agent), given)
     reconcile(type(agent), values, given, origin.overrides)
-    maker = EnvMaker(env, values["env_kwargs"], values["wrappers"])
+    kind = external.ExternalMaker if external.is_external(env) else EnvMaker
+    maker = kind(env, values["env_kwargs"], values["wrappers"])
     _complete(values, given, maker)
     _check(agent, values, maker)
-    codec, envs = open_envs(env, maker, values)
+    if isinstance(maker, external.ExternalMaker):
+        codec, envs = maker.codec, None
+    else:
+        codec, envs = open_envs(env, maker, values)
     context = Context(agent, values, dict(origin.resolved), codec, lambda: _any_env(maker, envs))
     # What a subclass's `__init__` has assigned would hide the settings. Only this one may.
     for name in values.keys() - ({"rollout_length"} - given.keys()):

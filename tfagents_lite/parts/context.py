@@ -52,6 +52,7 @@ class Context:
         self.rollout_length = 0  # until a part or the agent's setting decides it
         self.steps_until_learning: Callable[[], int] = int
         self.state_is_noise = False  # so that greedy play needs no state
+        self.rehearsal: Any = None  # what `imitate` and `fit_offline` leave for `minimize`
         self.calls_python = False  # whether learning leaves XLA on its way
 
     def setting(self, name: str, default: Any) -> Any:

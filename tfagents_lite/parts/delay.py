@@ -19,13 +19,9 @@ class OneStepDelay(Part):
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
         codec, n_envs = self.part_context.codec, agent.n_envs
-
-        def blocks() -> tuple[tf.Variable, ...]:
-            return tuple(variable([1, n_envs, width], dtype=dtype) for width, dtype in codec.blocks)
-
         self._held = {
-            "observations": blocks(),
-            "next_observations": blocks(),
+            "observations": self._blocks(),
+            "next_observations": self._blocks(),
             "actions": variable([1, n_envs, codec.actions.width]),
             **{n: variable([1, n_envs]) for n in ("rewards", "terminated", "truncated", "valid")},
             **({"states": variable([1, n_envs, agent.state_size])} if agent.state_size else {}),
@@ -50,3 +46,10 @@ class OneStepDelay(Part):
         fields["truncated"] = tf.maximum(fields["truncated"], rollout.first)
         fields["state"] = fields["states"][0] if "states" in fields else rollout.state
         return rollout._replace(**fields), rollout.actions
+
+    def _blocks(self) -> tuple[tf.Variable, ...]:
+        blocks, n_envs = self.part_context.codec.blocks, self.agent.n_envs
+        return tuple(variable([1, n_envs, width], dtype=dtype) for width, dtype in blocks)
+
+    def _add_masks(self) -> None:
+        self._held.update(observations=self._blocks(), next_observations=self._blocks())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -9,7 +10,8 @@ from tqdm import tqdm
 
 from tfagents_lite.settings import checks
 
-_FORMAT = "{n:,}/{total:,} steps{postfix}, {rate_noinv_fmt}, {remaining} left"
+_FORMAT = "{n:,}/{total:,}{unit}{postfix}, {rate_noinv_fmt}, {remaining} left"
+_COUNTER = "{n:,}{unit}{postfix}, {rate_noinv_fmt}"
 
 
 def significant(value: float) -> str:
@@ -24,39 +26,41 @@ def verbosity(value: Any) -> Any:
 
 
 class Progress:
-    """`verbose`: 0 is silent, 1 a bar, 2 a line per tenth, "auto" a bar where one can be drawn."""
+    """`verbose`: 0 is silent, 1 a bar, 2 a line per tenth, "auto" a bar where one can be drawn.
 
-    def __init__(self, verbose: Any, total: int) -> None:
+    An infinite `total` gets a counter for a bar, and a line each time the count has doubled.
+    """
+
+    def __init__(self, verbose: Any, total: float, unit: str = "steps") -> None:
         if checks.checked("verbose", verbose, verbosity) == "auto":
             verbose = 1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 2
-        self._verbose, self._total = verbose, total
+        self._verbose, self._unit = verbose, unit
+        self._total = int(total) if math.isfinite(total) else None
         self._bar: Any = None
-        self._tenths = 0
+        self._lines = 0
 
-    def update(self, done: int, recent_return: float | None, speed: float) -> None:
-        postfix = "" if recent_return is None else f"return {significant(recent_return)}"
+    def update(self, done: int, score: float | None, speed: float, name: str = "return") -> None:
+        postfix = "" if score is None else f"{name} {significant(score)}"
+        total, unit = self._total, self._unit
         if self._verbose == 1:
             if self._bar is None:
-                layout = "{percentage:3.0f}%|{bar:20}| " + _FORMAT
+                layout = "{percentage:3.0f}%|{bar:20}| " + _FORMAT if total else _COUNTER
                 self._bar = tqdm(
-                    total=self._total,
-                    initial=done,
-                    bar_format=layout,
-                    unit=" steps",
-                    unit_scale=True,
+                    total=total, initial=done, bar_format=layout, unit=f" {unit}", unit_scale=True
                 )
             self._bar.set_postfix_str(postfix, refresh=False)
             self._bar.update(done - self._bar.n)
-        elif self._verbose == 2 and done * 10 // self._total > self._tenths:
-            self._tenths = done * 10 // self._total
-            left = tqdm.format_interval((self._total - done) / speed)
-            parts = (
-                f"{done:,}/{self._total:,} steps",
-                postfix,
-                f"{speed:,.0f} steps/s",
-                f"{left} left",
-            )
-            print(", ".join(filter(None, parts)), file=sys.stderr, flush=True)
+        elif self._verbose == 2:
+            lines = done * 10 // total if total else (done // 1000).bit_length()
+            if lines > self._lines:
+                self._lines = lines
+                parts = (
+                    f"{done:,}/{total:,} {unit}" if total else f"{done:,} {unit}",
+                    postfix,
+                    f"{speed:,.0f} {unit}/s",
+                    f"{tqdm.format_interval((total - done) / speed)} left" if total else "",
+                )
+                print(", ".join(filter(None, parts)), file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._bar is not None:

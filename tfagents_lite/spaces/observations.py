@@ -124,6 +124,13 @@ class Codec:
             self.low[field.columns], self.high[field.columns] = field.limits()
         self._mask_starts = np.cumsum([0, *self.actions.mask_sizes[:-1]])
 
+    def add_masks(self) -> None:
+        """From now on, `info` brings masks."""
+        if not self.actions.mask_sizes:
+            raise EnvError(f"An action mask needs discrete actions, not {self.actions.space}.")
+        self.mask_source = "info"
+        self._lay_out()
+
     def empty(self, *leading: int) -> tuple[np.ndarray, ...]:
         return tuple(np.zeros((*leading, width), dtype) for width, dtype in self.blocks)
 
@@ -204,6 +211,13 @@ class Codec:
 
 def holds_mask(observation_space: Any) -> bool:
     return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
+
+
+def codec_for(observation_space: Any, action_space: Any, has_masks: bool) -> Codec:
+    """Where there is no environment to ask. `has_masks` means beside the observations."""
+    if holds_mask(observation_space) and ActionCodec(action_space).mask_sizes:
+        return Codec(observation_space, action_space, "observation")
+    return Codec(observation_space, action_space, "info" if has_masks else None)
 
 
 def _fits_bytes(array: np.ndarray) -> bool:

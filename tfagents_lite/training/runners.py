@@ -41,25 +41,29 @@ class HostRunner:
         self.restart = True
 
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
-        recorder = self._recorder
-        # Read afresh, in case a callback or the user has set weights.
-        weights = self._acting.read_weights() if self._sends_weights else np.empty(0)
+        weights = self.weights()
         for _ in range(rollouts):
             # If anything goes wrong from here on, these episodes have lost steps: start new ones.
             restart, self.restart = self.restart, True
-            rows = self._source.collect(weights, recorder.steps, restart)
+            rows = self._source.collect(weights, self._recorder.steps, restart)
             with interrupts:
-                outputs = (
-                    self._learn(*rows)
-                    if self._is_compiled
-                    else interrupts.compiling(self._learn, *rows)
-                )
-                output, self._is_compiled = outputs[0].numpy(), True
-                report, weights = output[:REPORT_SIZE], output[REPORT_SIZE:]
-                if not report[KEPT]:
-                    raise self._step.divergence(report, recorder.steps)
-                recorder.add(rows[0][..., self._outcome].copy(), report[None].copy())
-                self.restart = False
+                weights, self.restart = self.learn(rows, interrupts), False
+
+    def weights(self) -> np.ndarray:
+        """Read afresh, in case a callback or the user has set them."""
+        return self._acting.read_weights() if self._sends_weights else np.empty(0)
+
+    def learn(self, rows: list[np.ndarray], interrupts: Interrupts) -> np.ndarray:
+        """Update from one rollout and record it, while `interrupts` are held. Returns weights."""
+        outputs = (
+            self._learn(*rows) if self._is_compiled else interrupts.compiling(self._learn, *rows)
+        )
+        output, self._is_compiled = outputs[0].numpy(), True
+        report = output[:REPORT_SIZE]
+        if not report[KEPT]:
+            raise self._step.divergence(report, self._recorder.steps)
+        self._recorder.add(rows[0][..., self._outcome].copy(), report[None].copy())
+        return output[REPORT_SIZE:]
 
     def _learn_and_report(self, *rows: tf.Tensor) -> list[tf.Tensor]:
         weights = [self._acting.flat_weights] * self._sends_weights

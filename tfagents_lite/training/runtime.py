@@ -67,6 +67,8 @@ class Runtime:
         self._inspect: Callable[..., dict[str, tf.Tensor]] | None = None
         self.generation = 0  # how often all compiled code has been dropped
         self._continues = False  # whether a new runner may go on with the episodes
+        self.detours = 0  # how often the agent has learnt from anything but its environments
+        self.catch_up: Callable[[], None] | None = None  # the history, while a caller owns the loop
         self._models, self._layers = [*context.models().values()], context.layers()
         self._compiled_for = self._fingerprint()
 
@@ -76,7 +78,8 @@ class Runtime:
 
     @property
     def state(self) -> list[State]:
-        return [*self.context.state(), *find_state({"envs": self.source})]
+        constant = {"envs": self.source, "rehearsal": self.context.rehearsal}
+        return [*self.context.state(), *find_state(constant)]
 
     def runner(self) -> HostRunner | CompiledRunner:
         self.maker.require()
@@ -109,6 +112,9 @@ class Runtime:
             elif context.values["learning_rate"] is not None:
                 context.values["learning_rate"] = rate
             self.set_rates()
+        if context.rehearsal and self.steps >= context.rehearsal.end:
+            context.rehearsal, is_stale = None, True
+            del context.resolved["rehearsal"]
         if is_stale:
             self.recompile()
         for part in context.parts:
@@ -137,6 +143,25 @@ class Runtime:
         self.plan = dataclasses.replace(self.plan, noise_size=self.acting.noise_size)
         self.source.renew(self.plan)
 
+    def leave_episodes(self) -> None:
+        """Other experience comes in between, so the next step will not continue the last one."""
+        self.detours, self._continues = self.detours + 1, False
+        if isinstance(self._runner, HostRunner):
+            self._runner.restart = True
+        elif isinstance(self.source, TensorCollector) and self.steps:
+            self.source.restart(self.steps)
+
+    def add_masks(self) -> None:
+        """Without an environment to ask, only the first experience shows that there are masks."""
+        self.codec.add_masks()
+        with self.on_device():
+            for part in self.context.parts:
+                getattr(part, "_add_masks", int)()
+        layout = Layout(self.codec, self.agent.state_size, self.agent.info_keys)
+        self.plan = dataclasses.replace(self.plan, layout=layout)
+        self.train_step = TrainStep(self.context, layout)
+        self.recompile()
+
     def on_device(self) -> Any:
         """The scope in which the agent was built."""
         return tf.device(self.context.draws.device)
@@ -159,6 +184,8 @@ class Runtime:
 
     def save(self, path: Any, replay: bool) -> None:
         self.refresh()
+        if self.catch_up:
+            self.catch_up()
         saving.save(self, path, replay)
 
     def describe(self) -> dict[str, Any]:

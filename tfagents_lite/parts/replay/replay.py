@@ -177,6 +177,9 @@ class Replay(Part):
                     "continue one another. Pass stacked_frames=False.",
                 )
 
+    def _add_masks(self) -> None:
+        self._ring.add_masks(sum(self.part_context.codec.actions.mask_sizes))
+
     def _add(self, rollout: Rollout) -> None:
         self._added.assign_add(rollout.valid.shape.num_elements())
         places = self._ring.add(rollout, keep_final=bool(self._hindsight))

@@ -59,6 +59,12 @@ class Ring(Part):
         own = {"observations": self._blocks, "steps": self._steps, "cursors": self._cursors}
         return {**own, "frames": self.frames}
 
+    def add_masks(self, width: int) -> None:
+        """Widen the stored observations by masks under which every action is legal."""
+        floats = [block for block in self._blocks if block.dtype == tf.float32]
+        widened = tf.concat([*floats, tf.ones([self.size, width])], -1)
+        self._blocks = [tf.Variable(widened, trainable=False), *self._blocks[len(floats) :]]
+
     def add(self, rollout: Rollout, keep_final: bool = False) -> Places:
         """Returns where the steps went. `keep_final` keeps terminal observations too."""
         written, was_open = tf.unstack(self._cursors)
