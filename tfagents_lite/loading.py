@@ -145,6 +145,7 @@ def _resolved(
 ) -> dict[str, Any]:
     """What the agent's None settings stood for. In `settings` they become None again."""
     resolved = dict(header["resolved"])
+    resolved.setdefault("most_joined", 2**53)  # older optimizers saw all weights as one vector
     for name in header["derived"]:
         declared = cls.declared[name]
         if declared.follows not in overrides:

@@ -11,6 +11,11 @@ from tfagents_lite.parts.updater import Updater
 OPTIMIZERS = keras.optimizers
 
 
+@pytest.fixture(autouse=True, params=[1000, 0], ids=["joined", "apart"])
+def most_joined(request, monkeypatch):
+    monkeypatch.setattr("tfagents_lite.parts.updater.MOST_JOINED", request.param)
+
+
 def make_weights(**options):
     layer = keras.layers.Dense(2, **options)
     layer.build((None, 3))
@@ -140,3 +145,24 @@ def test_freezing_one_weight_leaves_the_others_momentum(options):
         updater.retarget()
     for one, other in zip(ours, theirs, strict=True):
         assert_allclose(one.numpy(), other.numpy(), atol=1e-5)
+
+
+def test_an_unfrozen_weight_starts_with_steps_of_the_usual_length():
+    weights = make_weights()
+    weights[1].trainable = False
+    updater = Updater(owner(), weights, optimizer=OPTIMIZERS.Adam(0.01))
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = sum(map(tf.reduce_sum, weights))
+        updater.minimize(tape, loss)
+
+    step()
+    for slot in updater.optimizer.variables[2:]:  # as after a long run on gradients of 1
+        slot.assign(tf.ones_like(slot))
+    updater.optimizer.iterations.assign(100_000)
+    weights[1].trainable, before = True, weights[1].numpy()
+    updater.retarget()
+    for _ in range(10):
+        step()
+    assert 0.01 < (before - weights[1].numpy()).max() <= 10 * 0.01

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -15,6 +15,8 @@ from tfagents_lite import optimizers
 from tfagents_lite.ops import natural
 from tfagents_lite.ops.shapes import flatten, unflatten
 from tfagents_lite.parts.state import Part, variable
+
+MOST_JOINED = 40_000  # beyond this many weights, joining them costs more than it saves
 
 
 class Updater(Part):
@@ -46,8 +48,8 @@ class Updater(Part):
         return {"optimizer": self.optimizer, "sums": self._sums, "pending": self._pending}
 
     def derived(self) -> list[tf.Variable]:
-        own = () if self.change is None else (*self.trained, *self.optimizer.variables)
-        return [variable.value for variable in own]
+        own = self.optimizer.variables if optimizers.is_elementwise(self.optimizer) else []
+        return [variable.value for variable in own + self.trained * (self.change is not None)]
 
     def minimize(
         self,
@@ -76,22 +78,23 @@ class Updater(Part):
         found = tape.gradient(
             loss, weights, tf.cast(scale, loss.dtype), tf.UnconnectedGradients.ZERO
         )
-        gradient = flatten([tf.convert_to_tensor(part) for part in found]) / scale
+        gradients = [g / scale for g in self._join([*map(tf.convert_to_tensor, found)])]
         if self._pending is not None:
             counts = True if only_if is None else only_if
-            gradient = flatten(self._sums) + tf.where(counts, gradient, 0.0)
+            pairs = zip(self._join(self._sums), gradients, strict=True)
+            gradients = [total + tf.where(counts, g, 0.0) for total, g in pairs]
             self._pending.assign((self._pending + tf.cast(counts, tf.int64)) % self._accumulate)
-            only_if = (tf.equal(self._pending, 0) & counts) | ~tf.math.is_finite(tf.norm(gradient))
-            for total, part in zip(self._sums, unflatten(gradient, self._sums), strict=True):
-                total.assign(tf.where(only_if, 0.0, part))
-        if self.trained:
+            only_if = (tf.equal(self._pending, 0) & counts) | ~tf.math.is_finite(_norm(gradients))
+            for total, part in zip(self._sums, self._split(gradients), strict=True):
+                total.assign(tf.where(only_if, 0.0, tf.cast(part, total.dtype)))
+        if self.trained and self.agent.histograms:
             number = "" if self is context.updater else f"/{context.updaters.index(self)}"
-            context.record(f"gradients{number}", gradient)
-        norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
+            context.record(f"gradients{number}", flatten(gradients))
+        norm = _norm(gradients)
         if only_if is None:
-            self._apply(gradient, norm, scale, distance)
+            self._apply(gradients, norm, scale, distance)
         else:
-            tf.cond(only_if, lambda: self._apply(gradient, norm, scale, distance), lambda: None)
+            tf.cond(only_if, lambda: self._apply(gradients, norm, scale, distance), lambda: None)
         # An overflow under loss scaling is no fault: the optimizer skips it and lowers the scale.
         is_scaled = optimizers.inner(self.optimizer) is not self.optimizer
         return tf.where(tf.math.is_finite(norm), norm, 0.0) if is_scaled else norm
@@ -119,6 +122,8 @@ class Updater(Part):
         )
         for slot in self.optimizer.variables:
             slots[slot.name].append(slot)
+        is_adam = isinstance(optimizers.inner(self.optimizer), keras.optimizers.Adam)
+        squares = [np.mean(s[0]) for name, s in slots.items() if is_adam and "_velocity" in name]
         self.optimizer = optimizers.create(self.template)
         if self is self.part_context.updater:
             vars(self.agent)["optimizer"] = self.optimizer
@@ -133,6 +138,8 @@ class Updater(Part):
                 slot.assign(flatten([kept.get(id(weight), part) for weight, part in pairs]))
             elif old is not None and old.shape == slot.shape:
                 slot.assign(old)
+            elif squares and slot.name.endswith("_velocity"):
+                slot.assign(slot.value + np.mean(squares))
 
     def undecayed(self) -> list[int]:
         """Which trained weights `exclude_from_weight_decay` named; no configuration holds that."""
@@ -170,31 +177,52 @@ class Updater(Part):
         # A call into XLA pays for each variable, so where it makes no difference the optimizer
         # sees a single one: the change to all weights, as a vector.
         is_plain = all(w.dtype == "float32" and not w.constraint for w in self.trained)
+        # Frozen weights count too, so that freezing leaves the optimizer's state in its form.
+        held = [w for holder in self._holders for w in getattr(holder, "weights", [holder])]
+        is_plain &= _count(held) <= self.part_context.resolved.setdefault(
+            "most_joined", MOST_JOINED
+        )
         if not self.trained or (optimizers.is_elementwise(self.optimizer) and is_plain):
-            zeros = np.zeros(sum(math.prod(weight.shape) for weight in self.trained), np.float32)
+            zeros = np.zeros(_count(self.trained), np.float32)
             self.change = keras.Variable(zeros, dtype="float32", name="change")
         self.optimizer.build(self.trained if self.change is None else [self.change])
         self._sums = [variable(w.shape) for w in self.trained if self._pending is not None]
         self.start_averages()
 
-    def _apply(self, gradient: tf.Tensor, norm: tf.Tensor, scale: Any, distance: Any) -> None:
+    def _join(self, tensors: Sequence[Any]) -> list[tf.Tensor]:
+        """A tensor per weight, as a float32 one for each variable that the optimizer sees."""
+        is_apart = self.change is None
+        return [tf.cast(t, tf.float32) for t in tensors] if is_apart else [flatten(tensors)]
+
+    def _split(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+        return tensors if self.change is None else unflatten(tensors[0], self.trained)
+
+    def _apply(self, gradients: list[tf.Tensor], norm: Any, scale: Any, distance: Any) -> None:
         inner, limit = optimizers.inner(self.optimizer), self.agent.max_grad_norm
         if limit and self.agent.grad_clipping == "per_variable":
-            parts = unflatten(gradient, self.trained)
-            gradient = flatten([g * (limit / tf.maximum(tf.norm(g), limit)) for g in parts])
+            parts = self._split(gradients)
+            gradients = self._join([g * (limit / tf.maximum(tf.norm(g), limit)) for g in parts])
         elif limit:
-            gradient *= limit / tf.maximum(norm, limit)
+            gradients = [g * (limit / tf.maximum(norm, limit)) for g in gradients]
         if distance and isinstance(inner, optimizers.NaturalGradient) and self.trained:
             product = natural.curvature_product(distance, [w.value for w in self.trained])
-            (gradient,) = natural.natural_direction(
-                [gradient], product, inner.damping, inner.solver_steps, inner.target_distance
-            )
-        gradient *= scale  # which the optimizer takes out again
+            options = inner.damping, inner.solver_steps, inner.target_distance
+            (direction,) = natural.natural_direction([flatten(gradients)], product, *options)
+            gradients = unflatten(direction, gradients)
+        gradients = [g * scale for g in gradients]  # which the optimizer takes out again
         if self.change is None:
-            self.optimizer.apply(unflatten(gradient, self.trained), self.trained)
+            pairs = zip(gradients, self.trained, strict=True)
+            self.optimizer.apply([tf.cast(g, weight.dtype) for g, weight in pairs], self.trained)
             return
-        self.change.assign(tf.zeros_like(gradient))
-        self.optimizer.apply([gradient], [self.change])
-        changes = unflatten(self.change.value, self.trained)
-        for weight, change in zip(self.trained, changes, strict=True):
+        self.change.assign(tf.zeros_like(gradients[0]))
+        self.optimizer.apply(gradients, [self.change])
+        for weight, change in zip(self.trained, self._split([self.change.value]), strict=True):
             weight.assign_add(change)
+
+
+def _count(weights: Sequence[keras.Variable]) -> int:
+    return sum(math.prod(weight.shape) for weight in weights)
+
+
+def _norm(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(tensor)) for tensor in tensors]))
