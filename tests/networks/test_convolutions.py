@@ -8,10 +8,13 @@ from tfagents_lite.networks.convolutions import as_products
 
 @pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize(
-    "options", [{"strides": (2, 3)}, {"dilation_rate": (2, 1)}, {"strides": 1}], ids=str
+    "options",
+    [{"strides": (2, 3)}, {"strides": (2, 1)}, {"dilation_rate": (2, 1)}, {"strides": 1}],
+    ids=str,
 )
-def test_outputs_and_gradients_are_those_of_keras(padding, options):
-    layer = keras.layers.Conv2D(4, (3, 2), padding=padding, activation="tanh", **options)
+@pytest.mark.parametrize("filters", [1, 24], ids=["shifted products", "patches"])
+def test_outputs_and_gradients_are_those_of_keras(padding, options, filters):
+    layer = keras.layers.Conv2D(filters, (3, 2), padding=padding, activation="tanh", **options)
     images = tf.Variable(np.random.default_rng(0).normal(size=(2, 8, 7, 3)), dtype="float32")
 
     def results():

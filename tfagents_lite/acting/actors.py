@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from tfagents_lite.acting.compiling import Call, compile_call, to_litert, trace
 from tfagents_lite.acting.litert import (
-    MAX_SMALL,
     LiteRTActor,
     embed_weights,
     import_litert,
@@ -34,6 +33,7 @@ LITERT_MAX_WEIGHTS = 400_000
 LITERT_MAX_INPUTS = 20_000
 # XNNPACK is faster still at convolutions, once enough calls share the cost of new weights.
 XNNPACK_MAX_WEIGHTS, XNNPACK_MIN_CALLS = 4_000_000, 16
+MAX_SHARED = 4096
 
 
 class Chooser(Protocol):
@@ -41,6 +41,7 @@ class Chooser(Protocol):
 
     actor: str
     network: Any
+    overlap: bool
     run_eagerly: bool
     state_size: int
 
@@ -118,9 +119,21 @@ class Acting:
         return tf.concat([codes, state], -1) if self.agent.state_size else codes
 
     def flat_weights(self) -> tf.Tensor:
-        """Small ones in LiteRT's layout. XLA is slow to transpose large ones as it joins them."""
-        values = [weight.value for weight in self.weights]
-        return flatten([_rolled(x, 1) if _size(x) <= MAX_SMALL else x for x in values])
+        """In LiteRT's layout."""
+        # XLA joins rows by plain copies, but vectors element by element, which is far slower.
+        rows = [flatten([_rolled(weight.value, 1)])[None] for weight in self.weights]
+        return tf.concat(rows or [[[]]], 1)[0]
+
+    def holding(self, flat: tf.Tensor) -> keras.StatelessScope:
+        """A scope in which the agent computes with these `flat_weights`."""
+        return self._holding(unflatten(flat, self._sent()))
+
+    def _holding(self, sent: Sequence[tf.Tensor]) -> keras.StatelessScope:
+        pairs = zip(self.weights, sent, strict=True)
+        return keras.StatelessScope([(w, tf.cast(_rolled(x, -1), w.dtype)) for w, x in pairs])
+
+    def _sent(self) -> list[tf.TensorSpec]:
+        return [tf.TensorSpec(_rolled(w.value, 1).shape, w.dtype) for w in self.weights]
 
     def read_weights(self) -> np.ndarray:
         if self._read_weights is None:
@@ -175,9 +188,9 @@ class Acting:
         if not self._reads_only_weights:
             raise ValueError("it reads variables that are not the agent's Keras variables")
         specs, embeds = self.specs(batch, explore), self._embeds_weights(explore)
-        sent = [tf.TensorSpec(_rolled(w.value, 1).shape, w.dtype) for w in self.weights]
+        sent = self._sent()
         # Small weights share one input, which is cheaper to set but is split again at every step.
-        shared = 0 if embeds else sum(_size(weight) <= MAX_SMALL for weight in sent)
+        shared = 0 if embeds else sum(_size(weight) <= MAX_SHARED for weight in sent)
         starts = [0, *itertools.accumulate(map(_size, sent))]
         parts = [tf.TensorSpec([starts[shared]], name="weights_0")]
         for weight, start in zip(sent[shared:], starts[shared:], strict=False):
@@ -187,18 +200,15 @@ class Acting:
             given = iter(present)
             tensors = [next(given) if _size(s) else tf.zeros(s.shape) for s in specs + parts]
             flat, *apart = tensors[len(specs) :]
-            values = zip(self.weights, [*unflatten(flat, sent[:shared]), *apart], strict=True)
-            with keras.StatelessScope([(w, tf.cast(_rolled(x, -1), w.dtype)) for w, x in values]):
+            with self._holding([*unflatten(flat, sent[:shared]), *apart]):
                 return self.packed(tensors[: len(specs)], explore)
 
         concrete = trace(act, list(filter(_size, specs + parts)))
         content = embed_weights(to_litert(concrete)) if embeds else to_litert(concrete)
 
         def in_keras(inputs: list[np.ndarray], flat: np.ndarray) -> np.ndarray:
-            joined, *apart = unflatten(flat, parts)
-            for i, (x, weight) in enumerate(zip(apart, self.weights[shared:], strict=True)):
-                apart[i] = x if _size(x) <= MAX_SMALL else _rolled(tf.reshape(x, weight.shape), 1)
-            return concrete(*filter(_size, [*map(tf.constant, inputs), joined, *apart])).numpy()
+            tensors = [*map(tf.constant, inputs), *unflatten(flat, parts)]
+            return concrete(*filter(_size, tensors)).numpy()
 
         self._compare(LiteRTActor(content), in_keras, specs)
         return content
@@ -251,7 +261,7 @@ class Acting:
         # XNNPACK gets one thread, and XLA would spread a batch over all cores or run it on a GPU.
         is_narrow = min(batch, cores()) <= 2 and all("CPU" in w.value.device for w in self.weights)
         is_faster = is_narrow and self._embeds_weights(explore) and weights <= XNNPACK_MAX_WEIGHTS
-        return agent.actor == "litert" or is_small or is_faster
+        return agent.actor == "litert" or (agent.overlap and explore) or is_small or is_faster
 
     def _embeds_weights(self, explore: bool) -> bool:
         is_lasting = not explore or self._rollout_length >= XNNPACK_MIN_CALLS

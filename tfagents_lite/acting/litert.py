@@ -15,8 +15,6 @@ import numpy as np
 from tfagents_lite.errors import MissingExtraError, first_line
 from tfagents_lite.system.quiet import quiet_stderr
 
-MAX_SMALL = 4096  # a larger kernel arrives in Keras's layout, and a smaller in LiteRT's
-
 
 def import_litert(module: str = "interpreter") -> Any:
     """Imported on first need, because everything but workers and `.tflite` files can do without."""
@@ -106,7 +104,7 @@ class LiteRTActor:
 
     def set_weights(self, weights: np.ndarray) -> None:
         for view, part in self._weights:
-            _write(view(), weights[part])
+            view().reshape(-1)[:] = weights[part]
         if self._embeds:
             self._interpreter = open_model(bytes(self._content))
 
@@ -118,15 +116,6 @@ class LiteRTActor:
             interpreter.set_tensor(index, values[position])
         interpreter.invoke()
         return split_output(interpreter.get_tensor(self._output), state)
-
-
-def _write(target: np.ndarray, flat: np.ndarray) -> None:
-    if target.ndim not in (2, 4) or target.size <= MAX_SMALL:
-        target[...] = flat.reshape(target.shape)
-        return
-    target, source = target.reshape(len(target), -1), flat.reshape(-1, len(target))
-    for i in range(0, len(source), 32):  # in strips that stay in the cache
-        target[:, i : i + 32] = source[i : i + 32].T
 
 
 def split_output(output: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,16 +1,18 @@
-"""Small convolutions as patches times a matrix, which XLA keeps fast inside a loop."""
+"""Convolutions as matrix products, which XLA keeps fast inside a loop."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-MAX_PIXELS = 32 * 32  # beyond this, copying the patches costs more than it saves
+MAX_COPIED = 2**26  # values; a call that needs more is left to the native convolution
 
 
 @contextlib.contextmanager
@@ -33,21 +35,46 @@ def as_products(layers: Iterable[keras.Layer]) -> Iterator[None]:
 
 
 def _convolve(layer: keras.layers.Conv2D, images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    windows, padding = [], [[0, 0]]
+    """Strides become channels first, which leaves few and long pieces to copy."""
+    windows, padding, cells, taps = [], [], [], []
     axes = zip(
         images.shape[1:3], layer.kernel_size, layer.strides, layer.dilation_rate, strict=True
     )
     for side, size, stride, dilation in axes:
         reach = (size - 1) * dilation + 1
         count = -(-side // stride) if layer.padding == "same" else (side - reach) // stride + 1
-        missing = max((count - 1) * stride + reach - side, 0)
-        padding.append([missing // 2, missing - missing // 2])
-        starts = range(0, reach, dilation)
-        windows.append([slice(i, i + (count - 1) * stride + 1, stride) for i in starts])
-    images = tf.pad(images, [*padding, [0, 0]])
-    patches = tf.concat(
-        [images[:, rows, columns] for rows, columns in itertools.product(*windows)], -1
-    )
-    matrix = tf.reshape(kernel, [patches.shape[-1], layer.filters])
-    outputs = tf.matmul(tf.reshape(patches, [-1, patches.shape[-1]]), matrix)
-    return tf.reshape(outputs, [-1, *patches.shape[1:3], layer.filters])
+        before = max((count - 1) * stride + reach - side, 0) // 2
+        taps.append(-(-size // stride))
+        cells.append(count + (taps[-1] - 1) * dilation)
+        padding.append([before, max(cells[-1] * stride - before - side, 0)])
+        windows.append([slice(i * dilation, i * dilation + count) for i in range(taps[-1])])
+    # Shifted copies are needed either of the inputs or of the products: take the fewer.
+    channels = math.prod([*layer.strides, images.shape[-1]])
+    patched = math.prod(window[0].stop for window in windows) * channels
+    multiplied = math.prod(cells) * layer.filters
+    if (images.shape[0] or 1) * math.prod(taps) * min(patched, multiplied) > MAX_COPIED:
+        return keras.layers.Conv2D.convolution_op(layer, images, kernel)
+    images = _in_cells(images, padding, cells, layer.strides)
+    spare = [[0, -size % step] for size, step in zip(layer.kernel_size, layer.strides, strict=True)]
+    kernel = _in_cells(tf.reshape(kernel, [1, *layer.kernel_size, -1]), spare, taps, layer.strides)
+    kernel = tf.reshape(kernel, [-1, channels, layer.filters])
+    shifts = [(slice(None), *window) for window in itertools.product(*windows)]
+    if patched <= multiplied:
+        patches = tf.concat([images[shift] for shift in shifts], -1)
+        return _times(patches, tf.reshape(kernel, [-1, layer.filters]))
+    products = _times(images, tf.reshape(tf.transpose(kernel, [1, 0, 2]), [channels, -1]))
+    pairs = zip(tf.split(products, len(shifts), -1), shifts, strict=True)
+    return functools.reduce(tf.add, (product[shift] for product, shift in pairs))
+
+
+def _times(grid: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    rows = tf.matmul(tf.reshape(grid, [-1, grid.shape[-1]]), matrix)
+    return tf.reshape(rows, [-1, *grid.shape[1:3], matrix.shape[-1]])
+
+
+def _in_cells(x: tf.Tensor, padding: Any, cells: Sequence[int], size: Sequence[int]) -> tf.Tensor:
+    """A padded `[N, height, width, C]` as `[N, *cells, rest]`, where each cell is of this size."""
+    x = tf.pad(x, [[0, 0], *padding, [0, 0]])[:, : cells[0] * size[0], : cells[1] * size[1]]
+    run = size[1] * x.shape[-1]
+    x = tf.transpose(tf.reshape(x, [-1, cells[0], size[0], cells[1], run]), [0, 1, 3, 2, 4])
+    return tf.reshape(x, [-1, *cells, size[0] * run])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,8 +36,6 @@ class Encoder(Part):
         window = max(4096, 512 * n_envs)
         self.moments = Moments(len(self._owners), window=window) if self._continuous else None
         self.width = sum(f.one_hot_size() or f.low.size for f in codec.fields)  # once encoded
-        # The two longest axes are a picture's sides.
-        self.most_pixels = max(math.prod(sorted(f.shape)[-2:]) for f in codec.fields)
         self.raw: Collection[str] = ()  # fields that the network preprocesses itself
         self._tied: Sequence[str] = ()
 
