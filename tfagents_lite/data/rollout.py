@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import ops
 from tfagents_lite.spaces.tensors import Observations
+
+MAX_SEQUENCE = 128  # a longer one leaves a minibatch too narrow, and makes each step dearer
 
 
 class Rollout(NamedTuple):
@@ -61,15 +64,18 @@ class Rollout(NamedTuple):
         """A function from i to shuffled minibatch i, and their number over all `epochs`.
 
         A minibatch is about `size` steps of this rollout and of the `[T, B]` tensors `beside` it.
-        If the policy has a state, those are whole sequences.
+        If the policy has a state, those are whole sequences of up to 128 steps.
         """
         has_state, steps = self.state.shape[-1] > 0, (self._replace(state=(), states=()), beside)
+        starts = self.state
         if not has_state:  # every step may be a column of its own
             steps = tf.nest.map_structure(lambda x: tf.reshape(x, [1, -1, *x.shape[2:]]), steps)
+        elif self.valid.shape[0] > MAX_SEQUENCE:
+            steps, starts = self._in_pieces(steps)
         length, columns = steps[0].valid.shape
         width = min(max(size // length, 1), columns)
         if width == columns:
-            return lambda _: (steps[0]._replace(state=self.state), steps[1]), epochs
+            return lambda _: (steps[0]._replace(state=starts), steps[1]), epochs
         shuffled = tf.argsort(random.uniform([epochs, columns]))[:, : columns // width * width]
         choices = tf.reshape(shuffled, [-1, width])
 
@@ -77,7 +83,21 @@ class Rollout(NamedTuple):
             part, rest = tf.nest.map_structure(
                 lambda x: tf.gather(x, choices[index], axis=1), steps
             )
-            state = tf.gather(self.state, choices[index]) if has_state else self.state
+            state = tf.gather(starts, choices[index]) if has_state else starts
             return part._replace(state=state), rest
 
         return minibatch, choices.shape[0]
+
+    def _in_pieces(self, steps: tuple[Rollout, Any]) -> tuple[tuple[Rollout, Any], tf.Tensor]:
+        """Each column as several shorter ones, and the states with which those were acted."""
+        length = self.valid.shape[0]
+        count = -(-length // MAX_SEQUENCE)
+        times = np.arange(count * -(-length // count)).reshape(count, -1).T
+
+        def cut(x: tf.Tensor) -> tf.Tensor:
+            pieces = tf.gather(x, np.minimum(times, length - 1))
+            return tf.reshape(pieces, [len(times), -1, *x.shape[2:]])
+
+        part, rest = tf.nest.map_structure(cut, steps)
+        is_real = np.repeat(times < length, self.valid.shape[1], 1)
+        return (part._replace(valid=part.valid * is_real), rest), cut(self.states)[0]
