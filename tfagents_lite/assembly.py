@@ -198,6 +198,10 @@ def _check(agent: Algorithm, values: Mapping[str, Any], source: EnvMaker) -> Non
         )
     if values["run_eagerly"] and values["actor"] == "litert":
         raise SettingError('run_eagerly acts through TensorFlow; drop actor="litert".')
+    if values["overlap"] and (source.tensor_env or isinstance(source, external.ExternalMaker)):
+        raise SettingError("overlap needs Gymnasium environments that fit steps itself. Drop it.")
+    if values["overlap"] and (values["run_eagerly"] or values["actor"] == "tensorflow"):
+        raise SettingError("overlap acts through LiteRT; drop it, or run_eagerly and actor.")
     if values["workers"]:
         _check_workers(values, source)
     for name, value in values.items():

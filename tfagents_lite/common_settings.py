@@ -123,6 +123,13 @@ class AgentSettings(Configurable):
     run_eagerly: bool = setting(
         default=False, help="compile nothing, for a debugger; very slow", check=checks.flag
     )
+    overlap: bool = setting(
+        default=False,
+        help="step the environments while learning, with a policy that is one update late",
+        check=checks.flag,
+        live=False,
+        absent=False,
+    )
     workers: int = setting(
         default=0,
         help="processes that share the environments; 0 steps them in this one",

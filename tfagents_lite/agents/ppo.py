@@ -80,7 +80,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         normalized = model.scale.normalize(returns)
         advantages = model.advantages(rollout, normalized - old.values)
         fixed = (
-            old.policy.log_prob(rollout.actions),
+            model.acted_log_probs(rollout, old),
             advantages,
             model.scale.adapt(returns, rollout.valid),
         )

@@ -122,6 +122,13 @@ class ActorCritic(Part):
         memory = {"state": rollout.state[:, :size], "ends": rollout.ends} if size else {}
         return self._predict(rollout.observations, last_actions, training=training, **memory)
 
+    def acted_log_probs(self, rollout: Rollout, prediction: Prediction) -> tf.Tensor:
+        """Under the policy that chose the actions, which `overlap` leaves an update behind."""
+        if self.part_context.as_acted:
+            with self.part_context.as_acted():
+                prediction = self.predict(rollout)
+        return prediction.policy.log_prob(rollout.actions)
+
     def next_values(self, rollout: Rollout, prediction: Prediction) -> tf.Tensor:
         """The values to bootstrap from, in the units of the rewards. Call this outside the tape."""
         states = self._state_after(prediction, rollout.actions)

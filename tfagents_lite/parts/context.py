@@ -53,6 +53,7 @@ class Context:
         self.steps_until_learning: Callable[[], int] = int
         self.state_is_noise = False  # so that greedy play needs no state
         self.rehearsal: Any = None  # what `imitate` and `fit_offline` leave for `minimize`
+        self.as_acted: Any = None  # if the rollout was acted with older weights, a scope with those
         self.calls_python = False  # whether learning leaves XLA on its way
 
     def setting(self, name: str, default: Any) -> Any:

@@ -56,6 +56,15 @@ class Interrupts:
         finally:
             self._is_slow = False
 
+    @contextlib.contextmanager
+    def released(self) -> Iterator[None]:
+        """Within a held block, a stretch that may be interrupted."""
+        try:
+            self.__exit__()
+            yield
+        finally:
+            self._held = True
+
     def __enter__(self) -> None:
         self._held = True
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.compiling import NotCompilable, compile_call
 from tfagents_lite.acting.litert import LiteRTActor
 from tfagents_lite.data.layout import KEPT, REPORT_SIZE, Plan
+from tfagents_lite.errors import SettingError
 from tfagents_lite.reporting.recorder import Recorder
 from tfagents_lite.sources.source import Source
 from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
@@ -35,7 +38,7 @@ class HostRunner:
         self._outcome = plan.layout.outcome
         self.capacity = max(1, 2**14 // plan.steps)
         self._sends_weights = remote or isinstance(acting.actor(plan.n_envs, True), LiteRTActor)
-        specs = [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
+        specs = self._specs(plan)
         self._learn = compile_call(self._learn_and_report, specs, acting.agent.run_eagerly, xla)
         self._is_compiled = acting.agent.run_eagerly
         self.restart = True
@@ -58,16 +61,66 @@ class HostRunner:
         outputs = (
             self._learn(*rows) if self._is_compiled else interrupts.compiling(self._learn, *rows)
         )
-        output, self._is_compiled = outputs[0].numpy(), True
-        report = output[:REPORT_SIZE]
+        return self._record(rows, outputs)
+
+    def _record(self, rows: list[np.ndarray], outputs: Sequence[Any]) -> np.ndarray:
+        report, weights = (np.asarray(memoryview(output)) for output in outputs)  # with no copy
+        self._is_compiled = True
         if not report[KEPT]:
             raise self._step.divergence(report, self._recorder.steps)
         self._recorder.add(rows[0][..., self._outcome].copy(), report[None].copy())
-        return output[REPORT_SIZE:]
+        return weights
+
+    def _specs(self, plan: Plan) -> list[tf.TensorSpec]:
+        return [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
 
     def _learn_and_report(self, *rows: tf.Tensor) -> list[tf.Tensor]:
-        weights = [self._acting.flat_weights] * self._sends_weights
-        return [tf.concat([self._step(rows), *(read() for read in weights)], 0)]
+        report = self._step(rows)
+        return [report, self._acting.flat_weights() if self._sends_weights else report]
+
+
+class OverlappedRunner(HostRunner):
+    """Collects the next rollout while another thread learns from this one.
+
+    Each is acted with the weights from before that update, however long either takes.
+    """
+
+    def __init__(self, plan: Plan, *parts: Any) -> None:
+        super().__init__(plan, *parts)
+        if not self._sends_weights:
+            raise SettingError("overlap needs a network that LiteRT can run. Use overlap=False.")
+        self._per_rollout = plan.steps
+        self._ahead: list[np.ndarray] = []  # rows not yet learnt from, then the weights that acted
+
+    def run(self, rollouts: int, interrupts: Interrupts) -> None:
+        weights = self.weights()
+        if self.restart or not self._ahead:
+            self._collect(weights, self._recorder.steps)
+        with concurrent.futures.ThreadPoolExecutor(1) as learner:
+            for _ in range(rollouts):
+                with interrupts:
+                    rows, steps = self._ahead, self._recorder.steps + self._per_rollout
+                    update = learner.submit(self._learn, *rows)
+                    try:
+                        with interrupts.released():
+                            self._collect(weights, steps)
+                    finally:
+                        restart, self.restart = self.restart, True
+                        wait = update.result
+                        outputs = wait() if self._is_compiled else interrupts.compiling(wait)
+                        weights, self.restart = self._record(rows, outputs), restart
+
+    def _collect(self, weights: np.ndarray, steps: int) -> None:
+        restart, self.restart = self.restart, True
+        rows = self._source.collect(weights, steps, restart)
+        self._ahead, self.restart = [*map(np.copy, rows), weights], False
+
+    def _specs(self, plan: Plan) -> list[tf.TensorSpec]:
+        return [*super()._specs(plan), tf.TensorSpec(self._acting.read_weights().shape)]
+
+    def _learn_and_report(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        report = self._step(inputs[:-1], acted=lambda: self._acting.holding(inputs[-1]))
+        return [report, self._acting.flat_weights()]
 
 
 class CompiledRunner:

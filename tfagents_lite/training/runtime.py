@@ -28,7 +28,7 @@ from tfagents_lite.sources.workers import WorkerPool
 from tfagents_lite.storage import saving
 from tfagents_lite.system.limits import require_memory
 from tfagents_lite.training.health import Health
-from tfagents_lite.training.runners import CompiledRunner, HostRunner
+from tfagents_lite.training.runners import CompiledRunner, HostRunner, OverlappedRunner
 from tfagents_lite.training.step import TrainStep
 
 
@@ -92,7 +92,8 @@ class Runtime:
                 self._runner = CompiledRunner(*parts, self.recorder, agent.run_eagerly)
             else:
                 modes = agent.workers > 0, not self.context.calls_python
-                self._runner = HostRunner(*parts, self.acting, self.recorder, *modes)
+                kind = OverlappedRunner if agent.overlap else HostRunner
+                self._runner = kind(*parts, self.acting, self.recorder, *modes)
                 self._runner.restart = not self._continues
         return self._runner
 
@@ -136,7 +137,8 @@ class Runtime:
             for updater in self.context.updaters:
                 updater.retarget()
         if isinstance(self._runner, HostRunner):
-            self._continues = not self._runner.restart
+            # With overlap, the rollout that was collected ahead goes with the runner.
+            self._continues = not (self._runner.restart or self.agent.overlap)
         self._runner = self._inspect = None
         self._compiled_for = self._fingerprint()
         self.acting.reset()

@@ -40,7 +40,10 @@ class TrainStep:
                     watched.pop(id(variable), None)
         self._watched = [*watched.values()]
 
-    def __call__(self, rows: Sequence[tf.Tensor], allowed: Any = True) -> tf.Tensor:
+    def __call__(
+        self, rows: Sequence[tf.Tensor], allowed: Any = True, acted: Any = None
+    ) -> tf.Tensor:
+        self._context.as_acted = acted
         starts = [variable.read_value() for variable in self._guarded]
         rollout = self._unpack(rows)
         metrics = self._learn(rollout)
@@ -77,8 +80,7 @@ class TrainStep:
         if context.reward_scaler:
             context.reward_scaler.update(rollout, agent.gamma)
             rollout = rollout._replace(rewards=rollout.rewards / context.reward_scale())
-        is_small = context.encoder.most_pixels <= convolutions.MAX_PIXELS and not agent.run_eagerly
-        with convolutions.as_products(context.layers() if is_small else ()):
+        with convolutions.as_products(() if agent.run_eagerly else context.layers()):
             metrics = dict(agent.learn(rollout))
         metrics.setdefault("learning_rate", tf.convert_to_tensor(agent.optimizer.learning_rate))
         # Afterwards, so that learning saw observations scaled as they were when acting.
