@@ -3,6 +3,7 @@ PYTHON ?= python3
 TRAIN ?= --agent=A2C --env=CartPole-v1 --seed=0
 BENCHMARK ?=
 LOWEST ?= .venv-lowest
+TASKS = ale-py 'gymnasium[box2d,mujoco]' minatar minigrid opencv-python-headless
 PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
 
 # Without cached bytecode, every import of TensorFlow takes three times as long.
@@ -30,15 +31,16 @@ lint: .venv-dev/installed
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
 
-benchmark: .venv/installed .venv-peers/installed
-	.venv/bin/python scripts/benchmark.py --peer_python=.venv-peers/bin/python $(BENCHMARK)
+benchmark: .venv-benchmark/installed .venv-peers/installed
+	.venv-benchmark/bin/python scripts/benchmark.py --peer_python=.venv-peers/bin/python $(BENCHMARK)
 
 clean:
-	rm -rf .venv .venv-dev .venv-lowest .venv-peers
+	rm -rf .venv .venv-dev .venv-lowest .venv-benchmark .venv-peers
 
 .venv/installed: PACKAGES = -e '.[plot,tensorboard]'
 .venv-dev/installed: PACKAGES = -e '.[dev]'
-.venv-peers/installed: PACKAGES = $(PEERS)
+.venv-benchmark/installed: PACKAGES = -e '.[plot,tensorboard]' $(TASKS) gymnasium-robotics popgym
+.venv-peers/installed: PACKAGES = $(PEERS) $(TASKS)
 
 # uv installs several times faster, but only pip knows an index that is set in pip.conf.
 %/installed: pyproject.toml

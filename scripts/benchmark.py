@@ -19,9 +19,10 @@ import benchmark_contestants
 from absl import app, flags
 
 CASES = benchmark_contestants.CASES
-PARTS = [*CASES, "growth", "workers", "memory"]
+PARTS = [*CASES, "growth", "fields", "workers", "memory"]
 _PARTS = flags.DEFINE_list("parts", PARTS, "what to measure")
 _PEERS = flags.DEFINE_string("peer_python", sys.executable, "a Python that has the peers")
+_WITHOUT = flags.DEFINE_list("without", [], "entrants to leave out, such as sbx")
 _ROUNDS = flags.DEFINE_integer("rounds", 5, "turns that each library takes", lower_bound=1)
 _SECONDS = flags.DEFINE_float("seconds", 1.5, "about how long a turn lasts", lower_bound=0.01)
 
@@ -34,6 +35,17 @@ ENTRANTS = {
     "sac": ("gymnasium", "compiled", "sb3", "sbx"),
     "sac8": ("gymnasium", "sb3", "sbx"),
 }
+LIMIT = ("environments", "gradients")
+# On robots and pixels, the ratios to Stable-Baselines3 that are the targets.
+HEAVY = {
+    "ppo_hopper": 3,
+    "sac_hopper": 2.5,
+    "ppo_minatar": 1.8,
+    "dqn_minatar": 2.5,
+    "dqn_pong": 1.5,
+    "ppo_pong": 1.2,
+}
+ENTRANTS.update(dict.fromkeys(HEAVY, ("gymnasium", "overlapped", "sb3", "sbx", *LIMIT)))
 TARGETS = {
     ("a2c", "gymnasium", "sb3"): 4,
     ("a2c", "compiled", "sb3"): 60,
@@ -46,6 +58,9 @@ TARGETS = {
     ("ppo", "compiled", "rejax"): 1,
     ("sac", "gymnasium", "sb3"): 2,
     ("sac", "gymnasium", "sbx"): 1,
+    ("sac_hopper", "gymnasium", "sbx"): 1,
+    **{(name, "gymnasium", "sb3"): target for name, target in HEAVY.items()},
+    **{(name, "gymnasium", "limit"): 0.85 for name in HEAVY},
 }
 Entry = tuple[str, dict[str, Any]]
 _servers: dict[str, subprocess.Popen[str]] = {}
@@ -77,10 +92,12 @@ def race(entries: dict[str, Entry]) -> dict[str, list[float]]:
     """Prints a row per entry, and returns each one's speed in each round."""
     start_up, turn = {}, {}
     for name, entry in entries.items():
-        start_up[name], turn[name] = ask(*entry, 120)[1], 400
-        for _ in range(3):
+        start_up[name], turn[name] = ask(*entry, 120)[1], 40
+        for attempt in range(4):
             steps, seconds = ask(*entry, turn[name])
-            turn[name] = max(400, min(50 * steps, round(steps / seconds * _SECONDS.value / 2)))
+            turn[name] = max(20, min(50 * steps, round(steps / seconds * _SECONDS.value / 2)))
+            if seconds > _SECONDS.value and (attempt or not name.startswith("sb3")):
+                break
         turn[name] *= 2
     speeds: dict[str, list[float]] = {name: [] for name in entries}
     for _ in range(_ROUNDS.value):
@@ -101,9 +118,19 @@ def ratio(speeds: dict[str, list[float]], one: str, other: str, target: float | 
 
 
 def against_peers(name: str) -> None:
-    speeds = race({entrant: (entrant, CASES[name]) for entrant in ENTRANTS[name]})
+    entrants = [entrant for entrant in ENTRANTS[name] if entrant not in _WITHOUT.value]
+    speeds = race({entrant: (entrant, CASES[name]) for entrant in entrants})
+    if set(LIMIT) <= set(speeds):
+        speeds["limit"] = [
+            1 / (1 / a + 1 / b) for a, b in zip(*map(speeds.get, LIMIT), strict=True)
+        ]
     pairs = [(own, peer) for own in ("gymnasium", "compiled") for peer in PEERS]
-    for pair in [*pairs, ("logged", "gymnasium")]:
+    for pair in [
+        *pairs,
+        ("gymnasium", "limit"),
+        ("logged", "gymnasium"),
+        ("overlapped", "gymnasium"),
+    ]:
         if set(pair) <= set(speeds):
             ratio(speeds, *pair, TARGETS.get((name, *pair)))
 
@@ -121,6 +148,22 @@ def growth() -> None:
         ratio(race(entries), large, small, round(1 / 1.3, 2))
 
 
+def fields() -> None:
+    """The same numbers in one Box and in a Dict of 100, each compiled first in a new process."""
+    case = {**CASES["ppo"], "epochs": 4, "normalize_observations": True}
+    entries = {f"{n} fields": ("gymnasium", {**case, "env": f"fields/{n}"}) for n in (1, 100)}
+    for name, entry in entries.items():
+        stop("ours")
+        print(f"  {name}: start-up {ask(*entry, 1)[1]:.1f} s, {resident_memory():,.0f} MiB")
+    ratio(race(entries), *reversed(entries), round(1 / 3, 2))
+
+
+def resident_memory() -> float:
+    """In MiB, from Linux's /proc."""
+    pages = int(Path(f"/proc/{_servers['ours'].pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
 def workers() -> None:
     case = {**CASES["a2c"], "env": "slow"}
     entries = {f"workers={n}": ("gymnasium", {**case, "workers": n}) for n in (0, 2)}
@@ -131,12 +174,11 @@ def workers() -> None:
 
 
 def memory() -> None:
-    """Reads Linux's /proc. The history counts too, so this overstates any leak."""
+    """The history counts too, so this overstates any leak."""
     sizes = []
     for steps in (100_000, 900_000):
         ask("gymnasium", CASES["a2c"], steps)
-        pages = int(Path(f"/proc/{_servers['ours'].pid}/statm").read_text().split()[1])
-        sizes.append(pages * os.sysconf("SC_PAGE_SIZE") / 2**20)
+        sizes.append(resident_memory())
     change = f"{sizes[1] / sizes[0] - 1:+.2%}, target under 5%"
     print(f"  {sizes[0]:.1f} MiB at 100,000 steps, {sizes[1]:.1f} MiB at 1,000,000: {change}")
 
@@ -150,7 +192,7 @@ def stop(*libraries: str) -> None:
 def main(_: list[str]) -> None:
     if unknown := set(_PARTS.value) - set(PARTS):
         raise app.UsageError(f"Unknown parts {sorted(unknown)}; choose from {PARTS}.")
-    others = {"growth": growth, "workers": workers, "memory": memory}
+    others = {"growth": growth, "fields": fields, "workers": workers, "memory": memory}
     try:
         for part in _PARTS.value:
             print(part, flush=True)

@@ -7,12 +7,15 @@ time. It imports nothing but the library asked for, so peers can live in another
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
+
+import tasks
 
 # Trains for about this many steps, and returns how many it took.
 Run = Callable[[int], int]
@@ -41,6 +44,17 @@ CASES: dict[str, dict[str, Any]] = {
     },
 }
 CASES["sac8"] = {**CASES["sac"], "train_every": 8, "updates_per_train": 8}
+_PPO = {"agent": "PPO", "n_envs": 8, "epochs": 4, "batch_size": 256}
+_MINATAR, _PONG = {"env": "MinAtar/Breakout", "hidden": (256,)}, {"env": "pong", "hidden": (512,)}
+_HOPPER_PPO = {"rollout_length": 256, "epochs": 10, "batch_size": 64, "hidden": (64, 64)}
+CASES.update(
+    ppo_hopper={**_PPO, **_HOPPER_PPO, "env": "Hopper-v5"},
+    sac_hopper={**CASES["sac"], "env": "Hopper-v5"},
+    ppo_minatar={**_PPO, **_MINATAR, "n_envs": 16, "rollout_length": 128},
+    dqn_minatar={**CASES["dqn"], **_MINATAR},
+    dqn_pong={**CASES["dqn"], **_PONG, "buffer_size": 10_000},
+    ppo_pong={**_PPO, **_PONG, "rollout_length": 64},
+)
 # Stable-Baselines3's algorithms, where this package's defaults differ.
 _AS_THE_PEERS = {
     "A2C": {
@@ -72,29 +86,11 @@ _AS_THE_PEERS = {
 _BUFFER = 100_000
 
 
-def _make_env(env_id: str) -> Any:
-    import gymnasium
-
-    if env_id != "slow":
-        return gymnasium.make(env_id, disable_env_checker=True)
-
-    class Slow(gymnasium.Wrapper):
-        """Burns 1 ms of CPU a step."""
-
-        def step(self, action: Any) -> Any:
-            until = time.thread_time() + 1e-3
-            while time.thread_time() < until:
-                pass
-            return self.env.step(action)
-
-    return Slow(_make_env("CartPole-v1"))
-
-
 def ours(case: dict[str, Any], prefix: str = "", logged: bool = False) -> Run:
     import tfagents_lite as tfl
 
     name, env = case.pop("agent"), prefix + case.pop("env")
-    source = functools.partial(_make_env, env) if env == "slow" else env
+    source = env if prefix else functools.partial(tasks.make, env)
     agent = getattr(tfl, name)(source, seed=0, **{**_AS_THE_PEERS[name], **case})
     folder = tempfile.TemporaryDirectory() if logged else None
 
@@ -107,7 +103,7 @@ def ours(case: dict[str, Any], prefix: str = "", logged: bool = False) -> Run:
 
 
 def environments_alone(case: dict[str, Any]) -> Run:
-    envs = [_make_env(case["env"]) for _ in range(case["n_envs"])]
+    envs = [tasks.make(case["env"]) for _ in range(case["n_envs"])]
     actions = [envs[0].action_space.sample() for _ in range(997)]
     for env in envs:
         env.reset(seed=0)
@@ -120,6 +116,12 @@ def environments_alone(case: dict[str, Any]) -> Run:
         return steps
 
     return run
+
+
+def gradients_alone(case: dict[str, Any]) -> Run:
+    import benchmark_gradients
+
+    return benchmark_gradients.fastest(case, tasks.make(case["env"]))
 
 
 def baselines(library: Any, case: dict[str, Any], subprocesses: bool = False) -> Run:
@@ -138,12 +140,19 @@ def baselines(library: Any, case: dict[str, Any], subprocesses: bool = False) ->
     }
     options.update({theirs: case[name] for name, theirs in renamed.items() if name in case})
     if name in ("DQN", "SAC"):
-        options["buffer_size"] = _BUFFER
+        options["buffer_size"] = case.get("buffer_size", _BUFFER)
     if name == "DQN":
         options.update(target_update_interval=1000, exploration_initial_eps=0.05)
-    makers = [functools.partial(_make_env, case["env"])] * case["n_envs"]
+    makers = [functools.partial(tasks.make, case["env"])] * case["n_envs"]
     envs = SubprocVecEnv(makers, "fork") if subprocesses else DummyVecEnv(makers)
-    model = getattr(library, name)("MlpPolicy", envs, seed=0, device="cpu", **options)
+    policy = "CnnPolicy" if case["env"] == "pong" else "MlpPolicy"
+    if case["env"] == "pong":
+        del options["policy_kwargs"]
+        if library.__name__ == "sbx":
+            options["policy_kwargs"] = {"net_arch": [512]}
+    elif case["env"].startswith("MinAtar/"):
+        policy, options["policy_kwargs"] = tasks.minatar_policy(library.__name__, name)
+    model = getattr(library, name)(policy, envs, seed=0, device="cpu", **options)
 
     def run(steps: int) -> int:
         before = model.num_timesteps
@@ -159,14 +168,15 @@ def sb3(case: dict[str, Any], subprocesses: bool = False) -> Run:
 
     torch.distributions.Distribution.set_default_validate_args(False)
     train, speeds = baselines(stable_baselines3, case, subprocesses), {}
+    calls = itertools.count()
 
     def run(steps: int) -> int:
-        # Its first runs try one thread and two; the rest use whichever was faster.
+        # After start-up, its runs try one thread and two; the rest use whichever was faster.
         threads = next((n for n in (1, 2) if n not in speeds), None) or max(speeds, key=speeds.get)
         torch.set_num_threads(threads)
         start = time.perf_counter()
         done = train(steps)
-        if steps > 300:
+        if next(calls):
             speeds.setdefault(threads, done / (time.perf_counter() - start))
         return done
 
@@ -211,7 +221,9 @@ CONTESTANTS: dict[str, Callable[[dict[str, Any]], Run]] = {
     "gymnasium": ours,
     "logged": lambda case: ours(case, logged=True),
     "compiled": lambda case: ours(case, "tf/"),
+    "overlapped": lambda case: ours({**case, "overlap": True}),
     "environments": environments_alone,
+    "gradients": gradients_alone,
     "sb3": sb3,
     "sb3_subprocess": lambda case: sb3(case, subprocesses=True),
     "sbx": sbx,

@@ -1,0 +1,129 @@
+"""Environments by name, the same for this package and for its peers."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+
+class Slow(gymnasium.Wrapper):
+    """Burns 1 ms of CPU a step."""
+
+    def step(self, action: Any) -> Any:
+        until = time.thread_time() + 1e-3
+        while time.thread_time() < until:
+            pass
+        return self.env.step(action)
+
+
+class Fields(gymnasium.Env):
+    """300 numbers, in one Box or in a Dict of several."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, count: int) -> None:
+        box = gymnasium.spaces.Box(-np.inf, np.inf, (300 // count,))
+        fields = gymnasium.spaces.Dict({f"sensor_{i}": box for i in range(count)})
+        self.observation_space = fields if count > 1 else box
+        self._observations = itertools.cycle([self.observation_space.sample() for _ in range(7)])
+
+    def reset(self, **options: Any) -> Any:
+        return next(self._observations), {}
+
+    def step(self, action: Any) -> Any:
+        return next(self._observations), float(action), False, False, {}
+
+
+class Bits(gymnasium.Env):
+    """Flip one of 15 bits a step until they match the goal (Andrychowicz et al., 2017)."""
+
+    size, keys = 15, ("observation", "achieved_goal", "desired_goal")
+    observation_space = gymnasium.spaces.Dict(dict.fromkeys(keys, gymnasium.spaces.MultiBinary(15)))
+    action_space = gymnasium.spaces.Discrete(size)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._bits, self._goal = self.np_random.integers(2, size=(2, self.size), dtype=np.int8)
+        return self._observe(), {}
+
+    def step(self, action: int) -> Any:
+        self._bits[action] ^= 1
+        is_done = bool(self.compute_terminated(self._bits, self._goal, {}))
+        return self._observe(), is_done - 1.0, is_done, False, {"is_success": is_done}
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def compute_terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return (achieved == desired).all(-1)
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.keys, np.array([self._bits, self._bits, self._goal]), strict=True))
+
+
+def make(name: str) -> gymnasium.Env:
+    """A Gymnasium id, "MinAtar/game", "pong" (preprocessed), "bits", "fields/n" or "slow"."""
+    if name == "slow":
+        return Slow(make("CartPole-v1"))
+    if name.startswith("fields/"):
+        return Fields(int(name.removeprefix("fields/")))
+    if name == "bits":
+        return wrappers.TimeLimit(Bits(), Bits.size)
+    if name == "pong":
+        # The preprocessing skips frames itself.
+        env = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1, disable_env_checker=True)
+        return wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
+    if name.startswith("MinAtar/"):
+        from minatar.gym import BaseEnv
+
+        return BaseEnv(name.removeprefix("MinAtar/").lower(), use_minimal_action_set=True)
+    return gymnasium.make(name, disable_env_checker=True)
+
+
+def minatar_policy(library: str, agent: str) -> tuple[str, dict[str, Any]]:
+    """A peer's policy name and keywords for this package's default: conv 16, conv 32, dense 256."""
+    if library == "sbx":
+        return "CnnPolicy", _minatar_in_flax(agent)
+    import torch
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class Features(BaseFeaturesExtractor):
+        def __init__(self, space: gymnasium.spaces.Box) -> None:
+            super().__init__(space, 256)
+            layers = nn.Conv2d(space.shape[-1], 16, 3), nn.Conv2d(16, 32, 3), nn.Linear(1152, 256)
+            first, second, dense = (nn.Sequential(layer, nn.ReLU()) for layer in layers)
+            self.layers = nn.Sequential(first, second, nn.Flatten(), dense)
+
+        def forward(self, images: torch.Tensor) -> torch.Tensor:
+            return self.layers(images.permute(0, 3, 1, 2))
+
+    return "MlpPolicy", {"features_extractor_class": Features, "net_arch": []}
+
+
+def _minatar_in_flax(agent: str) -> dict[str, Any]:
+    """SBX finds its trunk by the name NatureCNN, so this one takes that name and its place."""
+    import sbx
+    from flax import linen
+
+    class NatureCNN(linen.Module):
+        n_features: int = 256
+        activation_fn: Any = linen.relu
+
+        @linen.compact
+        def __call__(self, images: Any) -> Any:
+            x = images.astype("float32")
+            for filters in (16, 32):
+                x = linen.relu(linen.Conv(filters, (3, 3), padding="VALID")(x))
+            return linen.relu(linen.Dense(self.n_features)(x.reshape(len(x), -1)))
+
+    sbx.dqn.policies.NatureCNN = sbx.ppo.policies.NatureCNN = NatureCNN
+    return {
+        "net_arch": [256],
+        **({"features_extractor_class": NatureCNN} if agent == "PPO" else {}),
+    }
