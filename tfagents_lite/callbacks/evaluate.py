@@ -22,6 +22,7 @@ from tfagents_lite.storage import archive
 from tfagents_lite.system.files import Locked, require_writable
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.evaluation import check_opponent
 from tfagents_lite.training.playing import Episodes
 
 
@@ -53,8 +54,10 @@ class Evaluate(Callback):
         max_steps: int | None = None,
         info_keys: Any = None,
         env_kwargs: Mapping[str, Any] | None = None,
+        opponent: Any = None,
     ) -> None:
         super().__init__(every)
+        check_opponent(opponent)
         Episodes(episodes, [] if seed is None else [seed], max_steps, info_keys)  # checks them now
         checks.checked("env_kwargs", env_kwargs, checks.optional(checks.keywords))
         if name is not None and (not isinstance(name, str) or name == "info" or "/" in name):
@@ -70,11 +73,14 @@ class Evaluate(Callback):
             "max_steps": max_steps,
             "info_keys": info_keys,
             "env_kwargs": env_kwargs,
+            "opponent": opponent,
         }
         self._options = {key: value for key, value in options.items() if value is not None}
         self.best = -math.inf
 
     def on_train_begin(self, logs: Logs) -> None:
+        if self._env is None:
+            check_opponent(self._options.get("opponent"), runtime_of(self.agent).maker)
         recorder = runtime_of(self.agent).recorder
         numbered = (f"{self._name or 'evaluation'}_{n}" for n in itertools.count(2))
         names = itertools.chain([self._name], numbered)
@@ -98,6 +104,8 @@ class Evaluate(Callback):
         seed = own if self._seed is None else self._seed
         result = self.agent.evaluate(self._env, seed=seed, **self._options)
         row = {"mean": result.mean, "std": result.std}
+        if len(result.outcomes):
+            row.update(wins=result.wins, draws=result.draws, losses=result.losses)
         for key, values in result.info.items():
             row[INFO_PREFIX + key] = math.nan if np.isnan(values).all() else np.nanmean(values)
         named = {self._prefix + column: value for column, value in row.items()}

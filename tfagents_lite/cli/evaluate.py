@@ -28,6 +28,7 @@ def run(line: parsing.CommandLine) -> None:
     line.path("video", None, "a .gif or .mp4 to write, of one episode")
     line.text("info_keys", None, "info fields to report: NAME,... or NAME=sum,NAME=max,...")
     line.text("wrappers", None, "Gymnasium's by name, or module:name; files do not store them")
+    line.text("opponent", None, "in a game: random, a run folder, a saved agent or a .tflite file")
     saved.define_flags(line)
     paths = line.parse(positional=True)
     if len(paths) != 1:
@@ -44,16 +45,27 @@ def run(line: parsing.CommandLine) -> None:
         options = {
             name: line[name] for name in ("seed", "max_steps", "explore") if line[name] is not None
         }
-        result = agent.evaluate(episodes=line["episodes"], info_keys=keys, **options)
+        result = agent.evaluate(
+            episodes=line["episodes"], info_keys=keys, opponent=_opponent(line), **options
+        )
         print(f"{type(agent).__name__} at step {agent.steps:,}: {describe(result)}")
         if line["video"]:
             print(f"Wrote {agent.record(line['video'], **options).path}")
 
 
+def _opponent(line: parsing.CommandLine) -> Any:
+    text = line["opponent"]
+    if not text or text == "random" or text.endswith(".tflite"):
+        return text or None
+    return saved.open_named(line, text, None)
+
+
 def describe(result: Evaluation) -> str:
+    tally = f"; {result.wins} wins, {result.draws} draws, {result.losses} losses"
     return (
         f"mean return {result.mean:.5g} +/- {result.std:.3g} over {len(result.returns)} episodes "
         f"(lowest {result.returns.min():.5g}, highest {result.returns.max():.5g})"
+        f"{tally if len(result.outcomes) else ''}"
     ) + "".join(f"; mean {key} {_mean(found):.5g}" for key, found in result.info.items())
 
 

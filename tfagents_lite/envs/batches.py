@@ -19,6 +19,9 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from tfagents_lite.envs import native
 from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.envs.info import info_of
+from tfagents_lite.envs.players import games
+from tfagents_lite.envs.players.parallel import ParallelBatch
+from tfagents_lite.envs.players.seat import Seat
 from tfagents_lite.errors import EnvError, TrainingWarning
 from tfagents_lite.spaces.observations import MASK_KEY, holds_mask
 
@@ -288,14 +291,22 @@ class VectorBatch:
         return list(zip(range(self.size), singles, own, strict=True))
 
 
-Batch = EnvList | VectorBatch
+Batch = EnvList | VectorBatch | ParallelBatch
+
+
+def batch_of(envs: Sequence[Any], owned: bool) -> Batch:
+    """Plain environments, or games."""
+    kind = games.kind_of(envs[0])
+    if kind == games.PARALLEL:
+        return ParallelBatch(envs, owned)
+    return EnvList([*map(Seat, envs)] if kind else envs, owned)
 
 
 def as_batch(env: Any, owned: bool) -> Batch:
     """One environment or one vector environment. `close` closes it only if it is `owned`."""
     native.require_usable(env)
     if not isinstance(env, VectorEnv):
-        return EnvList([env], owned)
+        return batch_of([env], owned)
     if isinstance(env.unwrapped, SyncVectorEnv):
         require_distinct(env.unwrapped.envs)
     return SyncBatch(env, owned) if type(env) is SyncVectorEnv else VectorBatch(env, owned)

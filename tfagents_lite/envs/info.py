@@ -12,6 +12,7 @@ import numpy as np
 from tfagents_lite.errors import EnvError
 
 LARGEST = float(np.finfo(np.float32).max)
+ABSENT = object()  # the observation of a player who is not in the game
 _FOLDS: dict[str, Any] = {"sum": operator.add, "mean": operator.add, "min": min, "max": max}
 
 

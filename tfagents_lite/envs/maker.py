@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import functools
 import importlib
+import math
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -16,8 +17,9 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from tfagents_lite.envs import arcade, steering
-from tfagents_lite.envs.batches import Batch, EnvList, as_batch, require_distinct
+from tfagents_lite.envs.batches import Batch, as_batch, batch_of, require_distinct
 from tfagents_lite.envs.built_in import BUILT_IN, make_built_in
+from tfagents_lite.envs.players import games
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
 from tfagents_lite.settings import checks
@@ -52,6 +54,8 @@ class EnvMaker:
         self.acquired = steering.Acquired()
         self.watch = steering.Watch(self.acquired)
         self.statistics_names: list[str] = []
+        self.game: str | None = None  # which kind of PettingZoo's
+        self.players = self.seats = 1  # in each environment, and the copies that those fill
         self._spare: Any = None
         if isinstance(env, Absent):
             self.name, self.env_id, self._problem = env.name, env.env_id, env.problem
@@ -83,6 +87,10 @@ class EnvMaker:
         self._makes_new = isinstance(env, str | type)
         spec = getattr(first, "spec", None)
         self.name = self.env_id or getattr(spec, "id", None) or type(_core(first)).__name__
+        if kind := games.kind_of(first):
+            self.game, self.players = kind, len(games.players_of(first))
+            self.seats = self.players if kind == games.PARALLEL else 1
+            self.name = self.env_id or getattr(first, "metadata", {}).get("name") or self.name
 
     @property
     def tensor_env(self) -> TensorFlowEnv | None:
@@ -93,7 +101,7 @@ class EnvMaker:
         """The number of environments, where the user's object decides it."""
         if self.instance is None or self.tensor_env:
             return None
-        return self.instance.num_envs if isinstance(self.instance, VectorEnv) else 1
+        return self.instance.num_envs if isinstance(self.instance, VectorEnv) else self.seats
 
     def require(self) -> None:
         if self.factory is None and self.instance is None:
@@ -123,7 +131,8 @@ class EnvMaker:
         )
 
     def is_same_task(self, other: EnvMaker) -> bool:
-        return self.recipe() == other.recipe()
+        """Whether returns on both compare. In a game, those depend on the other players."""
+        return self.recipe() == other.recipe() and not self.game
 
     def batch(self, size: int) -> Batch:
         """The environments to train on."""
@@ -131,7 +140,7 @@ class EnvMaker:
         if self.factory is None:
             return as_batch(self.instance, owned=False)
         is_vector = self.instance is not None
-        size = 1 if is_vector else size
+        size = 1 if is_vector else math.ceil(size / self.seats)
         envs = [] if self._spare is None else [self._spare]
         self._spare = None
         # A second call shows a factory that hands out one object, before evaluation meets it.
@@ -142,7 +151,7 @@ class EnvMaker:
         for copy, env in enumerate(envs[:size]):
             self.acquired.give(env, copy)
         self.watch.follow(() if self._makes_new or is_vector else envs[:size])
-        return as_batch(envs[0], owned=True) if is_vector else EnvList(envs[:size], owned=True)
+        return as_batch(envs[0], owned=True) if is_vector else batch_of(envs[:size], owned=True)
 
     def shares_instance(self, other: EnvMaker) -> bool:
         """Whether both are the same built environment, under whatever wrappers."""
@@ -177,7 +186,8 @@ def is_safe_id(env_id: str) -> bool:
     if env_id in _FORWARDING_IDS:
         return False
     is_atari = re.fullmatch(rf"{arcade.PREFIX}\w+", env_id) or arcade.RAW_ID.fullmatch(env_id)
-    return env_id in gymnasium.registry or bool(is_atari)
+    is_game = env_id.startswith(games.PREFIXES) and ":" not in env_id
+    return env_id in gymnasium.registry or bool(is_atari) or is_game
 
 
 def check_wrappers(value: Any) -> tuple[Any, ...]:
@@ -252,6 +262,8 @@ def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[
             raise EnvError(f"Cannot import {module!r} for {text!r}: {problem}.") from error
         if callable(found) and env_id not in gymnasium.registry:
             return text, functools.partial(found, **kwargs)
+    if env_id.startswith(games.PREFIXES) and env_id not in gymnasium.registry:
+        return games.factory_of_id(env_id, kwargs)
     versions = [s for s in gymnasium.registry.values() if s.id.rpartition("-v")[0] == env_id]
     spec = gymnasium.registry.get(env_id) or max(
         versions, key=lambda s: s.version or 0, default=None

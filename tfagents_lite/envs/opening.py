@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 from tfagents_lite.envs import arcade
 from tfagents_lite.envs.batches import Batch
 from tfagents_lite.envs.maker import Absent, EnvMaker, discover_codec
 from tfagents_lite.envs.tensor_batch import TensorBatch
-from tfagents_lite.errors import TrainingWarning, callers_level
+from tfagents_lite.errors import SettingError, TrainingWarning, callers_level
 from tfagents_lite.spaces.observations import Codec
 
 
 def open_envs(
-    env: Any, source: EnvMaker, values: Mapping[str, Any]
+    env: Any, source: EnvMaker, values: dict[str, Any]
 ) -> tuple[Codec, Batch | TensorBatch | None]:
     """The environment's encoding, and its batch if this process is to step one."""
     if isinstance(env, Absent):
@@ -23,6 +22,9 @@ def open_envs(
     if source.tensor_env:
         tensors = TensorBatch(source.tensor_env, values["n_envs"], source.name, values["info_keys"])
         return tensors.codec, tensors
+    if source.game and values["workers"]:
+        raise SettingError("A game with several players runs in this process; use workers=0.")
+    values["n_envs"] += -values["n_envs"] % source.seats  # whole games
     batch = source.batch(1 if values["workers"] else values["n_envs"])
     if source.env_id and not values["wrappers"]:
         _hint_at_preprocessing(source.env_id, batch)

@@ -28,11 +28,16 @@ class Request(NamedTuple):
 def layers(env: Any) -> list[Any]:
     """The wrappers from the outside in, and then the environment itself."""
     inner = getattr(env, "env", None)
+    if inner is None:
+        inner = getattr(env, "aec_env", None)  # under PettingZoo's parallel form of a game
     return [env, *layers(inner)] if hasattr(inner, "step") and inner is not env else [env]
 
 
 def owner(env: Any, name: str) -> Any:
-    return next((layer for layer in layers(env) if hasattr(layer, name)), None)
+    having = [layer for layer in layers(env) if hasattr(layer, name)]
+    # PettingZoo's wrappers pass on reading an attribute, but would keep a new value to themselves.
+    own = [x for x in having if name in getattr(x, "__dict__", ()) or hasattr(type(x), name)]
+    return next(iter(own or having), None)
 
 
 def send(env: Any, request: Request, first: int = 0) -> list[Any]:

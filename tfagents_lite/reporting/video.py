@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import copy
 import dataclasses
 import itertools
 import math
@@ -18,6 +19,7 @@ import numpy as np
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.players.match import Match, game_in
 from tfagents_lite.envs.separate import Run, open_separate
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
 from tfagents_lite.settings import checks
@@ -57,14 +59,19 @@ def record(
     episodes = checks.checked("episodes", episodes, checks.integer())
     max_steps = checks.checked("max_steps", max_steps, checks.integer())
     with _renderable(run, run.maker.variant(env)) as envs:
-        if not isinstance(envs, EnvList):
+        seeds = [int(x) >> 1 for x in np.random.SeedSequence(seed).generate_state(episodes)]
+        if (shown := game_in(envs)) is not None:
+            frames = _game_frames(shown, policy, seeds, max_steps)
+        elif isinstance(envs, EnvList):
+            shown, frames = envs.envs[0], _frames(envs, policy, seeds, max_steps)
+        else:
             raise EnvError(
                 'Pass one environment with render_mode="rgb_array" as env=, not a VectorEnv.'
             )
-        fps = getattr(envs.envs[0], "metadata", {}).get("render_fps") or 30
+        fps = getattr(shown, "metadata", {}).get("render_fps") or 30
         write = _write_gif if target.suffix.lower() == ".gif" else _write_mp4
         with replacing(target) as file:
-            write(file, _frames(envs, policy, episodes, seed, max_steps), fps)
+            write(file, frames, fps)
     return Video(target)
 
 
@@ -106,12 +113,27 @@ def _renderable(run: Run, source: EnvMaker) -> contextlib.AbstractContextManager
     return open_separate(run, source, render=True)
 
 
-def _frames(
-    envs: EnvList, policy: Policy, episodes: int, seed: int | None, cap: int
-) -> Iterator[Any]:
-    for episode_seed in np.random.SeedSequence(seed).generate_state(episodes):
+def _game_frames(game: Any, policy: Policy, seeds: list[int], cap: int) -> Iterator[Any]:
+    """The policy plays every seat."""
+    policies: dict[int, Policy] = {}
+
+    def choose(seat: int, observation: Any, info: Any, is_new: bool) -> Any:
+        if is_new:
+            policies[seat] = copy.copy(policy)
+            policies[seat].reset()
+        return policies[seat](observation, action_mask=info.get(MASK_KEY))
+
+    for seed in seeds:
+        for _ in Match(game, choose).play(seed, cap):
+            with quiet_stderr():
+                frame = _render(game)
+            yield frame
+
+
+def _frames(envs: EnvList, policy: Policy, seeds: list[int], cap: int) -> Iterator[Any]:
+    for seed in seeds:
         policy.reset()
-        _, observation, info = next(envs.reset([int(episode_seed) >> 1]))
+        _, observation, info = next(envs.reset([seed]))
         with quiet_stderr():  # SDL complains as it starts without a display, which it does not need
             first = _render(envs.envs[0])
         yield first

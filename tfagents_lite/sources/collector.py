@@ -11,7 +11,7 @@ import numpy as np
 from tfagents_lite import seeding
 from tfagents_lite.data.layout import INFO, Plan
 from tfagents_lite.envs.batches import Batch, Start
-from tfagents_lite.envs.info import LARGEST, Measures, number
+from tfagents_lite.envs.info import ABSENT, LARGEST, Measures, number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.observations import MASK_KEY
 
@@ -59,8 +59,10 @@ class Collector:
         if restart:
             path = (plan.seed, seeding.Stream.ENVIRONMENTS)
             seeds = [seeding.derive(*path, copy, steps) % 2**31 for copy in plan.copies]
-            self._begin(self._envs.reset(seeds))
-            self._resetting.clear()
+            if self._codec.float_width:  # what a player who has not joined yet is shown
+                self._current[0][:] = 0
+                self._current[0][:, self._codec.mask_columns] = 1
+            self._resetting = set(range(len(seeds))) - self._begin(self._envs.reset(seeds))
             self.measures.restart()
             self._state[:], self._starting = 0, set(range(len(plan.copies)))
         outcomes: list[float] = []
@@ -88,7 +90,8 @@ class Collector:
                     terminated = bool(number("terminated", terminated))
                     truncated = bool(number("truncated", truncated))
                 done = terminated or truncated
-                write(targets[i], observation, self._mask(info) if masked else None, done)
+                if observation is not ABSENT:
+                    write(targets[i], observation, self._mask(info) if masked else None, done)
                 if done:
                     ended.append(i)
                 if i in resetting:

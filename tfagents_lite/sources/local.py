@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.acting.actors import Acting
+from tfagents_lite.acting.litert import LiteRTActor
 from tfagents_lite.data.layout import Plan
 from tfagents_lite.envs import steering
 from tfagents_lite.envs.batches import Batch, is_broken
 from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.players import games
+from tfagents_lite.parts.state import Part
 from tfagents_lite.sources.collector import Collector
+from tfagents_lite.sources.self_play import PastCopies
 
 
-class LocalSource:
+class LocalSource(Part):
     def __init__(
         self, plan: Plan, maker: EnvMaker, envs: Batch | None, acting: Callable[[], Acting]
     ) -> None:
         self._plan, self._maker, self._envs, self._acting = plan, maker, envs, acting
         self._collector: Collector | None = None
+        self.past: PastCopies | None = None
+        if maker.game == games.TURNS:
+            agent: Any = acting().agent
+            self.past = PastCopies(acting(), agent.part_context.state())
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"past": self.past}
 
     def envs(self) -> Batch:
         if self._envs and is_broken(self._envs.envs[0]):
@@ -35,6 +46,10 @@ class LocalSource:
         if self._collector is None:
             self._collector, restart = Collector(self._plan, envs, actor), True
         self._collector.actor = actor
+        if self.past:
+            self.past.prepare(weights, steps, isinstance(actor, LiteRTActor))
+            for seat in envs.envs:
+                seat.draw = self.past.draw
         self._maker.watch.look()
         try:
             rows = self._collector.collect(steps, restart)
@@ -46,6 +61,8 @@ class LocalSource:
 
     def renew(self, plan: Plan) -> None:
         self._plan = plan
+        if self.past:
+            self.past.forget_actors()
         if self._collector:
             self._collector.renew(plan)
 

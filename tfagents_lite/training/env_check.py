@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, Layout, Plan
+from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.maker import EnvMaker, discover_codec
+from tfagents_lite.envs.players import games
+from tfagents_lite.envs.players.seat import Opponent
 from tfagents_lite.errors import TrainingWarning
 from tfagents_lite.settings import checks
 from tfagents_lite.sources.collector import Collector
@@ -51,6 +53,8 @@ def check_env(
             masks = blocks[0][:, codec.mask_columns] if codec.mask_source else None
             return actions.draw(masks, noise), state
 
+        for seat in envs.envs if source.game == games.TURNS else ():
+            seat.draw = lambda _: Opponent(codec, draw, 0, actions.noise_size)
         collector = Collector(plan, envs, draw)
         first = [rows.copy() for rows in collector.collect(0, restart=True)]
         second = collector.collect(0, restart=True)
@@ -68,7 +72,8 @@ def check_env(
 def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
     findings = []
     pairs = zip(layout.observations(rows), layout.observations(rows, following=True), strict=True)
-    blocks = [np.concatenate(pair).reshape(-1, pair[0].shape[-1]) for pair in pairs]
+    is_real = rows[0][..., layout.outcome][..., VALID] > 0
+    blocks = [np.concatenate([block[is_real] for block in pair]) for pair in pairs]
     if not any(np.ptp(block, axis=0).any() for block in blocks):
         findings.append("Observations never changed. Check that step returns the new state.")
     for field in layout.codec.fields:
@@ -80,8 +85,8 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
             findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
         if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
             findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
-    outcomes = rows[0][..., layout.outcome]
-    rewards, steps = outcomes[..., REWARD], len(outcomes)
+    outcomes, steps = rows[0][..., layout.outcome][is_real], len(is_real)
+    rewards = outcomes[..., REWARD]
     if not outcomes[..., [TERMINATED, TRUNCATED]].any():
         findings.append(f"No episode ended in {steps:,} steps. If none ever does, add a TimeLimit.")
     if not np.ptp(rewards) and not (rewards.any() and outcomes[..., TERMINATED].any()):

@@ -7,6 +7,7 @@ import copy
 import functools
 import importlib
 import inspect
+import itertools
 import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -18,9 +19,11 @@ from tfagents_lite import seeding
 from tfagents_lite.acting.exported import load_policy
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.envs import native
-from tfagents_lite.envs.batches import EnvList
+from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.info import Measures
 from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.players import games
+from tfagents_lite.envs.players.match import game_in
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import MASK_KEY
@@ -50,6 +53,7 @@ def evaluate(
     info_keys: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Any = None,
+    opponent: Any = None,
 ) -> Evaluation:
     """Play whole episodes. One `seed` gives every policy the same ones.
 
@@ -59,37 +63,85 @@ def evaluate(
             `reset()`, if any, is called before each episode.
         env: as for an agent, which alone can do without.
         explore: whether an agent explores. Other policies act as they were made to.
+        opponent: in a PettingZoo game, whatever `policy` may be, for the other seats. By default
+            "random" in a turn-based game, and in a parallel one `policy` takes every seat.
     """
     if isinstance(policy, Evaluable) and not isinstance(policy, type):
         given = {"info_keys": info_keys, "env_kwargs": env_kwargs, "wrappers": wrappers}
+        given["opponent"] = opponent
         options = {name: value for name, value in given.items() if value is not None}
         return policy.evaluate(
             env, episodes=episodes, seed=seed, explore=explore, max_steps=max_steps, **options
         )
-    wanted = Episodes(
-        episodes, [secrets.randbits(31) if seed is None else seed], max_steps, info_keys
-    )
+    if opponent is policy and hasattr(policy, "reset"):
+        opponent = _another(policy)
+    seeds = [secrets.randbits(31) if seed is None else seed]
+    wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent)
     make_player = _player_maker(policy, wanted.key(0))
     source = EnvMaker(env, env_kwargs, wrappers)
+    check_opponent(opponent, source)
     if source.tensor_env:
         return _play_tensors(wanted, source, make_player)
     with contextlib.closing(source.only_batch()) as envs:
         if single := native.one_like(source.instance):  # which can be seeded
             envs = EnvList([single], owned=False)
-        return wanted.play(envs, functools.partial(make_player, envs), source.name)
+        return play(wanted, envs, functools.partial(make_player, envs), source.name)
 
 
-def _player_maker(policy: Any, seed: int) -> Callable[[Any, int], Player]:
+def play(
+    wanted: Episodes, envs: Batch, make_player: Callable[[int], Player], name: str
+) -> Evaluation:
+    """On Gymnasium's environments or PettingZoo's games."""
+    if (game := game_in(envs)) is None:
+        return wanted.play(envs, make_player, name)
+    opponent, make_opponent = wanted.opponent, None
+    if opponent is None and games.kind_of(game) == games.TURNS:
+        opponent = "random"
+    if opponent is not None and len(games.players_of(game)) > 1:
+        maker = _player_maker(opponent, wanted.key(1), "opponent")
+        make_opponent = functools.partial(maker, envs)
+    return wanted.play_games(game, make_player, make_opponent, name)
+
+
+def check_opponent(opponent: Any, source: EnvMaker | None = None) -> None:
+    if opponent is None:
+        return
+    if source is None:
+        _player_maker(opponent, 0, "opponent")
+        return
+    source.require()
+    if source.players < 2:
+        raise SettingError(
+            f"opponent needs a PettingZoo game with several players, and {source.name} has one."
+        )
+
+
+def _player_maker(policy: Any, seed: int, role: str = "policy") -> Callable[[Any, int], Player]:
     if isinstance(policy, str) and policy == "random":
         return _RandomPlayer
+    if isinstance(policy, Evaluable) and not isinstance(policy, type):
+        return lambda envs, size: _FunctionPlayer(policy.policy(), size)
     if isinstance(policy, str | os.PathLike) and os.path.exists(os.path.expanduser(policy)):
         policy = load_policy(policy, seed=seed)
     if not callable(policy) or isinstance(policy, type):
         raise SettingError(
-            "policy must be an agent, an exported policy or its path, a function of the "
+            f"{role} must be an agent, an exported policy or its path, a function of the "
             f'observation, or "random"; got {policy!r:.80}.'
         )
-    return lambda envs, size: _FunctionPlayer(policy, size)
+    # Each further player in a game has a memory of its own.
+    others = map(_another if hasattr(policy, "reset") else lambda x: x, itertools.repeat(policy))
+    functions = itertools.chain([policy], others)
+    return lambda envs, size: _FunctionPlayer(next(functions), size)
+
+
+def _another(function: Any) -> Any:
+    try:
+        return copy.deepcopy(function)
+    except Exception as error:
+        raise SettingError(
+            "Each of several environments or players needs its own copy of a policy with reset(), "
+            f"which failed: {first_line(error)}. Pass one Gymnasium environment."
+        ) from error
 
 
 def _play_tensors(wanted: Episodes, source: EnvMaker, make_player: Any) -> Evaluation:
@@ -114,13 +166,7 @@ class _FunctionPlayer:
         self._functions, self._actions = [function] * size, [None] * size
         self._has_memory = hasattr(function, "reset")
         if self._has_memory:
-            try:
-                self._functions[1:] = [copy.deepcopy(function) for _ in range(size - 1)]
-            except Exception as error:
-                raise SettingError(
-                    "Each of several environments needs its own copy of a policy with reset(), "
-                    f"which failed: {first_line(error)}. Pass one Gymnasium environment."
-                ) from error
+            self._functions[1:] = [_another(function) for _ in range(size - 1)]
         self._mask_parameter = _mask_parameter(function)
 
     def begin(self, seed: int) -> None:

@@ -21,6 +21,7 @@ from tfagents_lite.errors import EnvError
 from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
 from tfagents_lite.spaces.description import reconcile
 from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.training.evaluation import check_opponent, play
 from tfagents_lite.training.playing import CUT, LENGTH, MEASURES, RETURN, Episodes
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.scores import Evaluation
@@ -35,6 +36,7 @@ class Evaluator:
 
     def evaluate(self, source: EnvMaker, episodes: Episodes, explore: bool) -> Evaluation:
         acting = self._runtime.acting
+        check_opponent(episodes.opponent, source)
         if source.tensor_env:
             program = self._compiled_once(source, episodes, explore)
             return episodes.score(
@@ -47,8 +49,8 @@ class Evaluator:
             codec = acting.codec
             if source is not self._runtime.maker:
                 codec = _fitted(acting, discover_codec(envs, 0), source.name)
-            return episodes.play(
-                envs, lambda size: _Player(acting, codec, size, explore), source.name
+            return play(
+                episodes, envs, lambda size: _Player(acting, codec, size, explore), source.name
             )
 
     def _compiled_once(self, source: EnvMaker, episodes: Episodes, explore: bool) -> _Program:

@@ -14,6 +14,8 @@ from tfagents_lite import seeding
 from tfagents_lite.data.layout import check_info_keys, reductions
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.info import Measures, absence, number
+from tfagents_lite.envs.players import games
+from tfagents_lite.envs.players.match import Match
 from tfagents_lite.errors import EnvError, TrainingWarning, callers_level
 from tfagents_lite.settings import checks
 from tfagents_lite.training.scores import Evaluation
@@ -72,6 +74,49 @@ class Episodes:
             return host_round(turns[index % len(turns)], seeds, player, measures, count, cap, name)
 
         return self.score(play_round, size, time_limit, measures)
+
+    def play_games(
+        self,
+        game: Any,
+        make_player: Callable[[int], Player],
+        make_opponent: Callable[[int], Player] | None,
+        name: str,
+    ) -> Evaluation:
+        """The policy takes each seat in turn or, without an opponent, all of them at once."""
+        size = len(games.players_of(game))
+        measures, outcomes = Measures(self.info_keys, size), []
+        players = [make_player(1), *((make_opponent or make_player)(1) for _ in range(size - 1))]
+
+        def play_round(index: int, count: int, cap: int) -> np.ndarray:
+            own = index % size if make_opponent else 0
+
+            def choose(seat: int, observation: Any, info: Any, is_new: bool) -> Any:
+                player = players[seat - own]
+                if is_new:
+                    player.begin(seeding.derive(self.key(index), seat, match.moves[seat]))
+                player.see(0, observation, info)
+                return player.act()[0]
+
+            match = Match(game, choose, measures)
+            try:
+                steps = len([*match.play(self.reset_seed(index), cap)]) - 1
+            except EnvError as error:
+                raise EnvError(f"{name}, game {index}: {str(error).rstrip('.')}.") from None
+            counted = [own] if make_opponent else [*match.returns]
+            if make_opponent:
+                best = max((r for seat, r in match.returns.items() if seat != own), default=0.0)
+                outcomes.append(np.sign(match.returns[own] - best))
+                steps = match.moves[own]
+            found = np.array([values for seat, values in match.measured if seat in counted])
+            found = np.ma.masked_invalid(
+                found if len(found) else [[math.nan] * len(self.info_keys)]
+            )
+            total = np.mean([match.returns[seat] for seat in counted])
+            return np.array([[total, steps, match.is_cut, *found.mean(0).filled(math.nan)]]).T
+
+        result = self.score(play_round, 1, None, measures)
+        seats = np.arange(len(outcomes)) % size
+        return dataclasses.replace(result, seats=seats, outcomes=np.array(outcomes, np.int64))
 
     def score(
         self,

@@ -26,12 +26,18 @@ class Difference:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation:
-    """For each episode: its raw return, its length, each of `info_keys`, and `reset`'s seed."""
+    """For each episode: its raw return, its length, each of `info_keys`, and `reset`'s seed.
+
+    Against an opponent, also the policy's seat and the outcome: 1 for a win, 0 for a draw and -1
+    for a loss. Otherwise those are empty.
+    """
 
     returns: np.ndarray
     lengths: np.ndarray
     info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     seeds: tuple[int, ...] = ()
+    seats: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
+    outcomes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def mean(self) -> float:
@@ -40,6 +46,18 @@ class Evaluation:
     @property
     def std(self) -> float:
         return float(self.returns.std())
+
+    @property
+    def wins(self) -> int:
+        return int((self.outcomes > 0).sum())
+
+    @property
+    def draws(self) -> int:
+        return int((self.outcomes == 0).sum())
+
+    @property
+    def losses(self) -> int:
+        return int((self.outcomes < 0).sum())
 
     def versus(self, other: Evaluation, key: str | None = None) -> Difference:
         """These returns, or `info[key]`, minus those of `other` on the same episodes."""
@@ -60,7 +78,9 @@ class Evaluation:
 
     def __repr__(self) -> str:
         mean, std = significant(self.mean), significant(self.std)
-        return f"Evaluation(mean={mean}, std={std}, episodes={len(self.returns)})"
+        text = f"Evaluation(mean={mean}, std={std}, episodes={len(self.returns)}"
+        tally = f", wins={self.wins}, draws={self.draws}, losses={self.losses}"
+        return f"{text}{tally if len(self.outcomes) else ''})"
 
 
 def _student_bound(degrees: int) -> float:

@@ -32,7 +32,7 @@ class TrainingEnvs:
 
     def set_attr(self, name: str, values: Any) -> None:
         """Set an attribute everywhere. A list or tuple holds one value for each environment."""
-        size = self._runtime.plan.n_envs
+        size = self._runtime.plan.n_envs // self._runtime.maker.seats
         if isinstance(values, list | tuple) and len(values) != size:
             raise SettingError(
                 f"A list or tuple needs a value for each of the {size} environments, and has "

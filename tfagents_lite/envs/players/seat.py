@@ -1,0 +1,91 @@
+"""A turn-based game as one of its players meets it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.envs.players import games
+from tfagents_lite.errors import EnvError
+from tfagents_lite.spaces.observations import MASK_KEY, Codec
+
+PATIENCE = 30_000  # moves of the others before the seat must have had a turn
+
+
+class Opponent:
+    """An actor in the other seats of one game, with a memory for each."""
+
+    def __init__(self, codec: Codec, actor: Any, state_size: int, noise_size: int) -> None:
+        self._codec, self._actor, self._noise_size = codec, actor, noise_size
+        self._blocks = codec.empty(1)
+        self._rows = [block[0] for block in self._blocks]
+        self._blank = np.zeros((1, state_size), np.float32)
+        self._states: dict[Any, np.ndarray] = {}
+
+    def move(self, player: Any, seen: games.Outcome, generator: np.random.Generator) -> Any:
+        codec = self._codec
+        mask = seen.info.get(MASK_KEY) if codec.mask_source == "info" else None
+        try:
+            codec.write(self._rows, seen.observation, mask)
+            if codec.float_width and (fault := codec.find_fault(self._blocks[0])):
+                raise EnvError(fault[1])
+        except EnvError as error:
+            raise EnvError(f"for {player!r}, {error}") from None
+        noise = generator.uniform(1e-7, 1 - 1e-7, (1, self._noise_size)).astype(np.float32)
+        state = self._states.get(player, self._blank)
+        codes, self._states[player] = self._actor(self._blocks, state, noise)
+        return codec.actions.decode(codes)[0]
+
+
+class Seat:
+    """A Gymnasium environment whose step is one move, and then the others' until the next turn.
+
+    Each game draws the seat, and an opponent from `draw`. Without that, it can only be reset.
+    """
+
+    action_masks = None  # a game's method of that name would not serve the opponents
+
+    def __init__(self, game: Any) -> None:
+        self.env, self._players = game, games.players_of(game)
+        self.observation_space, self.action_space = games.shared_spaces(game)
+        self.draw: Callable[[np.random.Generator], Opponent] | None = None
+        self._generator = np.random.default_rng(0)
+
+    def reset(self, *, seed: int | None = None) -> tuple[Any, Any]:
+        if seed is not None:
+            self._generator = np.random.default_rng([seed, 1])  # not the game's own numbers
+        for _ in range(1000):  # a game may end before the seat's first turn
+            self.env.reset(seed=seed)
+            self._player, seed = self.env.agent_selection, None
+            if self.draw:
+                self._player = self._players[self._generator.integers(len(self._players))]
+                self._opponent = self.draw(self._generator)
+            if (turn := self._next_turn()) and not (turn.terminated or turn.truncated):
+                return turn.observation, turn.info
+        raise EnvError("A thousand games in a row ended before the player's first turn.")
+
+    def step(self, action: Any) -> games.Outcome:
+        self.env.step(action)
+        if turn := self._next_turn():
+            return turn
+        raise EnvError(
+            f"{self._player!r} left without the last turn that shows it the game's end. Keep it "
+            "in agents until it has called step(None)"
+        )
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _next_turn(self) -> games.Outcome | None:
+        game = self.env
+        for _ in range(PATIENCE):
+            if not game.agents:
+                return None
+            player, turn = game.agent_selection, games.last(game)
+            if player == self._player:
+                return turn
+            is_out = turn.terminated or turn.truncated
+            game.step(None if is_out else self._opponent.move(player, turn, self._generator))
+        raise EnvError(f"{self._player!r} had no turn in {PATIENCE:,} moves; check agent_selection")

@@ -1,0 +1,111 @@
+"""The opponents in a turn-based game: the agent as it is, and as it was."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfagents_lite.acting.actors import Acting
+from tfagents_lite.acting.compiling import Call, compile_call
+from tfagents_lite.acting.litert import LiteRTActor, split_output
+from tfagents_lite.envs.players.seat import Opponent
+from tfagents_lite.parts.state import Kind, Part, State, variable
+
+COPIES = 8
+PAST_SHARE = 0.5  # of the games
+MIN_GAP = 1000  # steps between two copies
+
+
+class PastCopies(Part):
+    """Copies of the weights that acting reads, spread evenly over training from its first step."""
+
+    kind = Kind.PER_ENV  # a file may be loaded for another game, or for none
+
+    def __init__(self, acting: Acting, state: Sequence[State]) -> None:
+        self._acting, read = acting, {*map(id, acting.weights)}
+        self._weights = {s.name: s.keras_variable for s in state if id(s.keras_variable) in read}
+        self._stacks = {
+            name: variable([COPIES, *weight.shape], dtype=weight.dtype)
+            for name, weight in self._weights.items()
+        }
+        self._taken = variable([COPIES], -1, tf.int64)  # the step of each; -1 for none
+        self._times: list[int] = []
+        self.forget_actors()
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"taken": self._taken, "weights": self._stacks}
+
+    def forget_actors(self) -> None:
+        self._actors: dict[int, Any] = {}
+        self._present: Any = None
+        self._call: Call | None = None
+
+    def prepare(self, weights: np.ndarray, steps: int, in_litert: bool) -> None:
+        """Before each rollout. The opponents act as the agent does: in LiteRT, or in TensorFlow."""
+        acting, self._in_litert = self._acting, in_litert
+        if self._present is None:
+            self._present = self._new_litert() if in_litert else acting.actor(1, explore=True)
+        self._present.set_weights(weights)
+        self._times = self._times or self._taken.numpy().tolist()
+        latest = max(self._times)
+        if latest < 0 or steps - latest >= max(MIN_GAP, steps // (2 * COPIES)):
+            slot = vacancy(self._times, steps)
+            for name, weight in self._weights.items():
+                self._stacks[name][slot].assign(weight.value)
+            self._taken[slot].assign(steps)
+            self._times[slot] = steps
+            self._actors.pop(slot, None)
+
+    def draw(self, generator: np.random.Generator) -> Opponent:
+        """For one game."""
+        acting, actor = self._acting, self._present
+        if generator.random() < PAST_SHARE:
+            actor = self.actor(int(generator.integers(COPIES - self._times.count(-1))))
+        return Opponent(acting.codec, actor, acting.agent.state_size, acting.noise_size)
+
+    def actor(self, slot: int) -> Any:
+        if slot not in self._actors:
+            call, number = self._compiled(), np.int32(slot)
+            if self._in_litert:
+                actor = self._actors[slot] = self._new_litert()
+                actor.set_weights(call(number)[0].numpy())
+            else:
+                self._actors[slot] = functools.partial(_act, call, number)
+        return self._actors[slot]
+
+    def _new_litert(self) -> LiteRTActor:
+        return LiteRTActor(self._acting.model_for_workers(1))
+
+    def _compiled(self) -> Call:
+        """From a slot to its weights for LiteRT or, with the inputs, to its choice."""
+        acting = self._acting
+
+        def as_it_was(slot: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+            then = [(w, tf.gather(self._stacks[name], slot)) for name, w in self._weights.items()]
+            with keras.StatelessScope(then):
+                return [acting.packed(inputs, True) if inputs else acting.flat_weights()]
+
+        if self._call is None:
+            specs = [
+                tf.TensorSpec([], tf.int32),
+                *([] if self._in_litert else acting.specs(1, True)),
+            ]
+            self._call = compile_call(as_it_was, specs, acting.agent.run_eagerly, xla=False)
+        return self._call
+
+
+def vacancy(times: Sequence[int], now: int) -> int:
+    """An empty slot, or else the one whose loss leaves the smallest gap. The oldest stays."""
+    if -1 in times:
+        return times.index(-1)
+    line = np.array([*sorted(times), now])
+    return times.index(line[1 + np.argmin(line[2:] - line[:-2])])
+
+
+def _act(call: Call, slot: Any, blocks: Any, state: np.ndarray, noise: np.ndarray) -> Any:
+    return split_output(call(slot, *blocks, state, noise)[0].numpy(), state)
