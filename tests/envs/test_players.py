@@ -116,6 +116,12 @@ def test_refusals():
         tfl.callbacks.Evaluate(opponent="randm")
     with pytest.raises(EnvError, match="Did you mean 'aec/classic/tictactoe-v3'"):
         EnvMaker("aec/tictactoe")
+    with pytest.raises(EnvError, match="Did you mean 'aec/classic/tictactoe-v3'"):
+        EnvMaker("classic/tictactoe_v3")
+    with pytest.raises(SettingError, match=r"tictactoe_v3\.env"):
+        EnvMaker(pytest.importorskip("pettingzoo.classic.tictactoe_v3"))
+    with pytest.raises(EnvError, match="game 0: for the opponent in seat 1"):
+        tfl.evaluate("random", Nim(stones=9), opponent=tfl.A2C("CartPole-v1"))
     assert is_safe_id("aec/classic/tictactoe-v3") and not is_safe_id("aec/os:aec/classic/go")
     assert tfl.check_env(Nim, steps=50) == tfl.check_env(Shifts, steps=50) == []
 
@@ -149,6 +155,8 @@ def test_past_copies_play_as_the_agent_did_and_are_saved(actor, tmp_path, monkey
     # The past copy has the first seat in a quarter of the games.
     assert set(openings) == {0, 2} and 0.1 < openings.count(2) / len(openings) < 0.45
     assert set(history.episode_returns) == {-1, 1}
+    wider = runtime_of(tfl.load(tmp_path / "a.agent", lambda: Nim(stones=11), n_envs=2))
+    assert wider.source.past.named_state()["taken"].numpy()[:2].tolist() == [0, -1]
 
 
 @pytest.mark.long

@@ -9,6 +9,7 @@ import importlib
 import math
 import re
 import sys
+import types
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,8 @@ class EnvMaker:
             self.env_id, self.factory = _factory_of_id(env, kwargs)
         elif _is_factory(env):
             self.factory = functools.partial(env, **kwargs)
+        elif isinstance(env, types.ModuleType) and callable(getattr(env, "env", None)):
+            raise SettingError(f"env is a module. Pass a function of it, as in {env.__name__}.env.")
         elif not hasattr(env, "step"):
             raise SettingError(
                 "env must be a Gymnasium id, a function or class that makes an environment, an "
@@ -269,7 +272,7 @@ def _factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[
         versions, key=lambda s: s.version or 0, default=None
     )
     if spec is None:
-        nearest = difflib.get_close_matches(env_id, gymnasium.registry, n=1)
+        nearest = difflib.get_close_matches(env_id, [*gymnasium.registry, *games.known_ids()], n=1)
         raise EnvError(
             f"No environment has the id {env_id!r}. "
             + (f"Did you mean {nearest[0]!r}? " if nearest else "")

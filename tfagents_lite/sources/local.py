@@ -14,6 +14,7 @@ from tfagents_lite.envs import steering
 from tfagents_lite.envs.batches import Batch, is_broken
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
+from tfagents_lite.envs.players.seat import seats_in
 from tfagents_lite.parts.state import Part
 from tfagents_lite.sources.collector import Collector
 from tfagents_lite.sources.self_play import PastCopies
@@ -48,7 +49,7 @@ class LocalSource(Part):
         self._collector.actor = actor
         if self.past:
             self.past.prepare(weights, steps, isinstance(actor, LiteRTActor))
-            for seat in envs.envs:
+            for seat in seats_in(envs):
                 seat.draw = self.past.draw
         self._maker.watch.look()
         try:

@@ -28,7 +28,9 @@ class PastCopies(Part):
 
     def __init__(self, acting: Acting, state: Sequence[State]) -> None:
         self._acting, read = acting, {*map(id, acting.weights)}
-        self._weights = {s.name: s.keras_variable for s in state if id(s.keras_variable) in read}
+        self._weights: dict[str, Any] = {
+            s.name: s.keras_variable for s in state if id(s.keras_variable) in read
+        }
         self._stacks = {
             name: variable([COPIES, *weight.shape], dtype=weight.dtype)
             for name, weight in self._weights.items()

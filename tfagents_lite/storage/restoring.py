@@ -43,6 +43,7 @@ def restore(
         held = [n for n, k in header["kinds"].items() if k == kind.value and n not in states]
         return [name for name, state in states.items() if state.kind is kind] + held
 
+    past = take([name for name in {*states, *stored} if name.startswith("envs/past/")])
     replay, per_env = take(of_kind(Kind.REPLAY)), take(of_kind(Kind.PER_ENV))
     updaters = [(u, *take(_names_of(u, states, stored))) for u in context.updaters]
     if misfit := _misfit(states, stored):
@@ -62,6 +63,8 @@ def restore(
     if same_count and header["env"]["name"] == runtime.maker.name and not _misfit(*per_env):
         _assign(*per_env, read_piece)
         runtime.recorder.running = arrays[RUNNING].astype(np.float64)
+    if not _misfit(*past):  # self-play's opponents, who suit any n_envs
+        _assign(*past, read_piece)
     if "seed" not in changed:
         runtime.generator.bit_generator.state = header["exploration"]
     runtime.recorder.steps = int(context.steps.numpy())

@@ -13,8 +13,7 @@ import numpy as np
 from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.maker import EnvMaker, discover_codec
-from tfagents_lite.envs.players import games
-from tfagents_lite.envs.players.seat import Opponent
+from tfagents_lite.envs.players.seat import Opponent, seats_in
 from tfagents_lite.errors import TrainingWarning
 from tfagents_lite.settings import checks
 from tfagents_lite.sources.collector import Collector
@@ -53,7 +52,7 @@ def check_env(
             masks = blocks[0][:, codec.mask_columns] if codec.mask_source else None
             return actions.draw(masks, noise), state
 
-        for seat in envs.envs if source.game == games.TURNS else ():
+        for seat in seats_in(envs):
             seat.draw = lambda _: Opponent(codec, draw, 0, actions.noise_size)
         collector = Collector(plan, envs, draw)
         first = [rows.copy() for rows in collector.collect(0, restart=True)]

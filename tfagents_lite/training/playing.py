@@ -94,8 +94,12 @@ class Episodes:
                 player = players[seat - own]
                 if is_new:
                     player.begin(seeding.derive(self.key(index), seat, match.moves[seat]))
-                player.see(0, observation, info)
-                return player.act()[0]
+                try:
+                    player.see(0, observation, info)
+                    return player.act()[0]
+                except EnvError as error:
+                    who = "the opponent" if make_opponent and seat != own else "the policy"
+                    raise EnvError(f"for {who} in seat {seat}, {error}") from None
 
             match = Match(game, choose, measures)
             try:

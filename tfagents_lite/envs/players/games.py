@@ -34,14 +34,19 @@ def kind_of(env: Any) -> str | None:
     return None
 
 
+def known_ids() -> list[str]:
+    """Empty until PettingZoo has been imported."""
+    zoo = sys.modules.get("pettingzoo")
+    return [f"{k}/{name}" for k in (TURNS, PARALLEL) for name in getattr(zoo, f"{k}_registry", ())]
+
+
 def factory_of_id(text: str, kwargs: Mapping[str, Any]) -> tuple[str, Callable[..., Any]]:
     """For "aec/" or "parallel/" and an id in PettingZoo's registry."""
     zoo, (kind, _, name) = import_extra("pettingzoo", "pettingzoo"), text.partition("/")
     try:
         spec = zoo.spec(kind, name)
     except Exception:
-        known = [f"{k}/{n}" for k in (TURNS, PARALLEL) for n in getattr(zoo, f"{k}_registry")]
-        nearest = difflib.get_close_matches(text, known, n=1)
+        nearest = difflib.get_close_matches(text, known_ids(), n=1)
         raise EnvError(
             f"PettingZoo has no {kind} game {name!r}. "
             + (f"Did you mean {nearest[0]!r}? " if nearest else "")

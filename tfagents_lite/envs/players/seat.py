@@ -89,3 +89,7 @@ class Seat:
             is_out = turn.terminated or turn.truncated
             game.step(None if is_out else self._opponent.move(player, turn, self._generator))
         raise EnvError(f"{self._player!r} had no turn in {PATIENCE:,} moves; check agent_selection")
+
+
+def seats_in(batch: Any) -> list[Seat]:
+    return [env for env in batch.envs if isinstance(env, Seat)]
