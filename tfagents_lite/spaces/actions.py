@@ -54,6 +54,15 @@ class ActionLeaf:
         values = np.rint(values) if self.integral else values
         return np.minimum(np.maximum(values, self.low), self.high).astype(self.space.dtype)
 
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        if isinstance(self.space, Position):
+            return actions[:, :1] * self.space.nvec[1] + actions[:, 1:]
+        values = actions.astype(np.float64)
+        values = values - self.low if self.sizes else values - self.center
+        if not self.sizes:  # a value whose bounds are equal has the code 0
+            values /= np.where(self.radius > 0, self.radius, 1)
+        return values.reshape(len(actions), -1)
+
 
 class ActionCodec:
     """Turns codes into members of an action space. Bounded continuous values span -1 to 1."""
@@ -102,6 +111,13 @@ class ActionCodec:
         if self._plain_start is not None:
             return [int(code) + self._plain_start for (code,) in codes.tolist()]
         return self.assemble([leaf.decode(codes) for leaf in self.leaves])
+
+    def encode(self, batches: list[np.ndarray]) -> np.ndarray:
+        """The codes of one batch of values per leaf."""
+        codes = np.empty((len(batches[0]), self.width), np.float32)
+        for leaf, batch in zip(self.leaves, batches, strict=True):
+            codes[:, leaf.columns] = leaf.encode(batch)
+        return codes
 
     def assemble(self, batches: list[np.ndarray]) -> list[Any]:
         """Actions from one batch of values per leaf."""

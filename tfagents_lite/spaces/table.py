@@ -39,7 +39,7 @@ class ActionTable:
         self._origin = np.array([0] * choices + [-1] * actions.continuous, np.float32)
         self._codes = (digits * step + self._origin).astype(np.float32)
         strides = [math.prod(counts[i + 1 :]) for i in range(len(counts))]
-        self._weights = (strides / step).astype(np.float32)
+        self._strides, self._step = np.array(strides, np.float32), step.astype(np.float32)
         self._mask_columns = digits[:, :choices] + np.cumsum([0, *actions.sizes])[:choices]
 
     def codes(self, index: tf.Tensor) -> tf.Tensor:
@@ -50,8 +50,8 @@ class ActionTable:
     def index(self, codes: tf.Tensor) -> tf.Tensor:
         if self._plain:
             return tf.cast(codes[..., 0], tf.int32)
-        position = tf.reduce_sum((codes - self._origin) * self._weights, -1)
-        return tf.cast(tf.round(position), tf.int32)
+        digits = tf.round((codes - self._origin) / self._step)  # logged actions lie off the grid
+        return tf.cast(tf.reduce_sum(digits * self._strides, -1), tf.int32)
 
     def legal(self, mask: tf.Tensor | None) -> tf.Tensor | None:
         """A combination is legal if each of its choices is."""

@@ -1,0 +1,126 @@
+"""Many members of a space as one array per leaf: taken from a user, checked, and given back."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfagents_lite.errors import EnvError
+from tfagents_lite.spaces import tree
+
+# Values that are looked at together, which bounds the memory that checking takes.
+PIECE = 2**18
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def pieces(rows: int, width: int) -> Iterator[slice]:
+    step = max(1, PIECE // width)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def split(space: Any, value: Any, where: str, bounded: bool = False) -> dict[str, np.ndarray]:
+    """A checked array `[rows, *shape]` for each leaf, by its label. Copies only where it must.
+
+    Only if `bounded` must the values of a Box lie within its bounds.
+    """
+    if isinstance(space, tree.LEAVES):
+        array = numbers(value, space.shape or (), where)
+        _require_members(space, array, where, bounded)
+        return {where: array}
+    parts = tree.children(space)
+    if isinstance(space, spaces.Tuple) and getattr(value, "shape", ())[1:] == (len(parts),):
+        value = tuple(np.asarray(value).T)
+    if isinstance(space, spaces.Dict) and hasattr(value, "keys") and not hasattr(value, "dtype"):
+        if missing := [key for key, _ in parts if key not in value]:
+            raise EnvError(f"{where} has no key or column {missing[0]!r}.")
+    elif isinstance(space, spaces.Tuple) and isinstance(value, tuple):
+        if len(value) != len(parts):
+            raise EnvError(f"{where} should be a tuple of {len(parts)} arrays, or a list of rows.")
+    else:
+        return _split_rows(space, value, where, bounded)
+    found = (split(part, value[key], f"{where}[{key!r}]", bounded) for key, part in parts)
+    return {label: array for arrays in found for label, array in arrays.items()}
+
+
+def join(space: Any, arrays: Sequence[np.ndarray]) -> Any:
+    """The inverse of `split`. A OneOf has no form as arrays, so it gives a list of rows."""
+    if tree.has_one_of(space):
+        return [tree.join(space, iter(row)) for row in zip(*arrays, strict=True)]
+    return tree.join(space, iter(arrays))
+
+
+def numbers(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
+    """As an array `[rows, *shape]`. A table may hold each row flat."""
+    _require_rows(value, where)
+    with contextlib.suppress(ValueError):  # ragged
+        array = tree.as_array(value)
+        is_flat = array.ndim <= 2 and math.prod(array.shape[1:]) == math.prod(shape)
+        if array.dtype.kind in "fiub" and (is_flat or array.shape[1:] == shape or not len(array)):
+            return array.reshape(len(array), *shape)
+    rows = np.asarray(value) if hasattr(value, "__array__") else value
+    return np.array([_one(member, shape, f"{where}, row {i},") for i, member in enumerate(rows)])
+
+
+def require(is_fine: np.ndarray, problem: str, start: int = 0) -> None:
+    """`problem` has a place for the first {row} that is not fine."""
+    if not is_fine.all():
+        raise EnvError(problem.replace("{row}", str(start + np.argwhere(~is_fine)[0, 0])))
+
+
+def _one(member: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
+    try:
+        array = tree.as_array(member)
+    except ValueError:
+        raise EnvError(f"{where} is ragged; expected shape {shape}.") from None
+    if array.dtype.kind not in "fiub":
+        raise EnvError(f"{where} is not numeric: {member!r:.80}.")
+    if array.shape != shape and not array.size == 1 == math.prod(shape):
+        raise EnvError(f"{where} has shape {array.shape}, but should have {shape}.")
+    return array.reshape(shape)
+
+
+def _require_rows(value: Any, where: str) -> None:
+    is_scalar = getattr(value, "ndim", 1) == 0
+    if is_scalar or isinstance(value, str | dict) or not hasattr(value, "__len__"):
+        raise EnvError(f"{where} needs one row for each step, but is {value!r:.80}.")
+
+
+def _split_rows(space: Any, value: Any, where: str, bounded: bool) -> dict[str, np.ndarray]:
+    _require_rows(value, where)
+    rows = [tree.split(space, member, f"{where}, row {i},") for i, member in enumerate(value)]
+    found: dict[str, np.ndarray] = {}
+    for i, (path, leaf) in enumerate(tree.leaves(space, where)):
+        found |= split(leaf, [row[i] for row in rows], tree.label(where, path), bounded)
+    return found
+
+
+def _require_members(space: Any, array: np.ndarray, where: str, bounded: bool) -> None:
+    is_box = isinstance(space, spaces.Box)
+    low, high = (np.asarray(bound, np.float64) for bound in tree.bounds(space))
+    is_whole = not is_box or (space.dtype.kind != "f" and (bounded or space.dtype.itemsize == 1))
+    if hasattr(space, "planes") or (is_box and bounded):
+        # A bound of float32 differs from the same one in a table of float64.
+        low, high = (
+            low - 1e-6 * np.abs(low) * (not is_whole),
+            high + 1e-6 * np.abs(high) * (not is_whole),
+        )
+    elif is_box:  # many environments exceed their bounds, but a byte holds only so much
+        is_whole = space.dtype in (np.uint8, np.bool_)
+        low, high = np.array([0, 255] if is_whole else [-_LARGEST, _LARGEST])
+        if is_whole and array.dtype == np.uint8:
+            return
+    for rows in pieces(len(array), math.prod(array.shape[1:])):
+        values = array[rows]
+        is_fine = (values >= np.maximum(low, -_LARGEST)) & (values <= np.minimum(high, _LARGEST))
+        if is_whole and values.dtype.kind == "f":
+            is_fine &= values == np.floor(values)
+        if not is_fine.all():
+            place = tuple(np.argwhere(~is_fine)[0])
+            value = values[place]
+            what = "NaN" if np.isnan(value) else f"{value:g}, which is outside {space}"
+            raise EnvError(f"{where}, row {rows.start + place[0]}, holds {what}.")
