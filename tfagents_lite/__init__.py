@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tfagents_lite.acting.exported import load_policy
     from tfagents_lite.agent import Agent
     from tfagents_lite.agents import A2C, DQN, PPO, SAC, TD3, GaussianQ, NStepQ
+    from tfagents_lite.data.dataset import Dataset
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
     from tfagents_lite.experiments import compare, plot_runs, tune
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from tfagents_lite.sources.external import External
     from tfagents_lite.training.env_check import check_env
     from tfagents_lite.training.evaluation import evaluate
+    from tfagents_lite.training.logged.collecting import collect
 
 __all__ = [
     "A2C",
@@ -41,6 +43,7 @@ __all__ = [
     "SAC",
     "TD3",
     "Agent",
+    "Dataset",
     "External",
     "GaussianQ",
     "History",
@@ -51,6 +54,7 @@ __all__ = [
     "callbacks",
     "check_env",
     "checks",
+    "collect",
     "compare",
     "envs",
     "errors",
@@ -73,11 +77,13 @@ _HOMES = {
     **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "TD3"), "agents"),
     **dict.fromkeys(("compare", "plot_runs", "tune"), "experiments"),
     "Agent": "agent",
+    "Dataset": "data.dataset",
     "External": "sources.external",
     "History": "reporting.history",
     "Rollout": "data.rollout",
     "TensorFlowEnv": "envs",
     "check_env": "training.env_check",
+    "collect": "training.logged.collecting",
     "evaluate": "training.evaluation",
     "load": "loading",
     "load_policy": "acting.exported",

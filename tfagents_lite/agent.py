@@ -14,6 +14,7 @@ from typing_extensions import Self
 from tfagents_lite import assembly
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.algorithm import Algorithm
+from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.envs.steering import OBSERVATION_STATISTICS
 from tfagents_lite.errors import SettingError
 from tfagents_lite.reporting import video
@@ -23,6 +24,8 @@ from tfagents_lite.storage import exporting
 from tfagents_lite.training.callback import Callback
 from tfagents_lite.training.evaluator import Evaluator
 from tfagents_lite.training.interaction import Caller, Interaction
+from tfagents_lite.training.logged.imitation import Imitation
+from tfagents_lite.training.logged.offline import Offline
 from tfagents_lite.training.loop import Training
 from tfagents_lite.training.playing import Episodes
 from tfagents_lite.training.runtime import Runtime
@@ -121,6 +124,44 @@ class Agent(Algorithm):
         led to. Both return the next action, or None once the episode has ended.
         """
         return Interaction(self._caller, callbacks, log_dir, verbose)
+
+    def imitate(
+        self,
+        dataset: Dataset,
+        epochs: int = 10,
+        *,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        validation_split: float = 0.1,
+        fade_steps: int = 50_000,
+        callbacks: Sequence[Callback] = (),
+        log_dir: Location | None = None,
+        verbose: str | int = "auto",
+    ) -> History:
+        """Clone a data set's behaviour. `metrics["agreement"]` is on held-out episodes, by epoch.
+
+        Online training then holds to the behaviour, less and less, for `fade_steps` steps.
+        """
+        study = Imitation(self._runtime, dataset, fade_steps, callbacks, log_dir, verbose)
+        return study.train(epochs, batch_size, learning_rate, validation_split)
+
+    def fit_offline(
+        self,
+        dataset: Dataset,
+        updates: int,
+        *,
+        conservatism: float = 1.0,
+        fade_steps: int = 50_000,
+        callbacks: Sequence[Callback] = (),
+        log_dir: Location | None = None,
+        verbose: str | int = "auto",
+    ) -> History:
+        """Improve on a data set with no environment: CQL for DQN, and TD3+BC for TD3.
+
+        A higher `conservatism` stays nearer the logged actions. `fade_steps` is as in `imitate`.
+        """
+        study = Offline(self._runtime, dataset, fade_steps, callbacks, log_dir, verbose)
+        return study.train(updates, conservatism)
 
     def configure(self, **settings: Any) -> None:
         """Change settings that shape nothing, from a callback too. All that was learnt is kept.

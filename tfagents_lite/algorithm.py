@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tfagents_lite import seeding
+from tfagents_lite import optimizers, seeding
 from tfagents_lite.common_settings import AgentSettings
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise, Random
@@ -18,6 +18,7 @@ from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.ops.shapes import leading, to_rows
 from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.memory import Remembered
+from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.tensors import Observations
@@ -48,6 +49,18 @@ class Algorithm(AgentSettings):
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
         """Optional: tensors for `value`, `q_values` and `action_probabilities`, by those names."""
         return {}
+
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        """Optional, for `imitate`: a scalar that falls as the policy takes `rollout.actions`.
+
+        Each column lies within one episode, and has no rewards or next observations. Values should
+        move to the discounted `returns`, unless those are None.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define imitation_loss.")
+
+    def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
+        """Optional, for `fit_offline` with a `Replay`: one update, kept near logged actions."""
+        raise NotImplementedError(f"{type(self).__name__} must define learn_offline.")
 
     def check_settings(self, given: Collection[str]) -> None:
         """Optional: raise `SettingError` for what cannot work, after `build` or `configure`."""
@@ -132,8 +145,14 @@ class Algorithm(AgentSettings):
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, **options: Any) -> tf.Tensor:
         """One optimizer step on `self.network`. Returns the gradient's norm before clipping.
 
-        `options` are those of `Updater.minimize`.
+        `options` are those of `Updater.minimize`. For a while after learning from a data set, it
+        adds a fading share of `imitation_loss`.
         """
+        # A natural gradient would blow up that share, which its curvature does not cover.
+        is_natural = isinstance(optimizers.inner(self.optimizer), optimizers.NaturalGradient)
+        if self.part_context.rehearsal and not is_natural:
+            with tape:
+                loss += self.part_context.rehearsal.loss()
         return self.part_context.updater.minimize(tape, loss, **options)
 
     def current(self, rate: float | Schedule) -> tf.Tensor:

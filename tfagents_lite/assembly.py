@@ -21,6 +21,7 @@ from tfagents_lite.envs.opening import open_envs
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.networks.config import weight_limit
 from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.parts.updater import Updater
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import reconcile, resolve
@@ -70,6 +71,8 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     if "normalize_observations" in given and "network_inputs" not in origin.resolved:
         ways.pop("unnormalized", None)
     context.encoder.raw = [key or codec.fields[0].key for key in ways.get("unnormalized", ())]
+    if "rehearsal" in context.resolved:
+        context.rehearsal = Rehearsal(context, *context.resolved["rehearsal"])
     context.fixed = frozenset(context.read)
     vars(agent)["settings"] = types.MappingProxyType(values)
     _check_parts(context, origin.overrides)

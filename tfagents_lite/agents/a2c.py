@@ -68,6 +68,9 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
         return self._model.views(observations, state)
 
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        return self._model.imitation_loss(rollout, returns)
+
     def learn(self, rollout: Rollout) -> Metrics:
         """Descend −log π(a|s)·(G − V) + c·(G − V)² − β·H(π) (algorithm S3)."""
         model = self._model
@@ -110,7 +113,7 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             return rollout.mean(ops.squared(new.values, old.values) + optimizer.kl_scale * kl)
 
         with kappa.scaling() if kappa else contextlib.nullcontext():
-            norm = self._updater.minimize(tape, loss, distance=distance)
+            norm = self.minimize(tape, loss, distance=distance)
         if not kappa or not self.target_kl:
             return {"gradient_norm": norm}
         new = self._model.predict(rollout).policy

@@ -133,7 +133,7 @@ class DQN(Agent, include=_PARTS):
             metrics["target_updates"] = self.optimizer.iterations // self.target_update_every
         return metrics
 
-    def _update(self, batch: Batch) -> Metrics:
+    def _update(self, batch: Batch, alpha: float = 0.0) -> Metrics:
         """Move Q(s, a) to y = Σ γⁱrᵢ + γᵏ·Q⁻(s′, a*), where a* is the best legal next action."""
         if self.reward_clip:
             limit = self.reward_clip * self._scale.return_unit() / self._scale.unit()
@@ -151,12 +151,37 @@ class DQN(Agent, include=_PARTS):
             q = self._atoms(self.forward(self.network, batch.observations, training=True))
             taken = ops.take(q, self._actions.index(batch.actions))
             loss = batch.mean(self._values.loss(taken, targets, _LOSSES[self.loss]))
+            if alpha:
+                loss += alpha * self._optimism(q, batch)
         norm = self.minimize(tape, loss)
         if self._target:
             self._target.follow()
 
         self._replay.prioritize(batch, tf.reduce_mean(taken - targets, -1))
         return {"loss": loss, "gradient_norm": norm, **self._scale.metrics(taken, targets)}
+
+    def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
+        """Conservative Q-learning (Kumar et al., 2020), whose α is 4 at a conservatism of 1."""
+        return self._update(batch, 4 * conservatism)
+
+    def _optimism(self, atoms: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """log Σ exp Q(s, ·) − Q(s, a) (eq. 4), as if single rewards had a spread of 1."""
+        unit = self._scale.reward_unit() / self._scale.return_unit()
+        q, legal = tf.reduce_mean(atoms, -1) / unit, self._actions.legal(batch.observations)
+        gaps = ops.softmax_gap(q, self._actions.index(batch.actions), legal)
+        return self._values.count * unit**2 * batch.mean(gaps)
+
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        """Make the logged action the likeliest under softmax(Q), and its Q the return."""
+        observations, count = self._memory.along(rollout).observations, self._values.count
+        atoms = self._atoms(self.forward(self.network, observations, training=True))
+        q = tf.reshape(tf.reduce_mean(atoms, -1), [*rollout.valid.shape, -1])
+        losses = self._actions.imitation_losses(q, observations, rollout.actions)
+        if returns is not None:
+            taken = ops.take(atoms, tf.reshape(self._actions.index(rollout.actions), [-1]))
+            targets = tf.reshape(self._scale.normalize(returns), [-1, 1])
+            losses += tf.reshape(self._values.loss(taken, targets, ops.huber), losses.shape) / count
+        return rollout.mean(losses)
 
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs = self.forward(self.network, self._memory.at(observations, state))
@@ -171,6 +196,7 @@ class DQN(Agent, include=_PARTS):
     def _atoms(self, outputs: dict[str, tf.Tensor]) -> tf.Tensor:
         """`[N, actions, quantiles]`. Dueling has Q = V + A − mean(A) (Wang et al., 2016, eq. 9)."""
         q = tf.reshape(outputs["q"], [-1, self._actions.size, self._values.count])
-        return (
-            outputs["state_value"][:, None] + q - tf.reduce_mean(q, 1, True) if self.dueling else q
-        )
+        if not self.dueling:
+            return q
+        values = tf.reshape(outputs["state_value"], [-1, 1, self._values.count])
+        return values + q - tf.reduce_mean(q, 1, True)

@@ -94,13 +94,26 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
             actions = self._actions.index(rollout.actions)
             taken = {name: ops.take(outputs[name], actions) for name in self.q_heads}
             loss = rollout.mean(self.q_losses(taken, targets))
-        norm = self._updater.minimize(tape, loss, distance=lambda: self._distance(rollout))
+        norm = self.minimize(tape, loss, distance=lambda: self._distance(rollout))
         metrics = {"loss": loss, "gradient_norm": norm, **self._scale.metrics(taken["q"], targets)}
         metrics["epsilon"] = self.current(self.epsilon)
         if self._target:
             self._target.follow()
             metrics["target_updates"] = self._updater.count() // self.target_update_every
         return metrics
+
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        """Make the logged action the likeliest under softmax(Q), and its Q the return."""
+        observations = self._memory.along(rollout).observations
+        outputs = self.forward(self.network, observations, training=True)
+        losses = self._actions.imitation_losses(outputs["q"], observations, rollout.actions)
+        if returns is not None:
+            actions, targets = self._actions.index(rollout.actions), self._scale.normalize(returns)
+            taken = {name: ops.take(outputs[name], actions) for name in self.q_heads}
+            losses += ops.huber(taken["q"], targets)
+            if len(taken) > 1:  # other heads learn too, but do not weigh the errors of Q
+                losses += 0.1 * self.q_losses({**taken, "q": tf.stop_gradient(taken["q"])}, targets)
+        return rollout.mean(losses)
 
     def q_losses(self, taken: dict[str, tf.Tensor], targets: tf.Tensor) -> tf.Tensor:
         """For subclasses: each step's loss, given each head's output for the action taken."""

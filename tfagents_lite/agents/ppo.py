@@ -72,6 +72,9 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
         return self._model.views(observations, state)
 
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        return self._model.imitation_loss(rollout, returns)
+
     def learn(self, rollout: Rollout) -> Metrics:
         """Fix the advantages (eq. 11) and old probabilities, then pass over minibatches."""
         model = self._model
@@ -112,7 +115,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         change = tf.exp(tf.minimum(log_ratios, 20.0)) - 1.0
         kl = batch.mean(change - log_ratios)  # an estimate that is never negative
         is_wanted = self._is_near(kl) if self.target_kl else None
-        norm = self._updater.minimize(tape, loss, only_if=is_wanted)
+        norm = self.minimize(tape, loss, only_if=is_wanted)
         return {
             "loss": loss,
             "policy_loss": policy_loss,

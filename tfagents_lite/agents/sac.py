@@ -155,6 +155,21 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
             **scale.metrics(q, targets),
         }
 
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        """Move tanh(μ) to the logged action, σ to a spread to explore with, and Q to the return."""
+        parameters = self.forward(self.network, rollout.observations, training=True)["policy"]
+        means, log_stds = tf.split(parameters, 2, -1)
+        losses = ops.squashed_error(means, rollout.actions)
+        losses += 0.01 * tf.reduce_sum(tf.square(log_stds - math.log(0.2)), -1)
+        loss = rollout.mean(losses)
+        if returns is None:
+            return loss
+        q = self.forward(self.critics, rollout.observations, rollout.actions, training=True)
+        twins = tf.unstack(tf.reshape(q, [-1, 2, self._values.count]), axis=1)
+        targets = tf.reshape(self._scale.normalize(returns), [-1, 1])
+        errors = tf.add_n([self._values.loss(twin, targets, ops.huber) for twin in twins])
+        return loss + rollout.mean(tf.reshape(errors, losses.shape)) / self._values.count
+
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
         actions, _ = self.choose(observations, state, None)
         q = self._scale.in_reward_units(self.forward(self.critics, observations, actions))

@@ -104,7 +104,7 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
         self._replay.add(rollout)
         return self._replay.repeat(self._update)
 
-    def _update(self, batch: Batch) -> Metrics:
+    def _update(self, batch: Batch, conservatism: float = 0.0) -> Metrics:
         """Move each Q(s, a) to y = r + γ·min Q⁻(s′, μ⁻(s′) + clipped noise) (algorithm 1)."""
         following, limit = batch.next_observations, self.target_noise_clip
         noise = self.target_noise * self.random().normal(batch.actions.shape)
@@ -121,21 +121,39 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
         norm = self._critic_updater.minimize(tape, loss)
 
         is_due = tf.equal(self._critic_updater.count() % self.policy_delay, 0)
-        tf.cond(is_due, lambda: self._update_policy(batch), lambda: None)
+        tf.cond(is_due, lambda: self._update_policy(batch, conservatism), lambda: None)
         self._replay.prioritize(batch, tf.reduce_mean(q, -1) - targets)
         return {"critic_loss": loss, "gradient_norm": norm, **self._scale.metrics(q, targets)}
 
-    def _update_policy(self, batch: Batch) -> None:
+    def _update_policy(self, batch: Batch, conservatism: float) -> None:
         """Ascend Q₁(s, μ(s)), and move the targets."""
         with tf.GradientTape() as tape:
             raw = self.forward(self.network, batch.observations, training=True)["action"]
             values = self.forward(self.critics, batch.observations, tf.tanh(raw))[:, 0]
+            if conservatism:  # λ·Q − (μ(s) − a)², with λ = 2.5 / mean |Q|
+                size = tf.stop_gradient(ops.weighted_mean(tf.abs(values), batch.weights))
+                errors = tf.reduce_mean(ops.squared(tf.tanh(raw), batch.actions), -1)
+                values = 2.5 * values / (size + 1e-8) - conservatism * errors
             # Deep in tanh's tails no gradient is left to come back by.
             excess = tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - 3.0)), -1)
             loss = ops.weighted_mean(0.01 * excess - values, batch.weights)
         self.minimize(tape, loss)
         self._target_policy.follow()
         self._target_critics.follow()
+
+    def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
+        """TD3+BC (Fujimoto and Gu, 2021)."""
+        return self._update(batch, conservatism)
+
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        """Move μ(s) to the logged action, and each Q(s, a) to the return."""
+        raw = self.forward(self.network, rollout.observations, training=True)["action"]
+        losses = ops.squashed_error(raw, rollout.actions)
+        if returns is not None:
+            q = self.forward(self.critics, rollout.observations, rollout.actions, training=True)
+            targets = self._scale.normalize(returns)
+            losses += tf.add_n([ops.huber(twin, targets) for twin in tf.unstack(q, axis=-1)])
+        return rollout.mean(losses)
 
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
         actions, _ = self.choose(observations, state, None)

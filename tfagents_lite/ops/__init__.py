@@ -1,6 +1,6 @@
 """Pure tensor functions: returns, losses, choices, loops and random numbers."""
 
-from tfagents_lite.ops.choices import best, take
+from tfagents_lite.ops.choices import best, softmax_gap, take
 from tfagents_lite.ops.distributions import squashed_gaussian
 from tfagents_lite.ops.loops import repeat
 from tfagents_lite.ops.losses import (
@@ -11,6 +11,7 @@ from tfagents_lite.ops.losses import (
     policy_gradient,
     quantile_huber,
     squared,
+    squashed_error,
     standardize,
     weighted_mean,
 )
@@ -19,6 +20,6 @@ from tfagents_lite.ops.returns import discounted_returns
 
 __all__ = [
     "Noise", "Random", "best", "clipped_surrogate", "discounted_returns", "explained_variance",
-    "gaussian", "huber", "policy_gradient", "quantile_huber", "repeat", "squared",
-    "squashed_gaussian", "standardize", "take", "weighted_mean",
+    "gaussian", "huber", "policy_gradient", "quantile_huber", "repeat", "softmax_gap",
+    "squared", "squashed_error", "squashed_gaussian", "standardize", "take", "weighted_mean",
 ]  # fmt: skip

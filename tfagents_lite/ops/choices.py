@@ -26,6 +26,11 @@ def best(values: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
     return tf.argmax(only_legal(values, mask), -1, tf.int32)
 
 
+def softmax_gap(values: tf.Tensor, index: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+    """log Σ exp of the legal values, less the one at `index`: minus its log softmax."""
+    return tf.reduce_logsumexp(only_legal(values, mask), -1) - take(values, index)
+
+
 def epsilon_greedy(
     values: tf.Tensor, mask: tf.Tensor | None, epsilon: Any, noise: Noise
 ) -> tf.Tensor:

@@ -52,6 +52,11 @@ def huber(predictions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     return tf.where(error < 1.0, 0.5 * tf.square(error), error - 0.5)
 
 
+def squashed_error(raw: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """|tanh(raw) − actions|². A bound counts as 0.99, which tanh reaches with a slope left."""
+    return tf.reduce_sum(squared(tf.tanh(raw), tf.clip_by_value(actions, -0.99, 0.99)), -1)
+
+
 def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor, kappa: float = 0.01) -> tf.Tensor:
     """The loss of N quantiles `[..., N]` on samples `[..., M]` (Dabney et al., 2018, eq. 10).
 

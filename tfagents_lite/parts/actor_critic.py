@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.towers import ActorCriticNetwork
-from tfagents_lite.ops import Noise, standardize
-from tfagents_lite.ops.distributions import ActionDistribution
+from tfagents_lite.ops import Noise, huber, standardize
+from tfagents_lite.ops.distributions import ILLEGAL_LOGIT, ActionDistribution
 from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.memory import Memory
@@ -22,6 +22,9 @@ from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.tensors import Observations
+
+# What a clone keeps to explore with: a share of random choices, and a spread of continuous values.
+CLONE_FLOOR, CLONE_STD = 0.01, 0.2
 
 
 class Prediction(NamedTuple):
@@ -150,6 +153,22 @@ class ActorCritic(Part):
         """Targets less values, standardised if `normalize_advantages` is on."""
         is_wanted = self.normalize_advantages and errors.shape.num_elements() > 1
         return tf.stop_gradient(standardize(errors, rollout.valid) if is_wanted else errors)
+
+    def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
+        """What an agent's `imitation_loss` returns: the log-likelihood of actions, blurred."""
+        policy, values, _ = self.predict(rollout, training=True)
+        sizes, width = self._actions.sizes, self._actions.continuous
+        *choices, means = tf.split(rollout.actions, [1] * len(sizes) + [width], -1)
+        logits = [
+            tf.one_hot(tf.cast(choice[..., 0], tf.int32), size, 0.0, ILLEGAL_LOGIT)
+            for choice, size in zip(choices, sizes, strict=True)
+        ]
+        log_stds = tf.fill(means.shape, math.log(min(CLONE_STD, self.initial_std)))
+        parameters = tf.concat([*logits, means, log_stds], -1)
+        losses = self.agent.distribution(parameters, rollout.observations, CLONE_FLOOR).kl(policy)
+        if returns is not None:
+            losses += self.value_weight * huber(values, self.scale.normalize(returns))
+        return rollout.mean(losses)
 
     def entropy_metrics(self, entropy: tf.Tensor) -> Metrics:
         """The entropy, and its share of what the first policy had."""

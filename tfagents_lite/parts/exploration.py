@@ -17,6 +17,9 @@ from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.table import ActionTable
 from tfagents_lite.spaces.tensors import Observations
 
+# In spreads of the return: the other actions end up a few times this below the logged one.
+IMITATION_TEMPERATURE = 0.1
+
 
 class EpsilonGreedy(Part):
     """Any action space as a list of `size` actions, and the choice among their Q values."""
@@ -75,6 +78,13 @@ class EpsilonGreedy(Part):
         epsilon = self.agent.current(self.epsilon)
         return choices.epsilon_greedy(q, self.legal(observations), epsilon, noise)
 
+    def imitation_losses(
+        self, q: tf.Tensor, observations: Observations, codes: tf.Tensor
+    ) -> tf.Tensor:
+        """−log softmax(Q / T) of logged actions, over the legal ones. `q` is the head's output."""
+        logits = q / IMITATION_TEMPERATURE
+        return choices.softmax_gap(logits, self.index(codes), self.legal(observations))
+
     def views(self, q: tf.Tensor, observations: Observations) -> dict[str, tf.Tensor]:
         """What `inspect` returns, given Q in reward units."""
         legal, rates = (
@@ -120,7 +130,12 @@ class ActionNoise(Part):
         return state, state
 
     def warm_up(self, actions: tf.Tensor, normal: tf.Tensor, steps: int) -> tf.Tensor:
-        """`actions` or, for the agent's first `steps`, uniform ones that follow `normal`."""
+        """`actions` or, for the agent's first `steps`, uniform ones that follow `normal`.
+
+        An agent that has learnt from a data set needs none.
+        """
+        if "offline_updates" in self.part_context.resolved:
+            return actions
         uniform = tf.tanh(0.7979 * normal * (1.0 + 0.044715 * tf.square(normal)))  # 2Φ(n) − 1
         return tf.where(
             tf.cast(self.part_context.steps.value, tf.float32) < steps, uniform, actions

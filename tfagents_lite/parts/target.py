@@ -65,6 +65,10 @@ class Target(Part):
         meaning = self._soft_tau if self.target_update_every == 1 else 1.0
         return self.tau or self.part_context.resolved.setdefault("tau", meaning)
 
+    def _catch_up(self) -> None:
+        for source, copy in zip(self._sources, self._copies, strict=True):
+            copy.assign(source.value)
+
     def follow(self) -> None:
         """θ⁻ ← τθ + (1 − τ)θ⁻, at every `target_update_every`-th step that `minimize` applies."""
         updater, tau, every = (

@@ -157,7 +157,7 @@ class Runtime:
         """Without an environment to ask, only the first experience shows that there are masks."""
         self.codec.add_masks()
         with self.on_device():
-            for part in self.context.parts:
+            for part in (*self.context.parts, self.context.rehearsal):
                 getattr(part, "_add_masks", int)()
         layout = Layout(self.codec, self.agent.state_size, self.agent.info_keys)
         self.plan = dataclasses.replace(self.plan, layout=layout)

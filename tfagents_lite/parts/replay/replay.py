@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -176,6 +177,40 @@ class Replay(Part):
                     "It stores observations of this shape frame by frame, but these seldom "
                     "continue one another. Pass stacked_frames=False.",
                 )
+
+    def _spare_store(self, rows: int) -> dict[str, Any]:
+        """Room for a data set, to be sampled from the first update on and one step at a time.
+
+        Longer windows would give the value of the logged behaviour, and not of a better one.
+        """
+        context, state_size = self.part_context, self.agent.state_size if self._sequences else 0
+        ring = Ring(context.codec, self._ring.n_envs, rows, state_size, 0, 0)
+        hindsight = self._hindsight and Hindsight(self.agent, ring)
+        if hindsight:
+            context.parts.remove(hindsight)
+        return {
+            "_ring": ring,
+            "_added": variable(dtype=tf.int64),
+            "_priorities": self._priorities and Priorities(ring.size),
+            "_hindsight": hindsight,
+            "learning_starts": 0,
+            "n_step": 1,
+        }
+
+    @contextlib.contextmanager
+    def _using(self, store: Mapping[str, Any]) -> Iterator[None]:
+        own = dict(vars(self))
+        vars(self).update(store)
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(own)
+
+    def _longest_rollout(self) -> int:
+        """That `add` can take at once."""
+        usual = self.part_context.rollout_length
+        return usual if self._ring.frames else max(min(self._ring.length // 4, 256), usual)
 
     def _add_masks(self) -> None:
         self._ring.add_masks(sum(self.part_context.codec.actions.mask_sizes))

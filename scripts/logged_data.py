@@ -1,0 +1,161 @@
+"""The studies of docs/logged-data.md and docs/own-loop.md, on data generated here."""
+
+import functools
+import time
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from absl import app, flags
+
+import tfagents_lite as tfl
+
+_STUDY = flags.DEFINE_enum(
+    "study", None, ["clone", "offline", "warm", "size", "own_loop"], "What to show.", required=True
+)
+_CASES = flags.DEFINE_list("cases", [], "Pairs such as PPO:CartPole-v1; by default the study's.")
+_SEEDS = flags.DEFINE_list("seeds", ["101", "102", "103"], "For the data, agents and episodes.")
+CARTPOLE, LANDER, PENDULUM = "CartPole-v1", "LunarLander-v3", "Pendulum-v1"
+Rule = Callable[[np.ndarray], Any]
+
+
+def balance(observation: np.ndarray) -> int:
+    return int(observation @ [0.1, 0.3, 3.0, 1.0] > 0)
+
+
+def lean(observation: np.ndarray) -> int:
+    """Ignores the cart, which drifts off the track."""
+    return int(observation[3] > 0)
+
+
+@functools.cache
+def _lander() -> Any:
+    return gymnasium.make(LANDER)
+
+
+def land(observation: np.ndarray) -> int:
+    from gymnasium.envs.box2d.lunar_lander import heuristic
+
+    return heuristic(_lander(), observation)
+
+
+def swing(observation: np.ndarray, most: float = 2.0) -> list[float]:
+    """Pumps energy with a torque of at most `most`, then balances."""
+    cos, sin, speed = observation
+    if cos > 0.85:
+        return [np.clip(-10 * np.arctan2(sin, cos) - 2 * speed, -2, 2)]
+    lacking = 15 * (1 - cos) - speed**2 / 2
+    return [np.clip(lacking * np.sign(speed + 1e-6), -most, most)]
+
+
+EXPERTS: dict[str, Rule] = {CARTPOLE: balance, LANDER: land, PENDULUM: swing}
+RULES: dict[str, Rule] = {CARTPOLE: lean, PENDULUM: functools.partial(swing, most=0.8)}
+WARM_STEPS = {
+    "PPO": 100_000,
+    "A2C": 200_000,
+    "NStepQ": 300_000,
+    "GaussianQ": 300_000,
+    "DQN": 80_000,
+}
+
+
+def score(policy: Any, env: str, seed: int, episodes: int = 50) -> float:
+    return tfl.evaluate(policy, env, episodes=episodes, seed=10_000 + seed).mean
+
+
+def clone(cls: Any, env: str, seed: int) -> str:
+    agent = cls(env, seed=seed)
+    history = agent.imitate(tfl.collect(EXPERTS[env], env, 50_000, seed=seed), verbose=0)
+    expert, ours = score(EXPERTS[env], env, seed), score(agent, env, seed)
+    return (
+        f"expert {expert:.0f}, clone {ours:.0f}, agreement {history.metrics['agreement'][-1]:.3f}"
+    )
+
+
+def offline(cls: Any, env: str, seed: int) -> str:
+    """A tenth of the steps are an expert's, and the rest are random."""
+    data = tfl.collect(EXPERTS[env], env, 5000, seed=seed)
+    data += tfl.collect("random", env, 45_000, seed=1000 + seed)
+    cloned, improved = cls(env, seed=seed), cls(env, seed=seed)
+    cloned.imitate(data, verbose=0)
+    updates, conservatism = (12_000, 0.1) if cls is tfl.TD3 else (20_000, 1.0)
+    improved.fit_offline(data, updates, conservatism=conservatism, verbose=0)
+    return f"clone {score(cloned, env, seed):.0f}, offline {score(improved, env, seed):.0f}"
+
+
+def warm(cls: Any, env: str, seed: int) -> str:
+    agent, steps = cls(env, seed=seed), WARM_STEPS.get(cls.__name__, 15_000)
+    agent.imitate(tfl.collect(RULES[env], env, 20_000, seed=seed), verbose=0)
+    first, judge = score(agent, env, seed, 20), {"episodes": 20, "seed": 10_000 + seed}
+    history = agent.fit(steps, callbacks=[tfl.callbacks.Evaluate(steps // 10, **judge)], verbose=0)
+    means, returns = history.evaluations["mean"], history.episode_returns
+    return (
+        f"rule {score(RULES[env], env, seed, 20):.0f}, clone {first:.0f}, "
+        f"lowest {means.min():.0f}, final {means[-1]:.0f} after {steps:,} steps, "
+        f"lowest while exploring {min(map(np.mean, np.array_split(returns, 10))):.0f}"
+    )
+
+
+def size(cls: Any, env: str, seed: int) -> str:
+    task, random, rows = gymnasium.make(env), np.random.default_rng(seed), 1_000_000
+    arrays = {
+        "observations": random.random((rows, *task.observation_space.shape), np.float32),
+        "actions": random.integers(task.action_space.n, size=rows),
+        "rewards": random.random(rows, np.float32),
+        "terminations": random.random(rows) < 0.005,
+    }
+    from_arrays, began = tfl.Dataset.from_arrays, time.process_time()
+    tracemalloc.start()
+    data = from_arrays(task.observation_space, task.action_space, **arrays)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return (
+        f"{len(data):,} rows of {sum(x.nbytes for x in arrays.values()) / 1e6:.0f} MB load in "
+        f"{time.process_time() - began:.2f} s, hold {held / 1e6:.0f} MB, at most {peak / 1e6:.0f}"
+    )
+
+
+def own_loop(cls: Any, env: str, seed: int) -> str:
+    task, seconds = gymnasium.make(env), np.zeros((6, 2))
+    steps = 1024 if cls in (tfl.SAC, tfl.TD3) else 4096
+    fitted = cls(gymnasium.make(env), seed=seed)
+    driven = cls(tfl.External(task.observation_space, task.action_space), seed=seed)
+    action = None
+    for pair in seconds:  # in turns, of which the first compiles
+        began = time.process_time()
+        fitted.fit(steps, verbose=0)
+        between = time.process_time()
+        with driven.interact(verbose=0) as loop:
+            for _ in range(steps):
+                if action is None:
+                    action = loop.reset(*task.reset())
+                action = loop.step(*task.step(action))
+        pair[:] = between - began, time.process_time() - between
+    fit, interact = steps / seconds[1:].mean(0)
+    return f"fit {fit:,.0f} steps/s, interact {interact:,.0f}: {interact / fit:.0%}"
+
+
+STUDIES = {
+    clone: [f"{name}:{env}" for env in (CARTPOLE, LANDER) for name in ("PPO", "DQN")],
+    offline: [f"DQN:{CARTPOLE}", f"TD3:{PENDULUM}"],
+    warm: [f"PPO:{CARTPOLE}", f"DQN:{CARTPOLE}", f"SAC:{PENDULUM}"],
+    size: [f"PPO:{LANDER}"],
+    own_loop: [f"PPO:{CARTPOLE}", f"DQN:{CARTPOLE}", f"A2C:{CARTPOLE}", f"SAC:{PENDULUM}"],
+}
+
+
+def main(_: list[str]) -> None:
+    study = next(study for study in STUDIES if study.__name__ == _STUDY.value)
+    for name, env in (case.split(":") for case in _CASES.value or STUDIES[study]):
+        for seed in map(int, _SEEDS.value):
+            began = time.process_time()
+            result = study(getattr(tfl, name), env, seed)
+            print(
+                f"{name} {env} {seed}: {result} ({time.process_time() - began:.0f} s)", flush=True
+            )
+
+
+if __name__ == "__main__":
+    app.run(main)
