@@ -221,3 +221,5 @@ def test_collect_refuses_what_it_cannot_record():
         tfl.collect(lambda _: [3.0], "Pendulum-v1", 2)
     with pytest.raises(SettingError, match="one Gymnasium environment"):
         tfl.collect("random", gymnasium.make_vec("CartPole-v1", 2), 5)
+    with pytest.raises(SettingError, match="one Gymnasium environment"):
+        tfl.collect("random", pytest.importorskip("tests.envs.games").Nim, 5)

@@ -184,6 +184,8 @@ def test_callbacks_run_on_time_and_ctrl_c_ends_them(capsys):
 def test_what_cannot_work_names_the_remedy():
     with pytest.raises(SettingError, match="n_envs=1"):
         keeper("MountainCar-v0").interact()
+    with pytest.raises(SettingError, match="overlap=False"):
+        Keeper("MountainCar-v0", n_envs=1, hidden=(), overlap=True).interact()
     with pytest.raises(EnvError, match="no fixed size"):
         tfl.External(spaces.Text(3), BOX)
     agent = keeper()

@@ -43,7 +43,7 @@ def collect(
         inner = maker.tensor_env.as_gymnasium() if maker.tensor_env else maker.first_product()
         if maker.factory:
             stack.callback(getattr(inner, "close", int))
-        if isinstance(inner, VectorEnv) or not hasattr(inner, "action_space"):
+        if maker.game or isinstance(inner, VectorEnv) or not hasattr(inner, "action_space"):
             raise SettingError("collect plays one Gymnasium environment: pass it, or its id.")
         recorder = _Recorder(inner, steps)
         with contextlib.suppress(_Enough):
