@@ -20,6 +20,7 @@ from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.reporting.video import Video
 from tfagents_lite.settings.declaring import Setting
+from tfagents_lite.training.interaction import Interaction
 from tfagents_lite.training.scores import Evaluation
 from tfagents_lite.training.training_envs import TrainingEnvs
 
@@ -27,6 +28,7 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
+RESULTS += [Interaction]
 # What the package's own modules call on public classes.
 INTERNAL = {"part_context", "kind", "cells", "copy_of", "retarget", "undecayed", "finish"}
 INTERNAL |= {"exclude_from_decay", "start_averages", "warnings", "outliers", "derived"}
