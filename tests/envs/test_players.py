@@ -216,6 +216,19 @@ def test_self_play_repeats_and_goes_on_after_configure():
 
 
 @pytest.mark.long
+def test_with_overlap_a_past_copy_does_not_depend_on_which_thread_is_first():
+    # Whether the update has finished or not yet begun, the copy is of the weights that act.
+    agent = tfl.A2C(Nim, seed=0, overlap=True)
+    runtime = runtime_of(agent)
+    past, first = runtime.source.past, runtime.acting.read_weights()
+    agent.fit(400, verbose=0)
+    assert not np.array_equal(first, runtime.acting.read_weights())
+    past.prepare(first, 10_000, in_litert=True)
+    stacks = past.named_state()["weights"].values()
+    assert all(np.array_equal(stack[0], stack[1]) for stack in stacks)
+
+
+@pytest.mark.long
 def test_a_registered_game_on_the_command_line(tmp_path, capsys):
     options = "--env=aec/classic/tictactoe_v3 --steps=100 --episodes=2"
     assert not main(["train", *options.split(), f"--log_dir={tmp_path}"])

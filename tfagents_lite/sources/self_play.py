@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -57,8 +58,10 @@ class PastCopies(Part):
         latest = max(self._times)
         if latest < 0 or steps - latest >= max(MIN_GAP, steps // (2 * COPIES)):
             slot = vacancy(self._times, steps)
-            for name, weight in self._weights.items():
-                self._stacks[name][slot].assign(weight.value)
+            # With `overlap`, another thread is changing the variables themselves.
+            with acting.holding(tf.constant(weights)) if in_litert else contextlib.nullcontext():
+                for name, weight in self._weights.items():
+                    self._stacks[name][slot].assign(weight.value)
             self._taken[slot].assign(steps)
             self._times[slot] = steps
             self._actors.pop(slot, None)
