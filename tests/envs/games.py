@@ -61,6 +61,47 @@ def perfect_nim(pile):
     return max(pile % 4, 1) - 1
 
 
+class Relay(AECEnv):
+    """After three moves, a is out and c joins. Eight moves end the time. Action 1 earns 1."""
+
+    metadata = {"name": "relay"}
+    possible_agents = list("abc")
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 8, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents, self.agent_selection = 0, [], "a"
+        self.rewards, self._cumulative_rewards, self.infos = {}, {}, {}
+        self.terminations, self.truncations = {}, {}
+        self._join("a")
+        self._join("b")
+
+    def observe(self, agent):
+        return np.float32([self.time])
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover] or self.truncations[mover]:
+            return self._was_dead_step(action)
+        self.time += 1
+        self._cumulative_rewards[mover] = int(action)
+        if self.time == 3:
+            self.terminations["a"] = True
+            self._join("c")
+        self.truncations = dict.fromkeys(self.agents, self.time == 8)
+        self.agent_selection = "ababcbcbc"[self.time]
+        self._deads_step_first()
+
+    def _join(self, agent):
+        self.agents.append(agent)
+        self.rewards[agent], self._cumulative_rewards[agent], self.infos[agent] = 0, 0, {}
+        self.terminations[agent] = self.truncations[agent] = False
+
+
 class Shifts(ParallelEnv):
     """Players come and go by a timetable, see the time, and earn their wage for action 1."""
 

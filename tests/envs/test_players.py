@@ -14,7 +14,7 @@ from tfagents_lite.sources import self_play
 from tfagents_lite.sources.collector import Collector
 
 wrappers = pytest.importorskip("pettingzoo.utils.wrappers")
-from tests.envs.games import Nim, Shifts, perfect_nim  # noqa: E402
+from tests.envs.games import Nim, Relay, Shifts, perfect_nim  # noqa: E402
 
 
 def always(code):
@@ -60,6 +60,19 @@ def test_a_step_runs_from_turn_to_turn_and_holds_only_the_players_own_move():
     np.testing.assert_array_equal(outcomes[..., REWARD], 0.25 * (now - 1 - then) + result)
     now, _, _, outcomes = collect(lambda: Nim(3, stones=11), 1, 60, always(0), two)
     assert set(now[outcomes[..., FIRST] > 0]) == {11, 9, 7}  # every seat
+
+
+def test_players_leave_and_join_a_turn_based_game():
+    now, _, then, outcomes = collect(Relay, 1, 80, always(1), always(0))
+    flags = outcomes[:, 0, [FIRST, TERMINATED, TRUNCATED]]
+    assert {tuple(row) for row in np.hstack([now, then, flags])} == {
+        *[(0, 2, 1, 0, 0), (2, 3, 0, 1, 0)],
+        *[(1, 3, 1, 0, 0), (3, 5, 0, 0, 0), (5, 7, 0, 0, 0), (7, 8, 0, 0, 1)],
+        *[(4, 6, 1, 0, 0), (6, 8, 0, 0, 1)],
+    }
+    assert (outcomes[..., REWARD] == 1).all()
+    result = tfl.evaluate(lambda _: 1, Relay, episodes=3, opponent=lambda _: 1)
+    assert result.returns.tolist() == [2, 4, 2] and result.outcomes.tolist() == [-1, 1, -1]
 
 
 def test_evaluation_takes_each_seat_in_turn():
