@@ -66,6 +66,18 @@ def test_driving_by_hand_gives_the_weights_and_history_of_fit(cls, settings, tmp
         loaded.fit(10)
 
 
+@pytest.mark.long
+def test_overlap_is_for_fit_and_leaves_interact_as_it_is():
+    settings = {"n_envs": 1, "rollout_length": 8, "seed": 0, "hidden": (4,)}
+    plain, overlapped = (tfl.PPO("CartPole-v1", overlap=x, **settings) for x in (False, True))
+    for agent in plain, overlapped:
+        with agent.interact(verbose=0) as loop:
+            drive(loop, gymnasium.make("CartPole-v1"), 32, 0)
+    np.testing.assert_array_equal(weights(overlapped), weights(plain))
+    overlapped.fit(16, verbose=0)
+    assert overlapped.steps == 48
+
+
 class Keeper(tfl.Agent):
     """Keeps what it was given to learn from."""
 
@@ -184,8 +196,6 @@ def test_callbacks_run_on_time_and_ctrl_c_ends_them(capsys):
 def test_what_cannot_work_names_the_remedy():
     with pytest.raises(SettingError, match="n_envs=1"):
         keeper("MountainCar-v0").interact()
-    with pytest.raises(SettingError, match="overlap=False"):
-        Keeper("MountainCar-v0", n_envs=1, hidden=(), overlap=True).interact()
     with pytest.raises(EnvError, match="no fixed size"):
         tfl.External(spaces.Text(3), BOX)
     agent = keeper()

@@ -272,7 +272,7 @@ def test_pictures_and_composite_actions_are_cloned():
 
 @pytest.mark.long
 @pytest.mark.parametrize("overlap", [False, True])
-def test_an_agent_is_recorded_on_its_own_environment_and_trains_on(overlap, tmp_path):
+def test_an_agent_is_recorded_on_its_own_environment_and_trains_on(overlap):
     env = gymnasium.make("CartPole-v1")
     agent = tfl.DQN(env, learning_starts=8, train_every=4, overlap=overlap, **SMALL)
     agent.fit(12, verbose=0)
@@ -282,7 +282,3 @@ def test_an_agent_is_recorded_on_its_own_environment_and_trains_on(overlap, tmp_
     agent.imitate(data, 1, verbose=0)
     agent.fit_offline(data, 2, verbose=0)
     assert agent.fit(12, verbose=0).metrics["updates"].sum() == 3
-    if overlap:  # the remedy that `interact` names
-        agent.save(tmp_path / "a")
-        with tfl.load(tmp_path / "a", overlap=False).interact(verbose=0) as loop:
-            assert loop.reset(found["observations"][0]) in (0, 1)

@@ -70,11 +70,6 @@ class Interaction:
                 f"interact is one environment, and this agent has n_envs={n_envs}. Build it with "
                 "n_envs=1 or on tfl.External, or save it and use tfl.load(path, n_envs=1)."
             )
-        if caller.runtime.agent.overlap:
-            raise SettingError(
-                "interact learns between your calls, and this agent has overlap=True. Build it "
-                "without, or save it and use tfl.load(path, overlap=False)."
-            )
         self._options = callbacks, log_dir, verbose
         self._block: Any = None
         self._is_open = False
