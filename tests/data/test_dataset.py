@@ -88,6 +88,17 @@ def test_pandas_columns():
         assert data.episode_returns.tolist() == [3, 3]
 
 
+def test_pandas_columns_in_another_order_are_refused():
+    log = pd.DataFrame({"x": [0, 1, 2, 0], "a": [0, 2, 1, 1]})
+    space, now = spaces.Dict(x=THREE), log[:3]
+    with pytest.raises(EnvError, match=r"actions, row 1, .* than observations\['x'\]"):
+        tfl.Dataset.from_arrays(
+            space, THREE, observations={"x": now.x}, actions=now.a.sort_values()
+        )
+    shifted = {"observations": now, "actions": now.a, "next_observations": log[1:]}
+    assert tfl.Dataset.from_arrays(space, THREE, **shifted).episode_lengths == [3]
+
+
 def test_episodes_end_at_flags_at_gaps_and_at_the_last_row():
     assert plain().episode_returns.tolist() == [1, 5, 9]
     following = np.arange(2.0, 14).reshape(6, 2)
@@ -182,6 +193,14 @@ def test_collected_masks_survive_minari(masks, minari):
     assert flags.argmax(1).tolist() == found["actions"].tolist()
     data.to_minari("counter-v0")
     assert data_equivalence(tfl.Dataset.from_minari("counter-v0").to_arrays(), found, exact=True)
+
+
+def test_a_bad_minari_id_is_refused_before_anything_is_written(minari, tmp_path):
+    data = tfl.collect("random", "CartPole-v1", 2)
+    for name in ("unversioned", "two words-v0"):
+        with pytest.raises(SettingError, match="rule-v0"):
+            data.to_minari(name)
+    assert not [*tmp_path.iterdir()]
 
 
 def test_minari_gets_lossless_images_and_one_more_observation(minari):

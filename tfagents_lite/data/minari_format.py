@@ -27,6 +27,12 @@ def write(steps: Steps, dataset_id: str, metadata: Mapping[str, Any]) -> Any:
     both = {"observation_space": codec.observation_space, "action_space": codec.actions.space}
     if not steps.has_rewards or any(map(tree.has_one_of, both.values())):
         raise SettingError("Minari needs rewards, and cannot store a OneOf space.")
+    try:  # Minari checks only once it has made the folder, which then blocks the name
+        import_extra("minari.dataset.minari_dataset", "minari").parse_dataset_id(dataset_id)
+    except (TypeError, ValueError):
+        raise SettingError(
+            f"A Minari id looks like 'rule-v0' or 'shop/rule-v0'; got {dataset_id!r}."
+        ) from None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"`\w+` is set to None|env_spec is None")
         buffers = _buffers(steps, import_extra("minari.data_collector", "minari").EpisodeBuffer)

@@ -164,6 +164,7 @@ def _read(codec: Codec, given: Mapping[str, Any]) -> dict[str, list[np.ndarray]]
             )
     if not count:
         raise EnvError("A data set needs at least one step.")
+    columns.require_one_order(given)
     return {name: [*group.values()] for name, group in found.items()}
 
 

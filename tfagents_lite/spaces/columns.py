@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,24 @@ def require(is_fine: np.ndarray, problem: str, start: int = 0) -> None:
     """`problem` has a place for the first {row} that is not fine."""
     if not is_fine.all():
         raise EnvError(problem.replace("{row}", str(start + np.argwhere(~is_fine)[0, 0])))
+
+
+def require_one_order(given: Mapping[str, Any]) -> None:
+    """Rows are paired by position, where a user of pandas may expect them to be paired by label."""
+    indexed = (found for name, value in given.items() for found in _indices(value, name))
+    for (last, wanted), (name, index) in itertools.pairwise(indexed):
+        # Other labels are fine: next observations are often the same table, a row later.
+        if not index.equals(wanted) and index.isin(wanted).all() and wanted.isin(index).all():
+            problem = f"{name}, row {{row}}, has another index label than {last}"
+            require(index == wanted, f"{problem}. Sort them alike, or pass .to_numpy().")
+
+
+def _indices(value: Any, where: str) -> Iterator[tuple[str, Any]]:
+    if hasattr(value, "iloc"):
+        yield where, value.index
+    elif isinstance(value, Mapping | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _indices(part, f"{where}[{key!r}]")
 
 
 def _one(member: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
