@@ -16,7 +16,7 @@ _STUDY = flags.DEFINE_enum(
     "study", None, ["clone", "offline", "warm", "size", "own_loop"], "What to show.", required=True
 )
 _CASES = flags.DEFINE_list("cases", [], "Pairs such as PPO:CartPole-v1; by default the study's.")
-_SEEDS = flags.DEFINE_list("seeds", ["101", "102", "103"], "For the data, agents and episodes.")
+_SEEDS = flags.DEFINE_list("seeds", ["201", "202", "203"], "For the data, agents and episodes.")
 CARTPOLE, LANDER, PENDULUM = "CartPole-v1", "LunarLander-v3", "Pendulum-v1"
 Rule = Callable[[np.ndarray], Any]
 
@@ -59,6 +59,32 @@ WARM_STEPS = {
     "GaussianQ": 300_000,
     "DQN": 80_000,
 }
+_REPLAY = {"n_envs": 1, "batch_size": 256, "train_every": 1, "learning_rate": 1e-3, "n_step": 1}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "PPO": {
+        "n_envs": 8,
+        "rollout_length": 128,
+        "batch_size": 256,
+        "epochs": 6,
+        "learning_rate": 1e-3,
+    },
+    "A2C": {"n_envs": 8, "rollout_length": 5, "learning_rate": 7e-4},
+    "DQN": {
+        "n_envs": 1,
+        "batch_size": 64,
+        "train_every": 4,
+        "learning_rate": tfl.schedules.Exponential(2e-3, 5e-5, 100_000),
+        "n_step": 5,
+        "epsilon": tfl.schedules.Linear(1.0, 0.1, 20_000),
+    },
+    "SAC": {**_REPLAY, "tau": 0.005},
+    "TD3": {**_REPLAY, "tau": 0.01, "action_noise": 0.2},
+}
+
+
+def make(cls: Any, env: Any, seed: int, **changes: Any) -> Any:
+    settings = {"gamma": 0.99, "hidden": (64, 64), **SETTINGS.get(cls.__name__, {}), **changes}
+    return cls(env, seed=seed, **settings)
 
 
 def score(policy: Any, env: str, seed: int, episodes: int = 50) -> float:
@@ -66,7 +92,7 @@ def score(policy: Any, env: str, seed: int, episodes: int = 50) -> float:
 
 
 def clone(cls: Any, env: str, seed: int) -> str:
-    agent = cls(env, seed=seed)
+    agent = make(cls, env, seed)
     history = agent.imitate(tfl.collect(EXPERTS[env], env, 50_000, seed=seed), verbose=0)
     expert, ours = score(EXPERTS[env], env, seed), score(agent, env, seed)
     return (
@@ -78,7 +104,7 @@ def offline(cls: Any, env: str, seed: int) -> str:
     """A tenth of the steps are an expert's, and the rest are random."""
     data = tfl.collect(EXPERTS[env], env, 5000, seed=seed)
     data += tfl.collect("random", env, 45_000, seed=1000 + seed)
-    cloned, improved = cls(env, seed=seed), cls(env, seed=seed)
+    cloned, improved = make(cls, env, seed), make(cls, env, seed)
     cloned.imitate(data, verbose=0)
     updates, conservatism = (12_000, 0.1) if cls is tfl.TD3 else (20_000, 1.0)
     improved.fit_offline(data, updates, conservatism=conservatism, verbose=0)
@@ -86,7 +112,7 @@ def offline(cls: Any, env: str, seed: int) -> str:
 
 
 def warm(cls: Any, env: str, seed: int) -> str:
-    agent, steps = cls(env, seed=seed), WARM_STEPS.get(cls.__name__, 15_000)
+    agent, steps = make(cls, env, seed), WARM_STEPS.get(cls.__name__, 15_000)
     agent.imitate(tfl.collect(RULES[env], env, 20_000, seed=seed), verbose=0)
     first, judge = score(agent, env, seed, 20), {"episodes": 20, "seed": 10_000 + seed}
     history = agent.fit(steps, callbacks=[tfl.callbacks.Evaluate(steps // 10, **judge)], verbose=0)
@@ -120,8 +146,8 @@ def size(cls: Any, env: str, seed: int) -> str:
 def own_loop(cls: Any, env: str, seed: int) -> str:
     task, seconds = gymnasium.make(env), np.zeros((6, 2))
     steps = 1024 if cls in (tfl.SAC, tfl.TD3) else 4096
-    fitted = cls(gymnasium.make(env), seed=seed)
-    driven = cls(tfl.External(task.observation_space, task.action_space), seed=seed)
+    fitted = make(cls, env, seed, n_envs=1)
+    driven = make(cls, tfl.External(task.observation_space, task.action_space), seed, n_envs=1)
     action = None
     for pair in seconds:  # in turns, of which the first compiles
         began = time.process_time()
