@@ -3,7 +3,8 @@ PYTHON ?= python3
 TRAIN ?= --agent=A2C --env=CartPole-v1 --seed=0
 BENCHMARK ?=
 LOWEST ?= .venv-lowest
-TASKS = ale-py 'gymnasium[box2d,mujoco]' minatar minigrid opencv-python-headless
+# Gymnasium-Robotics 1.4 fails on later releases of MuJoCo.
+TASKS = ale-py 'gymnasium[box2d,mujoco]' minatar minigrid 'mujoco<3.4' opencv-python-headless
 PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
 
 # Without cached bytecode, every import of TensorFlow takes three times as long.

@@ -19,7 +19,8 @@ def find(
     agent: str, env_id: str, overrides: Mapping[str, Any]
 ) -> tuple[int, dict[str, Any]] | None:
     """The budget and the settings. A `tf/` environment shares its Gymnasium twin's preset."""
-    settings = table().get(agent, {}).get(env_id.removeprefix("tf/"))
+    name = env_id.rpartition(":")[2]  # Gymnasium imports what stands before a colon
+    settings = table().get(agent, {}).get(name.removeprefix("tf/"))
     if settings is None:
         return None
     # An optimizer object, like the natural gradient, brings a step size of its own.

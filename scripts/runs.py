@@ -1,0 +1,88 @@
+"""One training run, by this package or by Stable-Baselines3, as a small record.
+
+Run as a program, this takes a run's arguments as JSON and prints its record, so that the peer can
+live in another environment.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import tasks
+
+CURVE_POINTS, EVALUATION_SEED, MAX_EPISODE = 20, 1_000_000, 27_000
+
+
+def run(agent: str, env: str, steps: int, seed: int, episodes: int, **settings: Any) -> Any:
+    """`agent` is a class's name, after "sb3:" for the peer's. All meet the same episodes."""
+    train = _peer if agent.startswith("sb3:") else _ours
+    policy, (ends, returns), seconds = train(agent.removeprefix("sb3:"), env, steps, seed, settings)
+    parts = np.minimum(np.asarray(ends) * CURVE_POINTS // steps, CURVE_POINTS - 1)
+    means = (np.asarray(returns)[parts == part] for part in range(CURVE_POINTS))
+    curve = [float(f"{part.mean():.3g}") if len(part) else None for part in means]
+    scores = _score(policy, tasks.make(env, **settings.get("env_kwargs", {})), episodes)
+    return {**scores, "seconds": round(seconds, 1), "curve": curve}
+
+
+def _ours(name: str, env: str, steps: int, seed: int, settings: dict[str, Any]) -> Any:
+    import tfagents_lite as tfl
+
+    kind, start = getattr(tfl, name), time.perf_counter()
+    source = env if env.startswith(("tf", "atari/")) else functools.partial(tasks.make, env)
+    agent = kind(source, seed=seed, **settings)
+    history = agent.fit(steps, verbose=0)
+    seconds, policy = time.perf_counter() - start, agent.policy()
+    agent.close()
+
+    def act(observation: Any, info: dict[str, Any], is_first: bool) -> Any:
+        if is_first:
+            policy.reset()
+        return policy(observation, action_mask=info.get("action_mask"))
+
+    return act, (history.episode_steps, history.episode_returns), seconds
+
+
+def _peer(name: str, env: str, steps: int, seed: int, settings: dict[str, Any]) -> Any:
+    import stable_baselines3
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    torch.distributions.Distribution.set_default_validate_args(False)
+    start = time.perf_counter()
+    envs = make_vec_env(functools.partial(tasks.make, env), settings.pop("n_envs", 1))
+    if std := settings.pop("action_noise", None):
+        zeros = np.zeros(envs.action_space.shape)
+        settings["action_noise"] = NormalActionNoise(zeros, zeros + std)
+    model = getattr(stable_baselines3, name)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+    model.learn(steps)
+    lengths, returns = (envs.env_method(f"get_episode_{n}") for n in ("lengths", "rewards"))
+    ends = np.concatenate([np.cumsum(own) * envs.num_envs for own in lengths])
+
+    def act(observation: Any, *_: Any) -> Any:
+        return model.predict(observation, deterministic=True)[0][()]
+
+    return act, (ends, np.concatenate(returns)), time.perf_counter() - start
+
+
+def _score(policy: Any, env: Any, episodes: int) -> dict[str, float]:
+    returns, successes = np.zeros(episodes), []
+    for episode in range(episodes):
+        observation, info = env.reset(seed=EVALUATION_SEED + episode)
+        for step in range(MAX_EPISODE):
+            observation, reward, *ends, info = env.step(policy(observation, info, step == 0))
+            returns[episode] += reward
+            if any(ends):
+                break
+        successes += [info["is_success"]] if "is_success" in info else []
+    success = {"success": float(np.mean(successes))} if successes else {}
+    return {"score": float(f"{returns.mean():.4g}"), **success}
+
+
+if __name__ == "__main__":
+    print(json.dumps(run(**json.loads(sys.argv[1]))))

@@ -1,0 +1,64 @@
+"""The runs behind each table of `docs/results.md`. Settings were chosen on seeds below 100."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from tfagents_lite.settings import presets
+
+FIRST_SEED = 400
+
+
+@dataclasses.dataclass
+class Row:
+    label: str
+    agent: str
+    env: str
+    steps: int
+    seeds: int = 5
+    episodes: int = 50
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def runs(self) -> Iterator[dict[str, Any]]:
+        """The arguments of `runs.run`."""
+        shared = {name: getattr(self, name) for name in ("agent", "env", "steps", "episodes")}
+        for seed in range(FIRST_SEED, FIRST_SEED + self.seeds):
+            yield {**shared, "seed": seed, **self.settings}
+
+
+def preset(agent: str, env: str, label: str = "", seeds: int = 5, **changes: Any) -> Row:
+    steps, settings = presets.require(agent, env, changes)
+    return Row(label or agent, agent, env, steps, seeds, settings=settings)
+
+
+BITS = {
+    "n_envs": 8,
+    "train_every": 2,
+    "updates_per_train": 4,
+    "n_step": 1,
+    "batch_size": 128,
+    "hidden": [256],
+    "gamma": 0.9,
+    "epsilon": 0.2,
+    "learning_rate": 1e-3,
+}
+PLAIN = {"quantiles": None, "dueling": False, "prioritized": False, "n_step": 1}
+ZOO_TD3 = {"learning_starts": 10_000, "action_noise": 0.1}
+
+TABLES = {
+    "off_policy": [
+        preset("TD3", "Pendulum-v1"),
+        preset("TD3", "MountainCarContinuous-v0"),
+        Row("DQN, hindsight", "DQN", "bits", 30_000, 3, 200, {**BITS, "hindsight": True}),
+        Row("DQN", "DQN", "bits", 30_000, 3, 200, BITS),
+        preset("SAC", "gymnasium_robotics:FetchReach-v4", "SAC, hindsight", 3),
+        preset("DQN", "tfl/CueRecall-v0", "DQN, GRU"),
+        preset("DQN", "popgym:popgym-RepeatPreviousEasy-v0", "DQN, GRU", 3),
+        preset("DQN", "MinAtar/Breakout-v1", "DQN, all four additions", 3),
+        preset("DQN", "MinAtar/Breakout-v1", "DQN, without them", 3, **PLAIN),
+        preset("TD3", "Hopper-v5", seeds=3),
+        Row("SB3's TD3", "sb3:TD3", "Hopper-v5", 30_000, 3, settings=ZOO_TD3),
+    ],
+}

@@ -1,0 +1,70 @@
+"""Trains the runs behind the tables that `docs/results.md` marks, and writes those tables.
+
+Each finished run is a line of `results/TABLE.jsonl`, and is not repeated unless its row changes.
+Several copies of this script may work on different tables. `make benchmark` makes the two virtual
+environments that it needs.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import statistics
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import runs
+from absl import app, flags
+from score_tables import TABLES, Row
+
+ROOT = Path(__file__).parents[1]
+_TABLES = flags.DEFINE_list("tables", list(TABLES), "which to bring up to date")
+_TRAIN = flags.DEFINE_boolean("train", True, "make the runs that are missing")
+_PEER = flags.DEFINE_string("peer_python", ".venv-peers/bin/python", "has Stable-Baselines3")
+
+
+def train(arguments: dict[str, Any]) -> dict[str, Any]:
+    if not arguments["agent"].startswith("sb3:"):
+        return runs.run(**arguments)
+    command = [_PEER.value, runs.__file__, json.dumps(arguments)]
+    return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+
+
+def records(table: str, row: Row) -> list[dict[str, Any]]:
+    path, found = ROOT / "results" / f"{table}.jsonl", []
+    for arguments in row.runs():
+        lines = path.read_text().splitlines() if path.exists() else []
+        kept = [record for record in map(json.loads, lines) if record["run"] == arguments]
+        if not kept and _TRAIN.value:
+            kept = [{"run": arguments, **train(arguments)}]
+            path.parent.mkdir(exist_ok=True)
+            with path.open("a") as file:
+                print(json.dumps(kept[0]), file=file)
+        found += kept[:1]
+    return found
+
+
+def line(row: Row, found: list[dict[str, Any]]) -> str:
+    def text(value: float) -> str:
+        return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
+
+    scores = [record.get("success", record["score"]) for record in found]
+    seconds = statistics.median(record["seconds"] for record in found)
+    summary = map(text, (statistics.median(scores), min(scores)))
+    env = row.env.rpartition(":")[2]
+    cells = [env, row.label, f"{row.steps:,}", *summary, ", ".join(map(text, scores))]
+    return f"| {' | '.join(cells)} | {seconds:,.0f} |"
+
+
+def main(_: list[str]) -> None:
+    for table in _TABLES.value:
+        lines = ["| Task | Agent | Steps | Median | Worst | Scores | Seconds |", "|---" * 7 + "|"]
+        lines += [line(row, found) for row in TABLES[table] if (found := records(table, row))]
+        print(*lines, sep="\n")
+        page, marked = ROOT / "docs" / "results.md", rf"(?<=<!-- {table} -->\n)(\|.*\n)*"
+        page.write_text(re.sub(marked, "\n".join(lines) + "\n", page.read_text("utf-8")), "utf-8")
+
+
+if __name__ == "__main__":
+    app.run(main)
