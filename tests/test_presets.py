@@ -1,8 +1,8 @@
 import pytest
 
 import tfagents_lite as tfl
-from tfagents_lite.errors import SettingError
 from tests.agents.goal_envs import Line
+from tfagents_lite.errors import SettingError
 from tfagents_lite.settings import presets
 
 CELLS = [(agent, env) for agent, envs in presets.table().items() for env in envs]
@@ -31,7 +31,7 @@ def test_a_tensorflow_environment_shares_its_twins_preset_and_overrides_win():
 
 
 def test_a_missing_preset_names_those_that_exist():
-    with pytest.raises(SettingError, match="it has presets for .*Pendulum-v1"):
+    with pytest.raises(SettingError, match=r"it has presets for .*Pendulum-v1"):
         tfl.SAC.from_preset("MountainCarContinuous-v0")
 
 
