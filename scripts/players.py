@@ -30,7 +30,7 @@ TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {
         200_000,
         {"hidden": (128, 128), "entropy_weight": 0.15},
     ),
-    "connect_four": ("aec/classic/connect_four-v3", 300_000, {"gamma": 0.8, "entropy_weight": 0.1}),
+    "connect_four": ("aec/classic/connect_four-v3", 500_000, {"gamma": 0.8, "entropy_weight": 0.1}),
     "simple_spread": (
         "mpe2:parallel/mpe/simple_spread-v4",
         200_000,
