@@ -56,15 +56,24 @@ CASES.update(
     ppo_pong={**_PPO, **_PONG, "rollout_length": 64},
 )
 # Stable-Baselines3's algorithms, where this package's defaults differ.
+_PLAIN = {"gamma": 0.99, "activation": "tanh", "layer_norm": False, "entropy_weight": 0.0}
 _AS_THE_PEERS = {
     "A2C": {
+        **_PLAIN,
         "optimizer": "rmsprop",
         "learning_rate": 7e-4,
         "gae_lambda": 1.0,
         "normalize_observations": False,
         "normalize_rewards": False,
     },
-    "PPO": {"learning_rate": 3e-4, "normalize_observations": False, "normalize_rewards": False},
+    "PPO": {
+        **_PLAIN,
+        "learning_rate": 3e-4,
+        "gae_lambda": 0.95,
+        "initial_std": 1.0,
+        "normalize_observations": False,
+        "normalize_rewards": False,
+    },
     "SAC": {
         "learning_rate": 3e-4,
         "n_step": 1,

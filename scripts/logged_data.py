@@ -60,15 +60,25 @@ WARM_STEPS = {
     "DQN": 80_000,
 }
 _REPLAY = {"n_envs": 1, "batch_size": 256, "train_every": 1, "learning_rate": 1e-3, "n_step": 1}
+_PLAIN = {"activation": "tanh", "layer_norm": False, "entropy_weight": 0.0}
 SETTINGS: dict[str, dict[str, Any]] = {
     "PPO": {
+        **_PLAIN,
+        "gae_lambda": 0.95,
         "n_envs": 8,
         "rollout_length": 128,
         "batch_size": 256,
         "epochs": 6,
         "learning_rate": 1e-3,
     },
-    "A2C": {"n_envs": 8, "rollout_length": 5, "learning_rate": 7e-4},
+    "A2C": {
+        **_PLAIN,
+        "optimizer": "rmsprop",
+        "gae_lambda": 1.0,
+        "n_envs": 8,
+        "rollout_length": 5,
+        "learning_rate": 7e-4,
+    },
     "DQN": {
         "n_envs": 1,
         "batch_size": 64,

@@ -21,7 +21,9 @@ SHARED = {
     "batch_size": 256,
     "epochs": 4,
     "gamma": 0.9,
+    "gae_lambda": 0.95,
     "activation": "relu",
+    "layer_norm": False,
 }
 # The id, the steps, and PPO's further settings.
 TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {

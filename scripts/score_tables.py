@@ -33,6 +33,11 @@ def preset(agent: str, env: str, label: str = "", seeds: int = 5, **changes: Any
     return Row(label or agent, agent, env, steps, seeds, settings=settings)
 
 
+def defaults(agent: str, env: str, steps: int, seeds: int = 5, episodes: int = 50) -> Row:
+    """Its runs do not record the defaults, so delete them when those change."""
+    return Row(agent, agent, env, steps, seeds, episodes)
+
+
 BITS = {
     "n_envs": 8,
     "train_every": 2,
@@ -48,6 +53,24 @@ PLAIN = {"quantiles": None, "dueling": False, "prioritized": False, "n_step": 1}
 ZOO_TD3 = {"learning_starts": 10_000, "action_noise": 0.1}
 
 TABLES = {
+    "defaults": [
+        defaults("PPO", "LunarLander-v3", 500_000),
+        defaults("DQN", "LunarLander-v3", 200_000),
+        defaults("A2C", "LunarLander-v3", 1_000_000),
+        defaults("PPO", "Taxi-v4", 300_000, episodes=500),
+        defaults("DQN", "Taxi-v4", 100_000, episodes=500),
+        *(
+            defaults(agent, f"tf/{env}", steps)
+            for env in ("Pendulum-v1", "Acrobot-v1", "MountainCar-v0")
+            for agent, steps in {"PPO": 200_000, "DQN": 100_000, "A2C": 500_000}.items()
+        ),
+    ],
+    "cartpole": [
+        defaults("PPO", "CartPole-v1", 100_000, 20, 20),
+        defaults("A2C", "CartPole-v1", 200_000, 20, 20),
+        defaults("DQN", "CartPole-v1", 100_000, 20, 20),
+    ],
+    "robots": [preset("PPO", "Hopper-v5", seeds=3), preset("PPO", "HalfCheetah-v5", seeds=3)],
     "off_policy": [
         preset("TD3", "Pendulum-v1"),
         preset("TD3", "MountainCarContinuous-v0"),

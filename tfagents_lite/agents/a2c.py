@@ -13,7 +13,7 @@ from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.schedules import Schedule
+from tfagents_lite.schedules import InverseTime, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -21,16 +21,18 @@ from tfagents_lite.settings.declaring import setting
 class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     """One gradient step on the policy and the value per rollout. Serves every action space."""
 
-    learning_rate: float | Schedule = 7e-4
-    optimizer: Any = "rmsprop"
-    rollout_length: int = setting(default=5, search=[5, 8, 16, 32, 64])
-    gae_lambda: float = 1.0
+    gamma: float = 0.995
+    learning_rate: float | Schedule = InverseTime(2e-3, 200_000)
+    activation: str = "relu"
+    layer_norm: bool = True
+    rollout_length: int = setting(default=16, search=[5, 8, 16, 32, 64])
+    gae_lambda: float = 0.9
     normalize_advantages: bool = False
     normalize_observations: bool = True
     normalize_rewards: bool = True
     n_step: int | None = None
     accumulate: int = 1
-    entropy_weight: float | Schedule = 0.0
+    entropy_weight: float | Schedule = 0.002
     value_weight: float = 0.5
     epsilon: float | Schedule = 0.0
     initial_std: float = 1.0

@@ -14,7 +14,7 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Batch, Metrics, Observations
-from tfagents_lite.schedules import Exponential, Linear, Schedule
+from tfagents_lite.schedules import Linear, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -25,8 +25,13 @@ _LOSSES = {"huber": ops.huber, "squared": ops.squared}
 class DQN(Agent, include=_PARTS):
     """Q-learning from replay, for discrete actions or a grid over bounded continuous ones."""
 
-    learning_rate: float | Schedule = Exponential(2e-3, 5e-5, 100_000)
-    epsilon: float | Schedule = Linear(1.0, 0.1, 20_000)
+    # Both fall fast enough for a short run, and go on falling through a long one.
+    learning_rate: float | Schedule = Piecewise(
+        [(0, 2e-3), (30_000, 6e-4), (100_000, 2.5e-4), (1_000_000, 1e-4), (10_000_000, 5e-5)]
+    )
+    epsilon: float | Schedule = Piecewise(
+        [(0, 1.0), (10_000, 0.15), (20_000, 0.1), (200_000, 0.05), (2_000_000, 0.01)]
+    )
     normalize_rewards: bool = setting(default=True, yields_to=("target_norm", "reward_clip"))
     batch_size: int = 64
     learning_starts: int = 1000

@@ -12,7 +12,7 @@ from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.schedules import Schedule
+from tfagents_lite.schedules import InverseTime, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -20,24 +20,28 @@ from tfagents_lite.settings.declaring import setting
 class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     """Several epochs of minibatch steps on a clipped objective. Serves every action space."""
 
+    gamma: float = 0.995
+    learning_rate: float | Schedule = InverseTime(1.5e-3, 100_000)
+    activation: str = "relu"
+    layer_norm: bool = True
     rollout_length: int = setting(default=128, search=[32, 64, 128, 256])
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.9
     normalize_advantages: bool = True
     normalize_observations: bool = True
     normalize_rewards: bool = True
     n_step: int | None = None
     accumulate: int = 1
-    entropy_weight: float | Schedule = 0.0
+    entropy_weight: float | Schedule = InverseTime(0.02, 100_000)
     value_weight: float = 0.5
     epsilon: float | Schedule = 0.0
-    initial_std: float = 1.0
+    initial_std: float = 0.6
     shared_trunk: bool | None = None
     last_action_input: bool = False
     action_mask_input: bool = False
     recurrent: str | None = None
     recurrent_units: tuple[int, ...] = (64,)
     epochs: int = setting(
-        default=6, help="passes over each rollout", check=checks.integer(), search=[3, 6, 10]
+        default=10, help="passes over each rollout", check=checks.integer(), search=[3, 6, 10]
     )
     batch_size: int = setting(
         default=256,
