@@ -64,11 +64,17 @@ TABLES = {
             for env in ("Pendulum-v1", "Acrobot-v1", "MountainCar-v0")
             for agent, steps in {"PPO": 200_000, "DQN": 100_000, "A2C": 500_000}.items()
         ),
+        defaults("SAC", "tf/Pendulum-v1", 20_000, 3),
+        defaults("PPO", "FrozenLake-v1", 50_000, 3, 1000),
+        defaults("PPO", "Blackjack-v1", 50_000, 3, 1000),
     ],
     "cartpole": [
         defaults("PPO", "CartPole-v1", 100_000, 20, 20),
         defaults("A2C", "CartPole-v1", 200_000, 20, 20),
         defaults("DQN", "CartPole-v1", 100_000, 20, 20),
+        Row(
+            "A2C, natural gradient", "A2C", "CartPole-v1", 200_000, 5, 20, {"optimizer": "natural"}
+        ),
     ],
     "robots": [preset("PPO", "Hopper-v5", seeds=3), preset("PPO", "HalfCheetah-v5", seeds=3)],
     "off_policy": [

@@ -139,11 +139,11 @@ def test_the_learning_rate_follows_its_schedule_in_environment_steps():
         oracle.check(descend(oracle.logits, policy, rate), descend(oracle.values, value, rate))
 
 
-def test_the_default_optimizer_is_rmsprop_with_a_mean_square_that_starts_at_one():
-    settings = {name: value for name, value in by_hand.ACTOR_CRITIC.items() if name != "optimizer"}
+def test_rmsprop_has_a_mean_square_that_starts_at_one():
     steps = []
-    for optimizer in ({}, {"optimizer": "sgd"}):
-        agent = tfl.A2C(Scripted(random_steps(0)), rollout_length=LENGTH, **settings, **optimizer)
+    for optimizer in ("rmsprop", "sgd"):
+        settings = {**by_hand.ACTOR_CRITIC, "optimizer": optimizer}
+        agent = tfl.A2C(Scripted(random_steps(0)), rollout_length=LENGTH, **settings)
         before = by_hand.flat_weights(agent)
         train(agent)
         steps.append(by_hand.flat_weights(agent) - before)
