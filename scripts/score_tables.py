@@ -59,12 +59,17 @@ TABLES = {
         defaults("A2C", "LunarLander-v3", 1_000_000),
         defaults("PPO", "Taxi-v4", 300_000, episodes=500),
         defaults("DQN", "Taxi-v4", 100_000, episodes=500),
+        defaults("A2C", "tf/Pendulum-v1", 500_000),
+        defaults("PPO", "tf/Pendulum-v1", 200_000, 3),
+        defaults("DQN", "tf/Pendulum-v1", 100_000, 3),
+        defaults("SAC", "tf/Pendulum-v1", 20_000, 3),
         *(
-            defaults(agent, f"tf/{env}", steps)
-            for env in ("Pendulum-v1", "Acrobot-v1", "MountainCar-v0")
+            defaults(agent, f"tf/{env}", steps, 3)
+            for env in ("Acrobot-v1", "MountainCar-v0")
             for agent, steps in {"PPO": 200_000, "DQN": 100_000, "A2C": 500_000}.items()
         ),
-        defaults("SAC", "tf/Pendulum-v1", 20_000, 3),
+        defaults("PPO", "Hopper-v5", 200_000, 3),
+        defaults("PPO", "HalfCheetah-v5", 200_000, 3),
         defaults("PPO", "FrozenLake-v1", 50_000, 3, 1000),
         defaults("PPO", "Blackjack-v1", 50_000, 3, 1000),
     ],
@@ -76,7 +81,6 @@ TABLES = {
             "A2C, natural gradient", "A2C", "CartPole-v1", 200_000, 5, 20, {"optimizer": "natural"}
         ),
     ],
-    "robots": [preset("PPO", "Hopper-v5", seeds=3), preset("PPO", "HalfCheetah-v5", seeds=3)],
     "off_policy": [
         preset("TD3", "Pendulum-v1"),
         preset("TD3", "MountainCarContinuous-v0"),
