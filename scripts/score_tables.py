@@ -76,10 +76,11 @@ TABLES = {
     "cartpole": [
         defaults("PPO", "CartPole-v1", 100_000, 20, 20),
         defaults("A2C", "CartPole-v1", 200_000, 20, 20),
-        defaults("DQN", "CartPole-v1", 100_000, 20, 20),
+        defaults("A2C", "CartPole-v1", 300_000, 10, 20),
         Row(
-            "A2C, natural gradient", "A2C", "CartPole-v1", 200_000, 5, 20, {"optimizer": "natural"}
+            "A2C, natural gradient", "A2C", "CartPole-v1", 300_000, 3, 20, {"optimizer": "natural"}
         ),
+        defaults("DQN", "CartPole-v1", 100_000, 20, 20),
     ],
     "off_policy": [
         preset("TD3", "Pendulum-v1"),
