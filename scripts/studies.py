@@ -88,6 +88,13 @@ def control_presets() -> None:
 
 
 @study
+def cartpole_defaults() -> None:
+    measure("defaults", "A2C", CARTPOLE, 10, steps=300_000)
+    measure("defaults", "PPO", CARTPOLE, 3, steps=100_000)
+    measure("defaults", "DQN", CARTPOLE, 10, LATER_SEED, steps=100_000)
+
+
+@study
 def q_family() -> None:
     family = variants("NStepQ", NStepQ={}, sarsa={"bootstrap": "sarsa"}, one_step={"n_step": 1})
     measure("defaults", family, CARTPOLE, 10, LAST_SEED, steps=500_000)
@@ -95,8 +102,33 @@ def q_family() -> None:
 
 
 @study
+def control_defaults() -> None:
+    envs = ["tf/Acrobot-v1", "tf/MountainCar-v0", "tf/Pendulum-v1"]
+    for agent, steps in {"A2C": 500_000, "PPO": 200_000, "DQN": 100_000}.items():
+        measure("defaults", agent, envs, 3, steps=steps, episodes=100)
+        measure("defaults", agent, "LunarLander-v3", 3, steps=steps)
+    measure("defaults", "SAC", "tf/Pendulum-v1", 3, steps=20_000, episodes=100)
+
+
+@study
+def unwrapped() -> None:
+    envs = {
+        "FrozenLake-v1": 50_000,
+        "Blackjack-v1": 50_000,
+        "Taxi-v4": 100_000,
+        "LunarLander-v3": 200_000,
+    }
+    for env, steps in envs.items():
+        score = played(env, lambda env, _, info: env.action_space.sample(info.get("action_mask")))
+        print(f"A random policy scores {score:.3g} on {env}.\n")
+        episodes = 20 if env == "LunarLander-v3" else 1000
+        measure("defaults", "PPO", env, 3, steps=steps, episodes=episodes)
+
+
+@study
 def natural_gradient() -> None:
-    measure("natural", "NStepQ", CARTPOLE, 5, LATER_SEED, steps=300_000, optimizer="natural")
+    for agent, first in {"A2C": FIRST_SEED, "NStepQ": LATER_SEED}.items():
+        measure("natural", agent, CARTPOLE, 5, first, steps=300_000, optimizer="natural")
 
 
 @study
