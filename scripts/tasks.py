@@ -66,7 +66,7 @@ class Bits(gymnasium.Env):
         return dict(zip(self.keys, np.array([self._bits, self._bits, self._goal]), strict=True))
 
 
-def make(name: str, **options: Any) -> gymnasium.Env:
+def make(name: str) -> gymnasium.Env:
     """A Gymnasium id, "MinAtar/game", "pong" (preprocessed), "bits", "fields/n" or "slow"."""
     if name == "slow":
         return Slow(make("CartPole-v1"))
@@ -83,7 +83,7 @@ def make(name: str, **options: Any) -> gymnasium.Env:
 
         game = name.removeprefix("MinAtar/").removesuffix("-v1").lower()
         return BaseEnv(game, use_minimal_action_set=True)
-    return gymnasium.make(name.removeprefix("tf/"), disable_env_checker=True, **options)
+    return gymnasium.make(name.removeprefix("tf/"), disable_env_checker=True)
 
 
 def minatar_policy(library: str, agent: str) -> tuple[str, dict[str, Any]]:
