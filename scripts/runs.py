@@ -25,7 +25,7 @@ def run(agent: str, env: str, steps: int, seed: int, episodes: int, **settings: 
     parts = np.minimum(np.asarray(ends) * CURVE_POINTS // steps, CURVE_POINTS - 1)
     means = (np.asarray(returns)[parts == part] for part in range(CURVE_POINTS))
     curve = [float(f"{part.mean():.3g}") if len(part) else None for part in means]
-    scores = _score(policy, tasks.make(env), episodes)
+    scores = _score(policy, tasks.make(env, **settings.get("env_kwargs", {})), episodes)
     return {**scores, "seconds": round(seconds, 1), "curve": curve}
 
 
@@ -33,7 +33,7 @@ def _ours(name: str, env: str, steps: int, seed: int, settings: dict[str, Any]) 
     import tfagents_lite as tfl
 
     kind, start = getattr(tfl, name), time.perf_counter()
-    source = env if env.startswith(("tf/", "tfl/")) else functools.partial(tasks.make, env)
+    source = env if env.startswith(("tf/", "tfl/", "atari/")) else functools.partial(tasks.make, env)
     agent = kind(source, seed=seed, **settings)
     history = agent.fit(steps, verbose=0)
     seconds, policy = time.perf_counter() - start, agent.policy()
@@ -59,6 +59,8 @@ def _peer(name: str, env: str, steps: int, seed: int, settings: dict[str, Any]) 
     if std := settings.pop("action_noise", None):
         zeros = np.zeros(envs.action_space.shape)
         settings["action_noise"] = NormalActionNoise(zeros, zeros + std)
+    if env.startswith("MinAtar/"):
+        settings["policy_kwargs"] = tasks.minatar_policy("sb3", name)[1]
     model = getattr(stable_baselines3, name)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
     model.learn(steps)
     lengths, returns = (envs.env_method(f"get_episode_{n}") for n in ("lengths", "rewards"))

@@ -66,8 +66,20 @@ class Bits(gymnasium.Env):
         return dict(zip(self.keys, np.array([self._bits, self._bits, self._goal]), strict=True))
 
 
-def make(name: str) -> gymnasium.Env:
+def make(name: str, **options: Any) -> gymnasium.Env:
     """A Gymnasium id, "MinAtar/game", "pong" (preprocessed), "bits", "fields/n" or "slow"."""
+    if name.startswith("atari/"):
+        from tfagents_lite.envs import atari
+
+        return atari(name, **options)
+    if name.startswith("MiniGrid-"):
+        from minigrid.wrappers import ImgObsWrapper
+
+        # Neither library reads the mission's text, and the view is codes rather than pixels.
+        view = ImgObsWrapper(make(f"minigrid:{name}"))
+        return wrappers.DtypeObservation(wrappers.FlattenObservation(view), np.float32)
+    if name == "CliffWalking-v1":  # which has no time limit of its own
+        return gymnasium.make(name, max_episode_steps=200)
     if name == "slow":
         return Slow(make("CartPole-v1"))
     if name.startswith("fields/"):
