@@ -29,7 +29,7 @@ class Row:
 
 
 def preset(agent: str, env: str, label: str = "", seeds: int = 5, **changes: Any) -> Row:
-    steps, settings = presets.require(agent, env, changes)
+    steps, settings, env = presets.require(agent, env, changes)
     return Row(label or agent, agent, env, steps, seeds, settings=settings)
 
 

@@ -20,14 +20,14 @@ from score_tables import TABLES, Row
 
 ROOT = Path(__file__).parents[1]
 _TABLES = flags.DEFINE_list("tables", list(TABLES), "which to bring up to date")
-_TRAIN = flags.DEFINE_boolean("train", True, "make the runs that are missing")
-_PEER = flags.DEFINE_string("peer_python", ".venv-peers/bin/python", "has Stable-Baselines3")
+TRAIN = flags.DEFINE_boolean("train", True, "make the runs that are missing")
+PEER = flags.DEFINE_string("peer_python", ".venv-peers/bin/python", "has Stable-Baselines3")
 
 
 def train(arguments: dict[str, Any]) -> dict[str, Any]:
     if not arguments["agent"].startswith("sb3:"):
         return runs.run(**arguments)
-    command = [_PEER.value, runs.__file__, json.dumps(arguments)]
+    command = [PEER.value, runs.__file__, json.dumps(arguments)]
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
 
@@ -36,7 +36,7 @@ def records(table: str, row: Row) -> list[dict[str, Any]]:
     for arguments in row.runs():
         lines = path.read_text().splitlines() if path.exists() else []
         kept = [record for record in map(json.loads, lines) if record["run"] == arguments]
-        if not kept and _TRAIN.value:
+        if not kept and TRAIN.value:
             kept = [{"run": arguments, **train(arguments)}]
             path.parent.mkdir(exist_ok=True)
             with path.open("a") as file:
@@ -45,10 +45,17 @@ def records(table: str, row: Row) -> list[dict[str, Any]]:
     return found
 
 
-def line(row: Row, found: list[dict[str, Any]]) -> str:
-    def text(value: float) -> str:
-        return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
+def text(value: float) -> str:
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
 
+
+def write_table(page: str, name: str, lines: list[str]) -> None:
+    """In place of the table that follows the page's `<!-- name -->`."""
+    path, marked = ROOT / page, rf"(?<=<!-- {name} -->\n)(\|.*\n)*"
+    path.write_text(re.sub(marked, "\n".join(lines) + "\n", path.read_text("utf-8")), "utf-8")
+
+
+def line(row: Row, found: list[dict[str, Any]]) -> str:
     scores = [record.get("success", record["score"]) for record in found]
     seconds = statistics.median(record["seconds"] for record in found)
     summary = map(text, (statistics.median(scores), min(scores)))
@@ -62,8 +69,7 @@ def main(_: list[str]) -> None:
         lines = ["| Task | Agent | Steps | Median | Worst | Scores | Seconds |", "|---" * 7 + "|"]
         lines += [line(row, found) for row in TABLES[table] if (found := records(table, row))]
         print(*lines, sep="\n")
-        page, marked = ROOT / "docs" / "results.md", rf"(?<=<!-- {table} -->\n)(\|.*\n)*"
-        page.write_text(re.sub(marked, "\n".join(lines) + "\n", page.read_text("utf-8")), "utf-8")
+        write_table("docs/results.md", table, lines)
 
 
 if __name__ == "__main__":

@@ -14,12 +14,12 @@ def stand_in(env, settings):
         return Line
     if env.startswith(("Lunar", "MinAtar", "popgym")):
         return "Acrobot-v1"
-    return "Pendulum-v1" if env.startswith("Hopper") else env
+    return "Pendulum-v1" if env.startswith(("Hopper", "HalfCheetah", "Bipedal")) else env
 
 
 @pytest.mark.parametrize(("name", "env"), CELLS)
 def test_a_preset_builds_and_its_learning_rate_spans_its_budget(name, env):
-    kind, (budget, settings) = getattr(tfl, name), presets.require(name, env, {})
+    kind, (budget, settings, env) = getattr(tfl, name), presets.require(name, env, {})
     with kind(stand_in(env, settings), **settings) as agent:
         assert getattr(agent.learning_rate, "steps", budget) == pytest.approx(budget, rel=0.01)
 

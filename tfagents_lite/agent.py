@@ -70,8 +70,8 @@ class Agent(Algorithm):
     @classmethod
     def from_preset(cls, env_id: str, **overrides: Any) -> Self:
         """An agent with tuned settings. `fit()` then trains for the preset's budget."""
-        budget, settings = presets.require(cls.__name__, env_id, overrides)
-        agent = cls(env_id, **settings)
+        budget, settings, env = presets.require(cls.__name__, env_id, overrides)
+        agent = cls(env, **settings)
         agent._runtime.recorder.budget = budget
         return agent
 

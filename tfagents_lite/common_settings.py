@@ -61,6 +61,13 @@ class AgentSettings(Configurable):
         check=checks.optional(checks.widths),
         live=False,
     )
+    image_convolutions: tuple[tuple[int, int, int], ...] | None = setting(
+        default=None,
+        help="filters, kernel and stride of each convolution over an image; None goes by its size",
+        check=checks.optional(checks.convolutions),
+        live=False,
+        absent=None,
+    )
     activation: str = setting(
         default="tanh",
         help="of the default MLP; convolutional networks use ReLU",
@@ -84,6 +91,13 @@ class AgentSettings(Configurable):
         help="standardise continuous fields by running statistics",
         check=checks.flag,
         live=False,
+    )
+    normalize_images: bool = setting(
+        default=False,
+        help="subtract the running mean of each pixel, and divide by one spread for the image",
+        check=checks.flag,
+        live=False,
+        absent=False,
     )
     normalize_rewards: bool = setting(
         default=False,

@@ -97,7 +97,9 @@ def _start(
     if not (env := line["env"]):
         raise SettingError("train needs --env, such as --env=CartPole-v1, or --resume.")
     found = line["preset"] and presets.find(cls.__name__, env, settings)
-    budget, settings = found or (DEFAULT_STEPS, settings)
+    if found and found.env != env and any(map(settings.get, ("env_kwargs", "wrappers", "network"))):
+        found = None  # those were written for the environment as it is named
+    budget, settings, env = found or (DEFAULT_STEPS, settings, env)
     agent = cls(env, **settings)
     if found:
         _say(

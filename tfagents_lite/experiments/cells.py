@@ -117,7 +117,8 @@ def make_cells(
                 raise SettingError("compare sets each run's seed; choose them with seeds.")
             has_preset = is_class and use_presets and isinstance(env, str)
             found = presets.find(entrant.__name__, env, given) if has_preset else None
-            budget, settings = found or (None, given)
+            found = found if found and found.env == env else None  # all play the same environment
+            budget, settings, _ = found or (None, given, env)
             if (budget := (steps or budget) if is_class else 0) is None:
                 raise SettingError(f"{label} on {env_name} uses no preset, so it needs steps.")
             arguments = label, entrant, env_name, env, settings, budget, episodes, bool(found)

@@ -10,12 +10,13 @@ from typing import Any
 import keras
 from keras import layers
 
+from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.custom import CustomNetwork
 from tfagents_lite.networks.inputs import Input
 from tfagents_lite.networks.planes import PlaneEncoder
 
 DEFAULT_HIDDEN = (64, 64)
-# (filters, kernel, stride)
+Stack = Sequence[tuple[int, int, int]]  # filters, kernel and stride
 ATARI_CNN = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al., 2015
 FULLY_CONV = ((16, 5, 1), (32, 3, 1))  # Vinyals et al., 2017
 MIN_ATARI_SIDE = 36
@@ -38,6 +39,7 @@ class Trunks:
     layer_norm: bool
     custom: CustomNetwork | None
     on_trunk: Callable[[Any, Any], None]  # told the inputs and features of each
+    convolutions: Stack | None = None
 
     def __post_init__(self) -> None:
         self._fields = [self.inputs] if isinstance(self.inputs, Input) else [*self.inputs.values()]
@@ -56,7 +58,7 @@ class Trunks:
             flat, grid = _flatten(self.custom.apply(inputs, self.inputs)), None
         else:
             tensors = [inputs] if isinstance(self.inputs, Input) else [*inputs.values()]
-            flat, grid = _encode(self._fields, tensors)
+            flat, grid = _encode(self._fields, tensors, self.convolutions)
         x = flat if joined is None else _concatenate([flat, joined])
         activation = self.activation if self.is_plain_mlp else "relu"
         for units in () if self.custom and joined is None else self.hidden or ():
@@ -87,14 +89,14 @@ class Trunks:
         return (512,) if any(f.is_image and _is_large(f.shape) for f in self._fields) else (256,)
 
 
-def _encode(fields: list[Input], tensors: list[Any]) -> tuple[Any, Any]:
+def _encode(fields: list[Input], tensors: list[Any], stack: Stack | None) -> tuple[Any, Any]:
     vectors, maps = [], []
     for field, x in zip(fields, tensors, strict=True):
         x = PlaneEncoder(field.categories, dtype="float32")(x) if field.categories else x
         if field.is_map:
             maps.append(_convolve(x, FULLY_CONV, "same"))
         else:
-            vectors.append(_flatten(_image_features(x) if field.is_image else x))
+            vectors.append(_flatten(_image_features(x, stack) if field.is_image else x))
     if not maps:
         return _concatenate(vectors), None
     size = max((tuple(x.shape[1:3]) for x in maps), key=math.prod)
@@ -109,15 +111,20 @@ def _is_large(shape: Sequence[int]) -> bool:
     return min(shape[-3:-1]) >= MIN_ATARI_SIDE
 
 
-def _image_features(image: Any) -> Any:
-    if _is_large(image.shape):
-        return _convolve(image, ATARI_CNN, "valid")
-    stride = 2 if min(image.shape[1:3]) >= 16 else 1
-    return _convolve(image, ((16, 3, stride), (32, 3, stride)), "valid")
+def _image_features(image: Any, stack: Stack | None) -> Any:
+    if stack is None:
+        stride = 2 if min(image.shape[1:3]) >= 16 else 1
+        stack = ATARI_CNN if _is_large(image.shape) else ((16, 3, stride), (32, 3, stride))
+    return _convolve(image, stack, "valid")
 
 
-def _convolve(x: Any, stack: Sequence[tuple[int, int, int]], padding: str) -> Any:
+def _convolve(x: Any, stack: Stack, padding: str) -> Any:
     for filters, kernel, stride in stack:
+        if padding == "valid" and kernel > min(x.shape[1:3]):
+            raise SettingError(
+                f"image_convolutions has a kernel of {kernel} where the image is down to "
+                f"{x.shape[1]}×{x.shape[2]}. Use smaller kernels or strides."
+            )
         x = layers.Conv2D(
             filters,
             kernel,

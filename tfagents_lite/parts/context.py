@@ -38,7 +38,9 @@ class Context:
         self.fixed: frozenset[str] = frozenset()  # the settings that `build` read
         self.steps = keras.Variable(np.int64(0), dtype="int64", trainable=False)
         self.draws = variable(dtype=tf.int64)
-        self.encoder = Encoder(codec, values["normalize_observations"], values["n_envs"])
+        self.encoder = Encoder(
+            codec, values["normalize_observations"], values["n_envs"], values["normalize_images"]
+        )
         scales = values["normalize_rewards"]
         self.reward_scaler = RewardScaler(values["n_envs"]) if scales else None
         self.parts: list[Part] = [self.encoder, *filter(None, [self.reward_scaler])]
@@ -63,7 +65,7 @@ class Context:
     def trunks(self, extra: Mapping[str, int] | None = None) -> Trunks:
         inputs, values = self.encoder.inputs(extra or {}), self.values
         layers = values["hidden"], values["activation"], values["layer_norm"]
-        trunks = Trunks(inputs, *layers, self.custom, self._keep_trunk)
+        trunks = Trunks(inputs, *layers, self.custom, self._keep_trunk, values["image_convolutions"])
         if trunks.hidden is None:
             trunks.hidden = tuple(self.resolved.setdefault("hidden", trunks.default_widths()))
         return trunks

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.inputs import Input
 from tfagents_lite.ops.shapes import to_rows
-from tfagents_lite.parts.normalizers import ADVICE, Moments
+from tfagents_lite.parts.normalizers import ADVICE, Background, Moments
 from tfagents_lite.parts.state import Part
 from tfagents_lite.spaces.observations import Codec, Field
 from tfagents_lite.spaces.tensors import Observations, encode_field, one_hot
@@ -25,22 +25,24 @@ LEAST_VARIANCE = 1e-16
 class Encoder(Part):
     """Gives one tensor for a plain space and a dict for a nested one.
 
-    Only continuous fields are normalised: the others already lie between 0 and 1. Like fields are
+    Continuous fields and images can be normalised; the others lie between 0 and 1. Like fields are
     treated as one block, so that a hundred of them cost little more than one.
     """
 
-    def __init__(self, codec: Codec, normalize: bool, n_envs: int = 1) -> None:
+    def __init__(self, codec: Codec, normalize: bool, n_envs: int = 1, images: bool = False) -> None:
         self._codec = codec
         self._continuous = [f for f in codec.fields if normalize and f.kind == "continuous"]
         self._owners = np.array([f.key for f in self._continuous for _ in range(f.low.size)])
         window = max(4096, 512 * n_envs)
         self.moments = Moments(len(self._owners), window=window) if self._continuous else None
+        self._images = [f for f in codec.fields if images and f.kind == "image"]
+        self.backgrounds = {field.key: Background(field.low.size) for field in self._images}
         self.width = sum(f.one_hot_size() or f.low.size for f in codec.fields)  # once encoded
         self.raw: Collection[str] = ()  # fields that the network preprocesses itself
         self._tied: Sequence[str] = ()
 
     def named_state(self) -> Mapping[str, Any]:
-        return {"moments": self.moments}
+        return {"moments": self.moments, "backgrounds": self.backgrounds}
 
     def inputs(self, extra: Mapping[str, int]) -> Any:
         """The description of what `__call__` returns, given extra vectors of these widths."""
@@ -69,7 +71,10 @@ class Encoder(Part):
             encoded.update(zip((field.key for field in discrete), pieces, strict=True))
         for field in fields:
             if field.key not in encoded:
-                encoded[field.key] = encode_field(field, blocks[field.block][:, field.columns])
+                values = blocks[field.block][:, field.columns]
+                if field.key in self.backgrounds and field.key not in self.raw:
+                    values = self.backgrounds[field.key].remove(values, _divisor(field))
+                encoded[field.key] = encode_field(field, values)
         ordered = {field.key: encoded[field.key] for field in fields}
         return self._arrange(ordered, {key: to_rows(value) for key, value in extra.items()})
 
@@ -81,6 +86,9 @@ class Encoder(Part):
         self._tied = keys if set(keys) <= set(self._owners) else ()
 
     def update(self, observations: Observations, weights: tf.Tensor) -> None:
+        for field in self._images:
+            pixels = to_rows(observations[field.block])[:, field.columns]
+            self.backgrounds[field.key].update(pixels, tf.reshape(weights, [-1]))
         if not self.moments:
             return
         rows, weights = (
@@ -99,6 +107,13 @@ class Encoder(Part):
 
     def frozen(self, key: str, values: Any) -> Any:
         """A symbolic input, normalised by today's statistics as `__call__` would."""
+        for field in self._images:
+            if field.key == key and key not in self.raw:
+                background = self.backgrounds[key]
+                mean = np.array(encode_field(field, background.mean[None])[0]).tolist()
+                variance = float(background.spread(_divisor(field)) / _divisor(field)) ** 2
+                variances = np.full(values.shape[1:], variance).tolist()
+                return keras.layers.Normalization((1, 2, 3), mean, variances, dtype="float32")(values)
         if self.moments is None or key not in self._owners or key in self.raw:
             return values
         own, shape = self._owners == key, values.shape[1:]
@@ -142,5 +157,8 @@ def _describe(field: Field) -> Input:
         return Input((int(_counts(field).sum()),), options=_counts(field).tolist())
     shape = encode_field(field, tf.zeros([1, field.low.size])).shape[1:]
     categories = field.space.categories if field.kind == "planes" else ()
-    divisor = max(float(field.high.max()), 1.0) if field.kind in ("scaled", "image") else 1.0
-    return Input(tuple(shape), field.kind == "image", categories, divisor)
+    return Input(tuple(shape), field.kind == "image", categories, _divisor(field))
+
+
+def _divisor(field: Field) -> float:
+    return max(float(field.high.max()), 1.0) if field.kind in ("scaled", "image") else 1.0

@@ -17,6 +17,8 @@ OUTLIER = 10.0  # standard deviations, to which a sample is cut back
 TRUSTED = 100.0  # samples before anything counts as an outlier
 SHRINKAGE = 50.0  # a spread that falls by this factor has changed for good
 PEAK_HALF_LIFE = 2000.0  # samples
+IMAGES_SAMPLED = 16  # about as many of each rollout's are looked at
+LEAST_CONTRAST = 0.02  # of an image's range, so that no pixel is over 50 spreads out
 
 
 class Moments(Part):
@@ -102,6 +104,36 @@ def _merge(past: Any, rows: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, .
     new = added / tf.maximum(count + added, 1e-12)
     variance = (1 - new) * variance + new * within + new * (1 - new) * tf.square(shift)
     return count + added, mean + new * shift, variance
+
+
+class Background(Part):
+    """The mean image, and one variance for all pixels.
+
+    What moves is often a few pixels on a still scene, which a network is slow to see past. A
+    variance for each pixel would blow up those that seldom change.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.mean = keras.Variable(np.zeros(size), dtype="float32", trainable=False)
+        self.variance = keras.Variable(0.0, dtype="float32", trainable=False)
+        self.count = variable()
+
+    def update(self, pixels: tf.Tensor, weights: tf.Tensor) -> None:
+        every = max(weights.shape[0] // IMAGES_SAMPLED, 1) | 1  # odd, to reach each environment
+        rows, weights = tf.cast(pixels[::every], tf.float32), weights[::every, None]
+        past = self.count, self.mean.value.read_value(), self.variance.value.read_value()
+        count, mean, variances = _merge(past, rows, weights)
+        self.count.assign(tf.minimum(count, 1e6))
+        self.mean.assign(mean)
+        self.variance.assign(tf.reduce_mean(variances))
+
+    def spread(self, full_scale: float) -> tf.Tensor:
+        spread = tf.maximum(tf.sqrt(self.variance.value), LEAST_CONTRAST * full_scale)
+        return tf.where(self.variance.value > 0, spread, full_scale)
+
+    def remove(self, pixels: tf.Tensor, full_scale: float) -> tf.Tensor:
+        """Standardised pixels, times the `full_scale` that encoding divides by."""
+        return (tf.cast(pixels, tf.float32) - self.mean) * (full_scale / self.spread(full_scale))
 
 
 class RunningReturns(Part):

@@ -110,6 +110,17 @@ def widths(value: Any) -> tuple[int, ...]:
         raise Wanted("layer widths such as (64, 64)") from None
 
 
+def convolutions(value: Any) -> tuple[tuple[int, ...], ...]:
+    """Triples, which a flag may give as one row of numbers."""
+    try:
+        numbers = widths(np.ravel(value).tolist())
+        if len(numbers) % 3 == 0 and np.shape(value)[1:] in ((), (3,)):
+            return tuple(numbers[start : start + 3] for start in range(0, len(numbers), 3))
+    except (Wanted, TypeError, ValueError):
+        pass
+    raise Wanted("triples of filters, kernel and stride, such as [(16, 4, 2), (32, 3, 1)]")
+
+
 def names(value: Any) -> tuple[str, ...]:
     value = [value] if isinstance(value, str) else value
     if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):

@@ -158,7 +158,7 @@ class Reader:
                 context.reward_scaler.update(rollout, self._agent.gamma)
             context.encoder.update(rollout.observations, rollout.valid)
 
-        if context.reward_scaler or context.encoder.moments:
+        if context.reward_scaler or context.encoder.moments or context.encoder.backgrounds:
             self.feed(self.stream(*self.some_episodes(len(self.steps.kinds))), take)
 
     def _blocks(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
