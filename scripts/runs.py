@@ -41,7 +41,7 @@ def train(
 def _ours(name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop | None) -> Any:
     import tfagents_lite as tfl
 
-    class Stopping(tfl.Callback):
+    class Stopping(tfl.callbacks.Callback):
         def on_episode_end(self, logs: dict[str, float]) -> None:
             if stop and stop(logs["return"]):
                 self.agent.stop_training = True

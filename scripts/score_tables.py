@@ -28,9 +28,11 @@ class Row:
             yield {**shared, "seed": seed, **self.settings}
 
 
-def preset(agent: str, env: str, label: str = "", seeds: int = 5, **changes: Any) -> Row:
+def preset(
+    agent: str, env: str, label: str = "", seeds: int = 5, episodes: int = 50, **changes: Any
+) -> Row:
     steps, settings, env = presets.require(agent, env, changes)
-    return Row(label or agent, agent, env, steps, seeds, settings=settings)
+    return Row(label or agent, agent, env, steps, seeds, episodes, settings)
 
 
 def defaults(agent: str, env: str, steps: int, seeds: int = 5, episodes: int = 50) -> Row:
@@ -53,6 +55,13 @@ PLAIN = {"quantiles": None, "dueling": False, "prioritized": False, "n_step": 1}
 ZOO_TD3 = {"learning_starts": 10_000, "action_noise": 0.1}
 
 TABLES = {
+    "presets": [
+        preset("DQN", "ALE/Pong-v5", seeds=3, episodes=20),
+        preset("PPO", "MinAtar/Breakout-v1", seeds=3, episodes=100),
+        preset("NStepQ", "MinAtar/Breakout-v1", seeds=3, episodes=100),
+        preset("PPO", "Hopper-v5", episodes=20),
+        preset("PPO", "HalfCheetah-v5", episodes=20),
+    ],
     "defaults": [
         defaults("PPO", "LunarLander-v3", 500_000),
         defaults("DQN", "LunarLander-v3", 200_000),

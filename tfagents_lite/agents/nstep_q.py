@@ -43,6 +43,13 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         help="'max' values the best next action; 'sarsa' the one that was taken",
         check=checks.one_of("max", "sarsa"),
     )
+    advantage_learning: float = setting(
+        default=0.0,
+        help="widens the network's gaps between actions by 1 / (1 - this), which steadies its choice",
+        check=checks.number(0, 0.99),
+        absent=0.0,
+        live=False,
+    )
 
     supports_natural_gradient = True
     q_heads: tuple[str, ...] = ("q",)
@@ -70,7 +77,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         self, observations: Observations, state: tf.Tensor, noise: Noise | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The action of the highest Q or, with noise, an ε-greedy one."""
-        outputs = self.forward(self.network, self._memory.at(observations, state))
+        outputs = self._values(self.network, self._memory.at(observations, state))
         index = self._pick(outputs, observations, noise)
         return self._actions.codes(index), outputs.get("state", state)
 
@@ -79,7 +86,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         # SARSA learns one step late, when it knows the action that came next.
         rollout, next_actions = self._delay.shift(rollout) if self._delay else (rollout, None)
         rollout = self._memory.along(rollout)
-        next_q = self.forward(self._target or self.network, rollout.next_observations)["q"]
+        next_q = self._values(self._target or self.network, rollout.next_observations)["q"]
         if next_actions is None:
             index = self._actions.pick(next_q, rollout.next_observations)
         else:  # after a truncation, that action belongs to another episode
@@ -90,7 +97,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         targets = self._scale.adapt(returns, rollout.valid)
 
         with tf.GradientTape() as tape:
-            outputs = self.forward(self.network, rollout.observations, training=True)
+            outputs = self._values(self.network, rollout.observations, training=True)
             actions = self._actions.index(rollout.actions)
             taken = {name: ops.take(outputs[name], actions) for name in self.q_heads}
             loss = rollout.mean(self.q_losses(taken, targets))
@@ -124,12 +131,21 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         return None
 
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = self.forward(self.network, self._memory.at(observations, state))
+        outputs = self._values(self.network, self._memory.at(observations, state))
         views = self._actions.views(self._scale.in_reward_units(outputs["q"]), observations)
         if (stds := self.q_spreads(outputs)) is not None:
             del views["action_probabilities"]  # the largest of several Gaussians has no closed form
             views["q_stds"] = stds * self._scale.unit()
         return views
+
+    def _values(self, network: Any, observations: Any, **options: Any) -> dict[str, tf.Tensor]:
+        """The outputs z, with Q = z + α·(max z − z) (Bellemare et al., 2016, eq. 10, solved for Q)."""
+        outputs = self.forward(network, observations, **options)
+        if not self.advantage_learning:
+            return outputs
+        z = outputs["q"]
+        gaps = ops.take(z, self._actions.pick(z, observations))[..., None] - z
+        return {**outputs, "q": z + tf.stop_gradient(self.advantage_learning * gaps)}
 
     def _pick(self, outputs: Any, observations: Observations, noise: Noise | None) -> tf.Tensor:
         stds = self.q_spreads(outputs)
@@ -138,7 +154,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
     def _draw(self, rollout: Rollout) -> tf.Tensor:
         """What the exploring policy would do after each step."""
         shape, following = rollout.rewards.shape, tuple(rollout.next_observations)
-        outputs = self.forward(self.network, rollout.next_observations)
+        outputs = self._values(self.network, rollout.next_observations)
         rows = tf.nest.map_structure(
             lambda x: tf.reshape(x, [-1, x.shape[-1]]), (outputs, following)
         )
