@@ -20,8 +20,12 @@ def stand_in(env, settings):
 @pytest.mark.parametrize(("name", "env"), CELLS)
 def test_a_preset_builds_and_its_learning_rate_spans_its_budget(name, env):
     kind, (budget, settings, env) = getattr(tfl, name), presets.require(name, env, {})
+    if env.startswith("atari/"):
+        pytest.importorskip("ale_py")
     with kind(stand_in(env, settings), **settings) as agent:
-        assert getattr(agent.learning_rate, "steps", budget) == pytest.approx(budget, rel=0.01)
+        rate = agent.learning_rate
+        span = rate.points[-1][0] if hasattr(rate, "points") else getattr(rate, "steps", budget)
+        assert span == pytest.approx(budget, rel=0.01)
 
 
 def test_a_tensorflow_environment_shares_its_twins_preset_and_overrides_win():
@@ -31,10 +35,18 @@ def test_a_tensorflow_environment_shares_its_twins_preset_and_overrides_win():
 
 
 def test_a_missing_preset_names_those_that_exist():
-    with pytest.raises(SettingError, match="it has presets for FetchReach-v4, Pendulum-v1"):
+    with pytest.raises(SettingError, match="it has presets for .*FetchReach-v4, .*Pendulum-v1"):
         tfl.SAC.from_preset("MountainCarContinuous-v0")
 
 
 def test_an_id_that_names_its_module_finds_the_preset():
     with tfl.A2C.from_preset("tfagents_lite.envs:tfl/CueRecall-v0") as agent:
         assert agent.recurrent == "gru"
+
+
+def test_the_pong_preset_sees_preprocessed_pixels_and_merges_keywords():
+    pytest.importorskip("ale_py")
+    small = {"n_envs": 2, "buffer_size": 2000, "env_kwargs": {"max_frames": 40}}
+    with tfl.DQN.from_preset("ALE/Pong-v5", **small) as agent:
+        assert agent.trunk().input_shape == (None, 42, 42, 4)
+        assert agent.env_kwargs == {"frame_size": 42, "max_frames": 40}

@@ -26,7 +26,14 @@ ACTOR_CRITIC = {
     "normalize_advantages": False,
     "target_kl": None,
 }
-NSTEP = {**TABLE, "n_step": None, "gae_lambda": 1.0, "epsilon": 1.0, "target_update_every": 1000}
+NSTEP = {
+    **TABLE,
+    "n_step": None,
+    "gae_lambda": 1.0,
+    "epsilon": 1.0,
+    "target_update_every": 1000,
+    "advantage_learning": 0.0,
+}
 REPLAY = {
     **TABLE,
     "buffer_size": 100,

@@ -81,7 +81,11 @@ def test_values_solve_the_bellman_equation(values):
             {**by_hand.DQN, **REPLAY, "double_q": True, "dueling": True, "target_norm": "running"}
             | {"prioritized": True, "priority_beta": 1.0},
         ),
-        (tfl.NStepQ, 1, {**by_hand.NSTEP, **ROLLOUTS, **TARGET, "n_step": 1}),
+        (
+            tfl.NStepQ,
+            1,
+            {**by_hand.NSTEP, **ROLLOUTS, **TARGET, "n_step": 1, "advantage_learning": 0.5},
+        ),
     ],
     ids=["DQN", "NStepQ"],
 )

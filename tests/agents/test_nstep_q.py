@@ -58,6 +58,22 @@ def test_an_update_descends_the_squared_error_of_the_taken_actions(legal, settin
     assert metrics["gradient_norm"] == pytest.approx(norm, rel=1e-4)
 
 
+@pytest.mark.parametrize("legal", [None, LEGAL], ids=["all", "masked"])
+def test_advantage_learning_takes_a_share_of_the_gap_off_each_target(legal):
+    agent, envs, _ = make(legal, n_step=1, target_update_every=None, advantage_learning=0.6)
+    allowed = np.ones((4, 3), bool) if legal is None else legal > 0
+    outputs = sum(agent.network.get_weights()).astype(float)
+    best = np.where(allowed, outputs, -np.inf).max(-1)
+    train(agent)
+    steps = [step for env in envs for step in env.steps[:LENGTH]]
+    actions = [action for env in envs for action in env.actions[:LENGTH]]
+    states = [step.state for step in steps]
+    plain = [s.reward + by_hand.GAMMA * (not s.terminated) * best[s.following] for s in steps]
+    targets = plain - 0.6 * (best[states] - outputs[states, actions])
+    slope = gradient(lambda z: np.mean((z[states, actions] - targets) ** 2), outputs)
+    assert_allclose(sum(agent.network.get_weights()), descend(outputs, slope), atol=1e-5)
+
+
 def test_untaken_actions_get_no_gradient():
     env = Scripted([Step(0, 1.0, 0)], [[0, 1, 0]])
     agent = tfl.NStepQ(env, rollout_length=3, **by_hand.NSTEP)
