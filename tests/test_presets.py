@@ -35,7 +35,7 @@ def test_a_tensorflow_environment_shares_its_twins_preset_and_overrides_win():
 
 
 def test_a_missing_preset_names_those_that_exist():
-    with pytest.raises(SettingError, match="it has presets for .*FetchReach-v4, .*Pendulum-v1"):
+    with pytest.raises(SettingError, match=r"it has presets for .*FetchReach-v4, .*Pendulum-v1"):
         tfl.SAC.from_preset("MountainCarContinuous-v0")
 
 

@@ -1,3 +1,4 @@
+import copy
 import json
 import shlex
 from pathlib import Path
@@ -75,6 +76,29 @@ def test_a_preset_is_announced_and_can_be_declined(run, monkeypatch):
     }
     run("plot runs --output=all.svg")
     assert "gamma=0.3 (2 runs)" in Path("all.svg").read_text()
+
+
+def test_flags_that_clash_with_a_preset_fall_back_on_the_defaults(run, monkeypatch):
+    table = {"DQN": {"CartPole-v1": {"steps": 30, "gamma": 0.3, "quantiles": 4}}}
+    monkeypatch.setattr(presets, "table", lambda: copy.deepcopy(table))
+    flags = "--steps=8 --episodes=1 --run_eagerly --target_norm=batch"
+    assert "do not fit" in run(f"train --agent=DQN --env=CartPole-v1 --log_dir=r {flags}").err
+    assert settings("r")["gamma"] != 0.3
+    assert (
+        "| no "
+        in run(f"compare --agents=DQN --envs=CartPole-v1 --seeds=1 --processes=0 {flags}").out
+    )
+
+
+def test_the_pong_preset_yields_to_flags_written_for_the_raw_game(run):
+    pytest.importorskip("ale_py")
+    command = (
+        "train --agent=DQN --env=ALE/Pong-v5 --steps=2 --episodes=0 --n_envs=1 --buffer_size=2000 "
+        "--run_eagerly --nosave_replay"
+    )
+    assert "on atari/Pong" in run(f"{command} --log_dir=a --image_convolutions=4,6,6").err
+    assert tfl.load("a/last.agent").image_convolutions == ((4, 6, 6),)
+    assert "preset" not in run(f"{command} --log_dir=b --env_kwargs=obs_type=ram").err
 
 
 def test_compare_prints_a_table_and_draws_it(run):

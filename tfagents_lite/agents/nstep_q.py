@@ -45,7 +45,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
     )
     advantage_learning: float = setting(
         default=0.0,
-        help="widens the network's gaps between actions by 1 / (1 - this), which steadies its choice",
+        help="the network's gaps between actions are Q's over 1 - this, to steady its choice",
         check=checks.number(0, 0.99),
         absent=0.0,
         live=False,
@@ -139,7 +139,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         return views
 
     def _values(self, network: Any, observations: Any, **options: Any) -> dict[str, tf.Tensor]:
-        """The outputs z, with Q = z + α·(max z − z) (Bellemare et al., 2016, eq. 10, solved for Q)."""
+        """The outputs, with Q = z + α·(max z − z) in place of the network's z (Baird, 1999)."""
         outputs = self.forward(network, observations, **options)
         if not self.advantage_learning:
             return outputs

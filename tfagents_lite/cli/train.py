@@ -99,14 +99,17 @@ def _start(
     found = line["preset"] and presets.find(cls.__name__, env, settings)
     if found and found.env != env and any(map(settings.get, ("env_kwargs", "wrappers", "network"))):
         found = None  # those were written for the environment as it is named
-    budget, settings, env = found or (DEFAULT_STEPS, settings, env)
-    agent = cls(env, **settings)
-    if found:
-        _say(
-            f"Using the preset for {cls.__name__} on {env}, tuned for {budget:,} steps. "
-            "--nopreset uses the defaults."
-        )
-    return agent, budget
+    if not found:
+        return cls(env, **settings), DEFAULT_STEPS
+    preset = f"the preset for {cls.__name__} on {found.env}"
+    try:
+        agent = cls(found.env, **found.settings)
+    except SettingError as clash:  # a new preset must not stop a command that ran without it
+        agent = cls(env, **settings)
+        _say(f"Using the defaults, because your flags do not fit {preset}: {clash}")
+        return agent, DEFAULT_STEPS
+    _say(f"Using {preset}, tuned for {found.steps:,} steps. --nopreset uses the defaults.")
+    return agent, found.steps
 
 
 def _resume(

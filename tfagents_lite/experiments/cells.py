@@ -116,14 +116,27 @@ def make_cells(
             if "seed" in given:
                 raise SettingError("compare sets each run's seed; choose them with seeds.")
             has_preset = is_class and use_presets and isinstance(env, str)
-            found = presets.find(entrant.__name__, env, given) if has_preset else None
-            found = found if found and found.env == env else None  # all play the same environment
+            found = _fitting_preset(entrant, env, given, steps) if has_preset else None
             budget, settings, _ = found or (None, given, env)
             if (budget := (steps or budget) if is_class else 0) is None:
                 raise SettingError(f"{label} on {env_name} uses no preset, so it needs steps.")
             arguments = label, entrant, env_name, env, settings, budget, episodes, bool(found)
             cells.append(Cell(*arguments, **options))
     return cells
+
+
+def _fitting_preset(
+    agent: type[Agent], env: str, given: dict[str, Any], steps: int | None
+) -> presets.Preset | None:
+    found = presets.find(agent.__name__, env, given)
+    if found is None or found.env != env:  # all play the same environment
+        return None
+    if steps and given:
+        try:
+            agent(env, **found.settings).close()
+        except SettingError:  # a new preset must not stop a comparison that ran without it
+            return None
+    return found
 
 
 def _spec(env: Any) -> EnvSpec | None:

@@ -65,7 +65,9 @@ class Context:
     def trunks(self, extra: Mapping[str, int] | None = None) -> Trunks:
         inputs, values = self.encoder.inputs(extra or {}), self.values
         layers = values["hidden"], values["activation"], values["layer_norm"]
-        trunks = Trunks(inputs, *layers, self.custom, self._keep_trunk, values["image_convolutions"])
+        trunks = Trunks(
+            inputs, *layers, self.custom, self._keep_trunk, values["image_convolutions"]
+        )
         if trunks.hidden is None:
             trunks.hidden = tuple(self.resolved.setdefault("hidden", trunks.default_widths()))
         return trunks

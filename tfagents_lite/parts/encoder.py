@@ -29,7 +29,9 @@ class Encoder(Part):
     treated as one block, so that a hundred of them cost little more than one.
     """
 
-    def __init__(self, codec: Codec, normalize: bool, n_envs: int = 1, images: bool = False) -> None:
+    def __init__(
+        self, codec: Codec, normalize: bool, n_envs: int = 1, images: bool = False
+    ) -> None:
         self._codec = codec
         self._continuous = [f for f in codec.fields if normalize and f.kind == "continuous"]
         self._owners = np.array([f.key for f in self._continuous for _ in range(f.low.size)])
@@ -113,7 +115,9 @@ class Encoder(Part):
                 mean = np.array(encode_field(field, background.mean[None])[0]).tolist()
                 variance = float(background.spread(_divisor(field)) / _divisor(field)) ** 2
                 variances = np.full(values.shape[1:], variance).tolist()
-                return keras.layers.Normalization((1, 2, 3), mean, variances, dtype="float32")(values)
+                return keras.layers.Normalization((1, 2, 3), mean, variances, dtype="float32")(
+                    values
+                )
         if self.moments is None or key not in self._owners or key in self.raw:
             return values
         own, shape = self._owners == key, values.shape[1:]
