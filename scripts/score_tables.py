@@ -61,8 +61,10 @@ TABLES = {
         preset("NStepQ", "MinAtar/Breakout-v1", seeds=3, episodes=100),
         preset("PPO", "Hopper-v5", episodes=20),
         preset("PPO", "HalfCheetah-v5", episodes=20),
+        preset("SAC", "HalfCheetah-v5", seeds=3, episodes=20),
         preset("SAC", "BipedalWalker-v3", seeds=3),
         preset("PPO", "LunarLander-v3"),
+        preset("DQN", "LunarLander-v3"),
     ],
     "defaults": [
         defaults("PPO", "LunarLander-v3", 500_000),
