@@ -59,7 +59,7 @@ TABLES = {
         preset("DQN", "ALE/Pong-v5", seeds=3, episodes=20),
         preset("PPO", "MinAtar/Breakout-v1", seeds=3, episodes=100),
         preset("NStepQ", "MinAtar/Breakout-v1", seeds=3, episodes=100),
-        preset("PPO", "Hopper-v5", episodes=20),
+        preset("PPO", "Hopper-v5", seeds=3, episodes=20),
         preset("PPO", "HalfCheetah-v5", episodes=20),
         preset("SAC", "HalfCheetah-v5", seeds=3, episodes=20),
         preset("SAC", "BipedalWalker-v3", seeds=3),
