@@ -24,6 +24,7 @@ from scores import PEER, ROOT, TRAIN, text, write_table
 from tfagents_lite.settings import presets
 
 SEEDS, LIMIT = 3, 1200
+OURS, ZOO = "tfagents_lite", "SB3, the Zoo's settings"
 RESULTS = ROOT / "results" / "race.jsonl"
 
 
@@ -32,13 +33,17 @@ class Course(NamedTuple):
     env: str
     goal: float
     window: int  # training episodes whose mean must reach the goal
-    zoo: dict[str, Any]  # from rl_zoo3 2.9.2
+    peers: dict[str, dict[str, Any]]  # SB3's settings by name; the Zoo's are rl_zoo3 2.9.2's
 
-    def laps(self, library: str) -> list[dict[str, Any]]:
-        steps, settings, _ = presets.require(self.agent, self.env, {})
-        if library == "sb3:":
-            steps, settings = 1_000_000, self.zoo
-        run = {"agent": library + self.agent, "env": self.env, "steps": steps, "settings": settings}
+    @property
+    def runners(self) -> list[str]:
+        return [OURS, *self.peers]
+
+    def laps(self, runner: str) -> list[dict[str, Any]]:
+        agent, (steps, settings, _) = self.agent, presets.require(self.agent, self.env, {})
+        if runner != OURS:
+            agent, steps, settings = f"sb3:{agent}", 1_000_000, self.peers[runner]
+        run = {"agent": agent, "env": self.env, "steps": steps, "settings": settings}
         rules = {"goal": self.goal, "window": self.window, "limit": LIMIT}
         return [{**rules, "run": {**run, "seed": FIRST_SEED + i}} for i in range(SEEDS)]
 
@@ -82,13 +87,14 @@ ZOO_HOPPER = {
         "net_arch": [256, 256],
     },
 }
+# With the Zoo's settings, the hopper learns only to stand.
+HOPPERS = {ZOO: ZOO_HOPPER, "SB3, its defaults, normalised": {"normalize": True, "gamma": 0.99}}
 COURSES = [
-    Course("PPO", "LunarLander-v3", 200, 20, ZOO_LANDER_PPO),
-    Course("DQN", "LunarLander-v3", 200, 20, ZOO_LANDER_DQN),
-    Course("PPO", "Hopper-v5", 2000, 20, ZOO_HOPPER),
-    Course("SAC", "HalfCheetah-v5", 4000, 5, {"learning_starts": 10_000}),
+    Course("PPO", "LunarLander-v3", 200, 20, {ZOO: ZOO_LANDER_PPO}),
+    Course("DQN", "LunarLander-v3", 200, 20, {ZOO: ZOO_LANDER_DQN}),
+    Course("PPO", "Hopper-v5", 2000, 20, HOPPERS),
+    Course("SAC", "HalfCheetah-v5", 4000, 5, {ZOO: {"learning_starts": 10_000}}),
 ]
-LIBRARIES = {"": "tfagents_lite", "sb3:": "Stable-Baselines3"}
 
 
 def find(lap: dict[str, Any]) -> dict[str, Any] | None:
@@ -112,22 +118,28 @@ def run_missing() -> None:
     cores: queue.Queue[int] = queue.Queue()
     for core in os.sched_getaffinity(0):
         cores.put(core)
-    laps = [lap for name in ("sb3:", "") for course in COURSES[::-1] for lap in course.laps(name)]
+    laps = [lap for course in COURSES for name in course.runners for lap in course.laps(name)]
     with concurrent.futures.ThreadPoolExecutor(cores.qsize()) as pool:
         list(pool.map(lambda lap: find(lap) or time_lap(lap, cores), laps))
 
 
-def records(course: Course, library: str) -> list[dict[str, Any]]:
-    found = [*filter(None, map(find, course.laps(library)))]
+def records(course: Course, runner: str) -> list[dict[str, Any]]:
+    found = [*filter(None, map(find, course.laps(runner)))]
     if len(found) < SEEDS:
-        raise app.UsageError(f"Runs of {library}{course.agent} on {course.env} are missing.")
+        raise app.UsageError(f"Runs of {course.agent} on {course.env} are missing for {runner}.")
     return found
 
 
-def median_seconds(course: Course, library: str) -> float:
-    """A run that never arrives counts against us: as endless, or for the peer as the limit."""
-    never = LIMIT if library else math.inf
-    return statistics.median(record["seconds"] or never for record in records(course, library))
+def median_seconds(course: Course, runner: str) -> float:
+    """A run that never arrives counts against us: ours as endless, the peer's as if it just had."""
+    return statistics.median(
+        record["seconds"] or (math.inf if runner == OURS else record["curve"][-1][0])
+        for record in records(course, runner)
+    )
+
+
+def finalists(course: Course) -> tuple[str, str]:
+    return OURS, min(course.peers, key=lambda peer: median_seconds(course, peer))
 
 
 def write_tables() -> None:
@@ -135,18 +147,17 @@ def write_tables() -> None:
     short, ratios = [head, "|---" * 6 + "|"], []
     full = ["| Task | Agent | Library | Seconds | Steps | Greedy score then |", "|---" * 6 + "|"]
     for course in COURSES:
-        ours, theirs = (median_seconds(course, library) for library in LIBRARIES)
+        ours, theirs = (median_seconds(course, runner) for runner in finalists(course))
         ratios.append(theirs / ours)
-        start = f"| {course.env} | {course.agent}"
-        times = f"{ours:,.0f} s | {'over ' * (theirs == LIMIT)}{theirs:,.0f} s"
+        start, times = f"| {course.env} | {course.agent}", f"{ours:,.0f} s | {theirs:,.0f} s"
         short.append(f"{start} | {course.goal:,} | {times} | {ratios[-1]:.1f}× |")
-        for library, name in LIBRARIES.items():
+        for runner in course.runners:
+            found = records(course, runner)
             cells = (
                 "; ".join("never" if r[key] is None else text(r[key]) for r in found)
-                for found in [records(course, library)]
                 for key in ("seconds", "steps", "score")
             )
-            full.append(f"{start} | {name} | {' | '.join(cells)} |")
+            full.append(f"{start} | {runner} | {' | '.join(cells)} |")
     short.append(f"| Geometric mean | | | | | **{math.prod(ratios) ** (1 / len(ratios)):.1f}×** |")
     print(*short, sep="\n")
     write_table("README.md", "race", short)
@@ -158,11 +169,11 @@ def draw() -> None:
 
     figure = Figure((11, 2.7), layout="constrained")
     for course, axes in zip(COURSES, figure.subplots(1, len(COURSES)), strict=True):
-        for (library, name), color in zip(LIBRARIES.items(), ("C0", "C1"), strict=True):
-            for index, record in enumerate(records(course, library)):
+        for rank, runner in enumerate(finalists(course)):
+            for index, record in enumerate(records(course, runner)):
                 seconds, returns = zip(*record["curve"], strict=True)
-                label = None if index else name
-                axes.plot([s / 60 for s in seconds], returns, color, linewidth=1.2, label=label)
+                label = None if index else (OURS, "Stable-Baselines3")[rank]
+                axes.plot([s / 60 for s in seconds], returns, f"C{rank}", lw=1.2, label=label)
         axes.axhline(course.goal, color="gray", linestyle=":")
         axes.set(title=f"{course.agent}, {course.env}", xlabel="minutes", xlim=(0, None))
     figure.axes[0].set_ylabel("training return")
