@@ -221,9 +221,9 @@ class Agent(Algorithm):
         """For one observation, whatever else the algorithm's `inspect` offers under `name`."""
         return self._runtime.view(name, observation, None, need_mask=False)
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
         """One value per action, legal or not, in the environment's reward units."""
-        return self._runtime.view("q_values", observation, None, need_mask=False)
+        return self._runtime.view("q_values", observation, action_mask, need_mask=False)
 
     def action_probabilities(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
         """The exploring policy's probabilities of the discrete options."""

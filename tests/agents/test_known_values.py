@@ -106,4 +106,5 @@ def test_q_values_match_value_iteration_over_legal_actions(kind, scale, settings
         best = np.append(np.where(legal, wanted, -np.inf).max(-1)[:4], 0.0)
         wanted = rewards + GAMMA * transitions @ best
     # From seed to seed, the errors have a spread of about 0.025.
-    assert_allclose(by_hand.table(agent.q_values)[legal[:4]] / scale, wanted[legal], atol=0.1)
+    found = np.array([agent.q_values(state, action_mask=legal[state]) for state in range(4)])
+    assert_allclose(found[legal[:4]] / scale, wanted[legal], atol=0.1)
