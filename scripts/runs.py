@@ -79,8 +79,6 @@ def _peer(name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop 
     if std := settings.pop("action_noise", None):
         zeros = np.zeros(envs.action_space.shape)
         settings["action_noise"] = NormalActionNoise(zeros, zeros + std)
-    if env.startswith("MinAtar/"):
-        settings["policy_kwargs"] = tasks.minatar_policy("sb3", name)[1]
     model = getattr(stable_baselines3, name)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
 
     def goes_on(local: dict[str, Any], _: Any) -> bool:

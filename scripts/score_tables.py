@@ -40,6 +40,22 @@ def defaults(agent: str, env: str, steps: int, seeds: int = 5, episodes: int = 5
     return Row(agent, agent, env, steps, seeds, episodes)
 
 
+def beside_peer(discrete: list[str], continuous: list[str]) -> list[Row]:
+    """Pairs of rows: an agent's defaults, then those of its namesake in Stable-Baselines3."""
+    both = discrete + continuous
+    budgets = {"PPO": (both, 100_000), "A2C": (both, 100_000), "DQN": (discrete, 50_000)}
+    budgets |= dict.fromkeys(("SAC", "TD3"), (continuous, 10_000))
+    return [
+        defaults(library + agent, env, steps, seeds, 20)
+        for agent, (envs, steps) in budgets.items()
+        for env in envs
+        for library, seeds in (("", 5), ("sb3:", 3))
+    ]
+
+
+DISCRETE = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "Taxi-v4"]
+GRIDS = ["MinAtar/Breakout-v1", "MinAtar/Asterix-v1", "MiniGrid-DoorKey-5x5-v0"]
+CONTINUOUS = ["Pendulum-v1", "BipedalWalker-v3", "Hopper-v5", "HalfCheetah-v5"]
 BITS = {
     "n_envs": 8,
     "train_every": 2,
@@ -86,6 +102,10 @@ TABLES = {
         defaults("PPO", "FrozenLake-v1", 50_000, 3, 1000),
         defaults("PPO", "Blackjack-v1", 50_000, 3, 1000),
     ],
+    "peer": beside_peer(DISCRETE + GRIDS, CONTINUOUS),
+    "set_aside": beside_peer(
+        ["CliffWalking-v1", "MinAtar/SpaceInvaders-v1"], ["Reacher-v5", "InvertedDoublePendulum-v5"]
+    ),
     "cartpole": [
         defaults("PPO", "CartPole-v1", 100_000, 20, 20),
         defaults("A2C", "CartPole-v1", 200_000, 20, 20),
