@@ -77,6 +77,9 @@ _AS_THE_PEERS = {
     "SAC": {
         "learning_rate": 3e-4,
         "n_step": 1,
+        "layer_norm": False,
+        "tau": 0.005,
+        "initial_alpha": 1.0,
         "normalize_observations": False,
         "normalize_rewards": False,
     },

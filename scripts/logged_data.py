@@ -59,7 +59,7 @@ WARM_STEPS = {
     "GaussianQ": 300_000,
     "DQN": 80_000,
 }
-_REPLAY = {"n_envs": 1, "batch_size": 256, "train_every": 1, "learning_rate": 1e-3, "n_step": 1}
+_REPLAY = {"batch_size": 256, "learning_rate": 1e-3, "n_step": 1, "layer_norm": False}
 _PLAIN = {"activation": "tanh", "layer_norm": False, "entropy_weight": 0.0}
 SETTINGS: dict[str, dict[str, Any]] = {
     "PPO": {
@@ -87,7 +87,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "n_step": 5,
         "epsilon": tfl.schedules.Linear(1.0, 0.1, 20_000),
     },
-    "SAC": {**_REPLAY, "tau": 0.005},
+    "SAC": {**_REPLAY, "tau": 0.005, "initial_alpha": 1.0},
     "TD3": {**_REPLAY, "tau": 0.01, "action_noise": 0.2},
 }
 

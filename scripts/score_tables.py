@@ -44,18 +44,20 @@ def beside_peer(discrete: list[str], continuous: list[str]) -> list[Row]:
     """Pairs of rows: an agent's defaults, then those of its namesake in Stable-Baselines3."""
     both = discrete + continuous
     budgets = {"PPO": (both, 100_000), "A2C": (both, 100_000), "DQN": (discrete, 50_000)}
-    budgets |= dict.fromkeys(("SAC", "TD3"), (continuous, 10_000))
+    # In the steps that the peer can afford, nobody learns to walk.
+    budgets |= dict.fromkeys(("SAC", "TD3"), ([e for e in continuous if e != WALKER], 10_000))
     return [
         defaults(library + agent, env, steps, seeds, 20)
         for agent, (envs, steps) in budgets.items()
         for env in envs
-        for library, seeds in (("", 5), ("sb3:", 3))
+        for library, seeds in (("", 3 if env.startswith("MinAtar/") else 5), ("sb3:", 3))
     ]
 
 
 DISCRETE = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "Taxi-v4"]
 GRIDS = ["MinAtar/Breakout-v1", "MinAtar/Asterix-v1", "MiniGrid-DoorKey-5x5-v0"]
-CONTINUOUS = ["Pendulum-v1", "BipedalWalker-v3", "Hopper-v5", "HalfCheetah-v5"]
+WALKER = "BipedalWalker-v3"
+CONTINUOUS = ["Pendulum-v1", WALKER, "Hopper-v5", "HalfCheetah-v5"]
 BITS = {
     "n_envs": 8,
     "train_every": 2,
@@ -78,7 +80,7 @@ TABLES = {
         preset("PPO", "Hopper-v5", seeds=3, episodes=20),
         preset("PPO", "HalfCheetah-v5", episodes=20),
         preset("SAC", "HalfCheetah-v5", seeds=3, episodes=20),
-        preset("SAC", "BipedalWalker-v3", seeds=3),
+        preset("SAC", WALKER, seeds=3),
         preset("PPO", "LunarLander-v3"),
         preset("DQN", "LunarLander-v3"),
     ],
@@ -109,11 +111,13 @@ TABLES = {
     "cartpole": [
         defaults("PPO", "CartPole-v1", 100_000, 20, 20),
         defaults("A2C", "CartPole-v1", 200_000, 20, 20),
-        defaults("A2C", "CartPole-v1", 300_000, 10, 20),
         Row(
             "A2C, natural gradient", "A2C", "CartPole-v1", 300_000, 3, 20, {"optimizer": "natural"}
         ),
         defaults("DQN", "CartPole-v1", 100_000, 20, 20),
+        defaults("NStepQ", "CartPole-v1", 500_000, 20, 20),
+        Row("NStepQ, SARSA", "NStepQ", "CartPole-v1", 500_000, 20, 20, {"bootstrap": "sarsa"}),
+        defaults("GaussianQ", "CartPole-v1", 500_000, 20, 20),
     ],
     "off_policy": [
         preset("TD3", "Pendulum-v1"),

@@ -13,7 +13,7 @@ from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.schedules import InverseTime, Schedule
+from tfagents_lite.schedules import InverseTime, Linear, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -32,7 +32,8 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     normalize_rewards: bool = True
     n_step: int | None = None
     accumulate: int = 1
-    entropy_weight: float | Schedule = 0.002
+    # Once play is perfect, advantages vanish, and Adam would follow any bonus that was left.
+    entropy_weight: float | Schedule = Linear(0.002, 0.0, 100_000)
     value_weight: float = 0.5
     epsilon: float | Schedule = 0.0
     initial_std: float = 1.0

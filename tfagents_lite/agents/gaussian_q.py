@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfagents_lite import ops
 from tfagents_lite.agents.nstep_q import NStepQ
-from tfagents_lite.schedules import Exponential, Schedule
+from tfagents_lite.schedules import InverseTime, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -21,10 +21,9 @@ LOG_VARIANCE_RANGE = (-8.0, 12.0)
 class GaussianQ(NStepQ):
     """NStepQ under a Gaussian likelihood. Its spread is the targets' noise, not a posterior."""
 
-    learning_rate: float | Schedule = Exponential(2e-3, 1e-4, 500_000)
-    epsilon: float | Schedule = 0.04
+    learning_rate: float | Schedule = InverseTime(2e-3, 50_000)
     temperature: float | Schedule = setting(
-        default=0.3,
+        default=0.1,
         help="act on one draw per action, with the learnt standard deviation times this",
         check=checks.rate(),
     )

@@ -12,7 +12,7 @@ from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.schedules import Exponential, Linear, Schedule
+from tfagents_lite.schedules import InverseTime, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -22,11 +22,15 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
 
     n_envs: int = 16
     rollout_length: int = setting(default=8, search=[4, 8, 16, 32])
-    learning_rate: float | Schedule = Exponential(3e-3, 1e-4, 500_000)
-    epsilon: float | Schedule = Linear(1.0, 0.05, 100_000)
+    gamma: float = 0.995
+    learning_rate: float | Schedule = InverseTime(3e-3, 50_000)
+    # Without replay, only fresh mistakes remind the network of what they cost.
+    epsilon: float | Schedule = Piecewise(
+        [(0, 1.0), (50_000, 0.35), (500_000, 0.3), (3_000_000, 0.02)]
+    )
     normalize_rewards: bool = True
     n_step: int | None = None
-    gae_lambda: float = 1.0
+    gae_lambda: float = 0.8
     accumulate: int = 1
     activation: str = "relu"
     layer_norm: bool = True

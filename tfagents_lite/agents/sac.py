@@ -16,7 +16,7 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Batch, Metrics, Observations
-from tfagents_lite.schedules import Linear, Schedule
+from tfagents_lite.schedules import InverseTime, Linear, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -27,15 +27,16 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
     `network` is the policy and `critics` the pair of Q functions.
     """
 
-    learning_rate: float | Schedule = 1e-3
+    learning_rate: float | Schedule = InverseTime(1.5e-3, 50_000)
     max_grad_norm: float | None = None
     activation: str = "relu"
+    layer_norm: bool = True
     normalize_observations: bool = True
     normalize_rewards: bool = True
-    batch_size: int = 256
+    batch_size: int = 128
     train_every: int = 1
     learning_starts: int = 500
-    n_step: int = 1
+    n_step: int = 3
     n_envs: int = 1
     buffer_size: int = 100_000
     updates_per_train: int = 1
@@ -46,7 +47,7 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
     stacked_frames: bool | None = None
     noise_correlation: float = setting(default=0.0, search=[0.0, 0.5, 0.9])
     tau: float = setting(
-        default=0.005,
+        default=0.02,
         help="how far the targets move each time",
         check=checks.number(0, 1, above=True),
         search=[0.005, 0.01, 0.02],
@@ -55,7 +56,7 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         default=1, help="updates between moves of the target critics", check=checks.integer()
     )
     initial_alpha: float = setting(
-        default=1.0,
+        default=0.2,
         help="the entropy temperature's first value; with normalize_rewards, in rewards' spreads",
         check=checks.number(above=True),
         search=[0.03, 0.2, 1.0],

@@ -12,7 +12,7 @@ from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Batch, Metrics, Observations
-from tfagents_lite.schedules import Linear, Schedule
+from tfagents_lite.schedules import InverseTime, Linear, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -24,14 +24,15 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
     """
 
     normalize_observations: bool = True
-    learning_rate: float | Schedule = 1e-3
+    learning_rate: float | Schedule = InverseTime(1.5e-3, 50_000)
     max_grad_norm: float | None = None
     activation: str = "relu"
+    layer_norm: bool = True
     normalize_rewards: bool = True
-    batch_size: int = 256
+    batch_size: int = 128
     train_every: int = 1
     learning_starts: int = 500
-    n_step: int = 1
+    n_step: int = 3
     n_envs: int = 1
     buffer_size: int = 100_000
     updates_per_train: int = 1
@@ -48,7 +49,7 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
         search=[0.005, 0.01, 0.02],
     )
     action_noise: float | Schedule = setting(
-        default=0.2,
+        default=Piecewise([(0, 0.5), (30_000, 0.2), (300_000, 0.1)]),
         help="the standard deviation of exploration, in units of half the actions' range",
         check=checks.rate(),
         search=[0.1, 0.2, 0.3, 0.5],

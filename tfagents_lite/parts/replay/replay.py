@@ -85,7 +85,7 @@ class Replay(Part):
         help="the share of samples whose goal becomes one that was reached later; True is 0.8",
         check=_share,
         absent=False,
-        implies={"info_keys": ("is_success",)},
+        implies={"info_keys": ("is_success",), "n_step": 1},
         live="value",
     )
     stacked_frames: bool | None = setting(
@@ -125,6 +125,9 @@ class Replay(Part):
         width = 2 * self.part_context.encoder.width + 4 * (self.n_step + 1)
         what = f"A batch of {self.batch_size:,} transitions"
         require_memory(4 * width * self.batch_size, what, "Lower batch_size.")
+        longest = self.buffer_size // self._ring.n_envs - 2 * length - 1
+        if "n_step" not in given and 0 < longest < self.n_step:  # a default gives way
+            self.part_context.values["n_step"] = longest
         least = (2 * length + self.n_step + 1) * self._ring.n_envs
         if self.buffer_size < least:
             raise SettingError(
