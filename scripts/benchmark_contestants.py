@@ -71,6 +71,7 @@ _AS_THE_PEERS = {
         "learning_rate": 3e-4,
         "gae_lambda": 0.95,
         "initial_std": 1.0,
+        "target_kl": None,
         "normalize_observations": False,
         "normalize_rewards": False,
     },

@@ -69,6 +69,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "rollout_length": 128,
         "batch_size": 256,
         "epochs": 6,
+        "target_kl": None,
         "learning_rate": 1e-3,
     },
     "A2C": {

@@ -24,6 +24,7 @@ SHARED = {
     "gae_lambda": 0.95,
     "activation": "relu",
     "layer_norm": False,
+    "target_kl": None,
 }
 # The id, the steps, and PPO's further settings.
 TASKS: dict[str, tuple[str, int, dict[str, Any]]] = {

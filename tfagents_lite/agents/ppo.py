@@ -52,9 +52,11 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         default=0.2, help="how far a probability ratio may move from 1", check=checks.rate()
     )
     target_kl: float | None = setting(
-        default=None,
+        default=0.015,
         help="stop a rollout's epochs once the KL to the old policy passes 1.5 times this",
         check=checks.optional(checks.number(above=True)),
+        # A late policy, or a network's dropout, could pass the limit before any step.
+        yields_to=("overlap", "network"),
     )
 
     def build(self) -> None:
