@@ -88,7 +88,8 @@ def run_case(label: str) -> tuple[list[str], list[list[str]]]:
 
     def agent(shares: int, **settings: Any) -> tfl.Agent:
         sizes = {"n_envs": shares * ENVS_PER_WORKER, "rollout_length": length}
-        return getattr(tfl, name)(env, seed=0, **sizes, **settings)
+        every_epoch = {"target_kl": None} if name == "PPO" else {}
+        return getattr(tfl, name)(env, seed=0, **sizes, **every_epoch, **settings)
 
     real = measure(
         agent(WORKERS, workers=WORKERS, worker_backend="ray" if RAY_ADDRESS.value else "process")

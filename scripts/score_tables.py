@@ -72,6 +72,7 @@ BITS = {
 PLAIN = {"quantiles": None, "dueling": False, "prioritized": False, "n_step": 1}
 ZOO_TD3 = {"learning_starts": 10_000, "action_noise": 0.1}
 
+PAIRED = ("peer", "set_aside")
 TABLES = {
     "presets": [
         preset("DQN", "ALE/Pong-v5", seeds=3, episodes=20),

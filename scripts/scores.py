@@ -16,8 +16,9 @@ from typing import Any
 
 import runs
 from absl import app, flags
-from score_tables import TABLES, Row
+from score_tables import PAIRED, TABLES, Row
 
+Measured = list[tuple[Row, list[dict[str, Any]]]]
 ROOT = Path(__file__).parents[1]
 _TABLES = flags.DEFINE_list("tables", list(TABLES), "which to bring up to date")
 TRAIN = flags.DEFINE_boolean("train", True, "make the runs that are missing")
@@ -64,10 +65,33 @@ def line(row: Row, found: list[dict[str, Any]]) -> str:
     return f"| {' | '.join(cells)} | {seconds:,.0f} |"
 
 
+def one_by_one(measured: Measured) -> list[str]:
+    head = ["| Task | Agent | Steps | Median | Worst | Scores | Seconds |", "|---" * 7 + "|"]
+    return head + [line(row, found) for row, found in measured if found]
+
+
+def is_ahead(these: list[float], those: list[float]) -> bool:
+    return min(these) > statistics.median(those) and statistics.median(these) > max(those)
+
+
+def side_by_side(measured: Measured) -> list[str]:
+    """Of rows that take turns: ours, then the peer's."""
+    lines = ["| Task | Agent | Steps | Ours | Worst | SB3 | Worst | We are |", "|---" * 8 + "|"]
+    scores = [[record["score"] for record in found] for _, found in measured]
+    for (row, _), ours, theirs in zip(measured[::2], scores[::2], scores[1::2], strict=True):
+        if ours and theirs:
+            figures = [text(of(side)) for side in (ours, theirs) for of in (statistics.median, min)]
+            behind_or_level = "**behind**" if is_ahead(theirs, ours) else "level"
+            verdict = "ahead" if is_ahead(ours, theirs) else behind_or_level
+            cells = [row.env, row.label, f"{row.steps:,}", *figures, verdict]
+            lines.append(f"| {' | '.join(cells)} |")
+    return lines
+
+
 def main(_: list[str]) -> None:
     for table in _TABLES.value:
-        lines = ["| Task | Agent | Steps | Median | Worst | Scores | Seconds |", "|---" * 7 + "|"]
-        lines += [line(row, found) for row in TABLES[table] if (found := records(table, row))]
+        measured = [(row, records(table, row)) for row in TABLES[table]]
+        lines = side_by_side(measured) if table in PAIRED else one_by_one(measured)
         print(*lines, sep="\n")
         write_table("docs/results.md", table, lines)
 
