@@ -86,6 +86,12 @@ def test_both_goals_share_their_statistics_on_a_tensorflow_environment():
     assert achieved == pytest.approx(desired, rel=1e-5) != other
 
 
+def test_hindsight_takes_one_step_at_a_time_unless_told_otherwise():
+    assert tfl.TD3(Line()).n_step > 1
+    assert tfl.TD3(Line(), hindsight=True).n_step == 1
+    assert tfl.TD3(Line(), hindsight=True, n_step=2).n_step == 2
+
+
 class NeedsInfo(Counting):
     def compute_reward(self, achieved, desired, info):
         return np.array([row["bonus"] for row in info])

@@ -79,6 +79,12 @@ def test_no_step_is_taken_once_the_kl_passes_its_limit():
     assert metrics["updates"] == taken
 
 
+def test_the_default_kl_limit_gives_way_to_overlap_and_a_given_one_does_not():
+    assert tfl.PPO("CartPole-v1").target_kl > 0
+    assert tfl.PPO("CartPole-v1", overlap=True).target_kl is None
+    assert tfl.PPO("CartPole-v1", overlap=True, target_kl=0.1).target_kl == 0.1
+
+
 def test_an_epochs_minibatches_hold_every_step_once():
     """At a small rate, three minibatches add up to three times the whole batch's step."""
     agent, metrics, epochs = run(batch_size=6, epochs=1, learning_rate=1e-3)

@@ -103,3 +103,9 @@ def test_actions_are_uniform_until_learning_starts():
     unsquashed = np.arctanh((late - 4) / 2)
     assert stats.kstest(unsquashed, stats.norm(0.5, np.exp(-1)).cdf).statistic < 0.03
     assert agent.act(0) == pytest.approx(4 + 2 * np.tanh(0.5))
+
+
+def test_the_default_n_step_gives_way_to_a_tiny_buffer():
+    agent = tfl.SAC("Pendulum-v1", buffer_size=2, learning_starts=2, batch_size=2, hidden=())
+    assert agent.n_step == 1
+    assert np.isfinite(agent.fit(8, verbose=0)["critic_loss"][-1])

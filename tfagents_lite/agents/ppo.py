@@ -12,7 +12,7 @@ from tfagents_lite.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.schedules import InverseTime, Schedule
+from tfagents_lite.schedules import InverseTime, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -21,7 +21,10 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     """Several epochs of minibatch steps on a clipped objective. Serves every action space."""
 
     gamma: float = 0.995
-    learning_rate: float | Schedule = InverseTime(1.5e-3, 100_000)
+    # Late steps of the early size flip the likeliest action, and the greedy policy then loops.
+    learning_rate: float | Schedule = Piecewise(
+        [(0, 1.5e-3), (100_000, 5e-4), (300_000, 1.2e-4), (10_000_000, 5e-5)]
+    )
     activation: str = "relu"
     layer_norm: bool = True
     rollout_length: int = setting(default=128, search=[32, 64, 128, 256])
