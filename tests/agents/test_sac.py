@@ -108,4 +108,4 @@ def test_actions_are_uniform_until_learning_starts():
 def test_the_default_n_step_gives_way_to_a_tiny_buffer():
     agent = tfl.SAC("Pendulum-v1", buffer_size=4, learning_starts=2, batch_size=2, hidden=())
     assert agent.n_step == 1
-    assert np.isfinite(agent.fit(8, verbose=0)["critic_loss"][-1])
+    assert np.isfinite(train(agent, 8)["critic_loss"])
