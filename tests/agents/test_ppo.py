@@ -85,6 +85,19 @@ def test_the_default_kl_limit_gives_way_to_overlap_and_a_given_one_does_not():
     assert tfl.PPO("CartPole-v1", overlap=True, target_kl=0.1).target_kl == 0.1
 
 
+def test_the_policy_stays_as_it_is_until_there_is_a_reward():
+    steps = [step._replace(reward=0.0) for step in random_steps(0, LENGTH)] + random_steps(1)
+    settings = {"normalize_advantages": True, "normalize_rewards": True, "rollout_length": LENGTH}
+    settings["entropy_weight"] = 0.1
+    agent = tfl.PPO(Scripted(steps), **by_hand.ACTOR_CRITIC | settings)
+    by_hand.scramble(agent.network)
+    first = table(agent.action_probabilities)
+    train(agent)
+    assert_allclose(table(agent.action_probabilities), first)
+    train(agent)
+    assert np.abs(table(agent.action_probabilities) - first).max() > 0.01
+
+
 def test_an_epochs_minibatches_hold_every_step_once():
     """At a small rate, three minibatches add up to three times the whole batch's step."""
     agent, metrics, epochs = run(batch_size=6, epochs=1, learning_rate=1e-3)

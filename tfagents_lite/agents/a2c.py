@@ -87,9 +87,7 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             policy_loss = rollout.mean(ops.policy_gradient(log_probs, advantages))
             value_loss = rollout.mean(ops.squared(values, targets))
             entropy = rollout.mean(policy.entropy())
-            loss = policy_loss + self.value_weight * value_loss
-            if self.entropy_weight:
-                loss -= self.current(self.entropy_weight) * entropy
+            loss = policy_loss + self.value_weight * value_loss - model.entropy_bonus(entropy)
         stepped = self._step(tape, loss, rollout)
         model.scale.adapt(returns, rollout.valid)
         self.histogram("targets", targets)

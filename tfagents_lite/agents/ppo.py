@@ -118,9 +118,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             policy_loss = batch.mean(ops.clipped_surrogate(log_ratios, advantages, clip))
             value_loss = batch.mean(ops.squared(values, targets))
             entropy = batch.mean(policy.entropy())
-            loss = policy_loss + self.value_weight * value_loss
-            if self.entropy_weight:
-                loss -= self.current(self.entropy_weight) * entropy
+            loss = policy_loss + self.value_weight * value_loss - self._model.entropy_bonus(entropy)
         change = tf.exp(tf.minimum(log_ratios, 20.0)) - 1.0
         kl = batch.mean(change - log_ratios)  # an estimate that is never negative
         is_wanted = self._is_near(kl) if self.target_kl else None

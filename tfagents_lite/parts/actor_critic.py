@@ -152,7 +152,14 @@ class ActorCritic(Part):
     def advantages(self, rollout: Rollout, errors: tf.Tensor) -> tf.Tensor:
         """Targets less values, standardised if `normalize_advantages` is on."""
         is_wanted = self.normalize_advantages and errors.shape.num_elements() > 1
-        return tf.stop_gradient(standardize(errors, rollout.valid) if is_wanted else errors)
+        errors = standardize(errors, rollout.valid) if is_wanted else errors
+        return tf.stop_gradient(self._once_rewarded(errors))
+
+    def entropy_bonus(self, entropy: tf.Tensor) -> tf.Tensor | float:
+        """What `entropy_weight` takes off the loss."""
+        if not self.entropy_weight:
+            return 0.0
+        return self._once_rewarded(self.agent.current(self.entropy_weight) * entropy)
 
     def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
         """What an agent's `imitation_loss` returns: the log-likelihood of actions, blurred."""
@@ -179,6 +186,13 @@ class ActorCritic(Part):
         else:
             relative = entropy / most
         return {"entropy": entropy, "relative_entropy": relative}
+
+    def _once_rewarded(self, term: tf.Tensor) -> tf.Tensor:
+        """Before any reward, standardising would make a goal of a new critic's noise."""
+        rewards = self.part_context.reward_scaler
+        if not (rewards and self.normalize_advantages):
+            return term
+        return tf.where(rewards.has_seen_reward(), term, 0.0)
 
     def _predict_step(self, observations: Observations, state: tf.Tensor) -> Prediction:
         size = self.network.state_size
