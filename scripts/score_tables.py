@@ -84,6 +84,7 @@ TABLES = {
         preset("SAC", WALKER, seeds=3),
         preset("PPO", "LunarLander-v3"),
         preset("DQN", "LunarLander-v3"),
+        preset("A2C", "LunarLander-v3"),
     ],
     "defaults": [
         defaults("PPO", "LunarLander-v3", 500_000),
