@@ -76,14 +76,16 @@ def is_ahead(these: list[float], those: list[float]) -> bool:
 
 def side_by_side(measured: Measured) -> list[str]:
     """Of rows that take turns: ours, then the peer's."""
-    lines = ["| Task | Agent | Steps | Ours | Worst | SB3 | Worst | We are |", "|---" * 8 + "|"]
+    lines = ["| Task | Agent | Steps | Seeds | Ours | Worst | SB3 | Worst | We are |"]
+    lines.append("|---" * 9 + "|")
     scores = [[record["score"] for record in found] for _, found in measured]
     for (row, _), ours, theirs in zip(measured[::2], scores[::2], scores[1::2], strict=True):
         if ours and theirs:
             figures = [text(of(side)) for side in (ours, theirs) for of in (statistics.median, min)]
             behind_or_level = "**behind**" if is_ahead(theirs, ours) else "level"
             verdict = "ahead" if is_ahead(ours, theirs) else behind_or_level
-            cells = [row.env, row.label, f"{row.steps:,}", *figures, verdict]
+            seeds = f"{len(ours)} and {len(theirs)}"
+            cells = [row.env, row.label, f"{row.steps:,}", seeds, *figures, verdict]
             lines.append(f"| {' | '.join(cells)} |")
     return lines
 
