@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import time
 from typing import Any
 
@@ -93,7 +94,8 @@ def make(name: str, **options: Any) -> gymnasium.Env:
     if name.startswith("MinAtar/"):
         from minatar.gym import BaseEnv
 
-        game = name.removeprefix("MinAtar/").removesuffix("-v1").lower()
+        game = name.removeprefix("MinAtar/").removesuffix("-v1")
+        game = re.sub(r"\B[A-Z]", r"_\g<0>", game).lower()
         return BaseEnv(game, use_minimal_action_set=True)
     return gymnasium.make(name.removeprefix("tf/"), disable_env_checker=True)
 
