@@ -86,6 +86,17 @@ def test_a_goal_that_a_long_run_never_finds():
     assert "no episode has reached a goal" in verdict(**lost, steps=100_000)
 
 
+def test_an_agent_that_only_keeps_clear_of_penalties():
+    cliff = {"rewards": [-1, -100], "ends": False, "steps": 100_000}
+    waiting, falling, arriving = [-10] * 20, [-109] * 20, [-3] * 20
+    assert "wait for the time limit" in verdict(returns=falling + waiting, **cliff)
+    assert not verdict(returns=waiting + falling, **cliff)
+    assert not verdict(returns=waiting + arriving, **cliff)
+    assert not verdict(returns=waiting, **cliff | {"steps": 50_000}), "too early to say"
+    assert not verdict(returns=waiting, **cliff | {"ends": True}), "they end at a goal"
+    assert not verdict(returns=[10] * 20, **cliff | {"rewards": [1, 0]}), "the best there is"
+
+
 def test_a_loaded_agent_that_never_fails_any_more_stays_quiet():
     assert not verdict(returns=[20, 500, 500], rewards=[1], ends=False)
     assert "Every reward" in verdict(returns=[500, 500], rewards=[1], ends=False)

@@ -56,6 +56,8 @@ class Health:
             )
         if self._rewards[0] == self._rewards[1]:
             self._check_constant_reward(self._rewards[0], episodes, at_end)
+        elif at_end and self._steps >= GOAL_PATIENCE:
+            self._check_waiting(episodes)
         if not len(episodes):
             self.warn(
                 "No episode has finished, so there are no returns to report.",
@@ -97,6 +99,18 @@ class Health:
             self.warn(
                 "Every reward has been the same, and no episode has reached a goal.",
                 f"It is constant at {reward:g}. Explore more, or reward progress to the goal.",
+            )
+
+    def _check_waiting(self, episodes: Table) -> None:
+        """Penalties can teach an agent to keep out of harm's way before it has found the goal."""
+        longest, mildest = episodes.column("length").max(initial=0), self._rewards[1]
+        is_idle = np.isclose(episodes.column("return", -RECENT), longest * mildest)
+        is_goal_rare = self._terminations < len(episodes) / 2
+        if mildest < 0 and is_goal_rare and np.count_nonzero(is_idle) > RECENT / 2:
+            self.warn(
+                "Most episodes now wait for the time limit.",
+                "They avoid every larger penalty. If the task has a goal, the agent has stopped "
+                "looking for it: raise entropy_weight or epsilon, or use DQN.",
             )
 
     def _check_q_values(self, metrics: Table, episodes: Table) -> None:
