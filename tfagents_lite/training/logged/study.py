@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfagents_lite.errors import DivergenceError
 from tfagents_lite.networks import convolutions
 from tfagents_lite.ops.loops import Metrics
-from tfagents_lite.parts import EpsilonGreedy, Replay
+from tfagents_lite.parts import ActionNoise, EpsilonGreedy, Replay
 from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.parts.state import Kind
 from tfagents_lite.reporting.progress import Progress
@@ -25,8 +25,8 @@ from tfagents_lite.training.loop import SLICE_SECONDS, Training
 from tfagents_lite.training.runtime import Runtime
 
 COUNT = "offline_updates"
-# A chance of random actions beyond this would bury the skill.
-MOST_EPSILON = 0.3
+# A chance of random actions, or a noise on them, beyond this would bury the skill.
+MOST_EXPLORATION = 0.3
 
 
 class Study(Training):
@@ -136,10 +136,12 @@ class Study(Training):
         runtime, reader, agent = self._runtime, self._reader, self._runtime.agent
         runtime.leave_episodes()
         self._context.resolved.setdefault(COUNT, 0)
-        explores = any(isinstance(part, EpsilonGreedy) for part in self._context.parts)
-        epsilon = agent.settings.get("epsilon")
-        if explores and isinstance(epsilon, Schedule) and agent.current(epsilon) > MOST_EPSILON:
-            agent.configure(epsilon=round(min(float(epsilon(tf.constant(1e12))), MOST_EPSILON), 6))
+        for name, kind in {"epsilon": EpsilonGreedy, "action_noise": ActionNoise}.items():
+            explores = any(isinstance(part, kind) for part in self._context.parts)
+            rate = agent.settings.get(name)
+            if explores and isinstance(rate, Schedule) and agent.current(rate) > MOST_EXPLORATION:
+                final = min(float(rate(tf.constant(1e12))), MOST_EXPLORATION)
+                agent.configure(**{name: round(final, 6)})
         runtime.recompile()
         reader.take_statistics()
         if (replay := self.replay) and reader.steps.has_rewards:
