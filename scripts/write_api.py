@@ -14,14 +14,14 @@ import gymnasium
 
 import tfagents_lite as tfl
 from tfagents_lite.acting.policy import Policy
-from tfagents_lite.algorithm import Algorithm
+from tfagents_lite.core.algorithm import Algorithm
+from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.experiments import Comparison, Scores
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.reporting.video import Video
 from tfagents_lite.settings.declaring import Setting
 from tfagents_lite.training.interaction import Interaction
-from tfagents_lite.training.scores import Evaluation
 from tfagents_lite.training.training_envs import TrainingEnvs
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"

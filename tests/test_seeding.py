@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from tfagents_lite import seeding
 from tfagents_lite.ops import Random
+from tfagents_lite.system import seeding
 
 
 def test_the_hash_gives_splitmix64s_published_outputs_for_seed_0():

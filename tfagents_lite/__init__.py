@@ -21,20 +21,20 @@ if TYPE_CHECKING:
         spaces,
     )
     from tfagents_lite.acting.exported import load_policy
-    from tfagents_lite.agent import Agent
     from tfagents_lite.agents import A2C, DQN, PPO, SAC, TD3, GaussianQ, NStepQ
+    from tfagents_lite.core.agent import Agent
     from tfagents_lite.data.dataset import Dataset
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
+    from tfagents_lite.evaluation.collecting import collect
+    from tfagents_lite.evaluation.env_check import check_env
+    from tfagents_lite.evaluation.evaluating import evaluate
     from tfagents_lite.experiments import compare, plot_runs, tune
     from tfagents_lite.loading import load
     from tfagents_lite.reporting.history import History
     from tfagents_lite.settings import checks
     from tfagents_lite.settings.declaring import setting
     from tfagents_lite.sources.external import External
-    from tfagents_lite.training.env_check import check_env
-    from tfagents_lite.training.evaluation import evaluate
-    from tfagents_lite.training.logged.collecting import collect
 
 __all__ = [
     "A2C",
@@ -76,15 +76,15 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "TD3"), "agents"),
     **dict.fromkeys(("compare", "plot_runs", "tune"), "experiments"),
-    "Agent": "agent",
+    "Agent": "core.agent",
     "Dataset": "data.dataset",
     "External": "sources.external",
     "History": "reporting.history",
     "Rollout": "data.rollout",
     "TensorFlowEnv": "envs",
-    "check_env": "training.env_check",
-    "collect": "training.logged.collecting",
-    "evaluate": "training.evaluation",
+    "check_env": "evaluation.env_check",
+    "collect": "evaluation.collecting",
+    "evaluate": "evaluation.evaluating",
     "load": "loading",
     "load_policy": "acting.exported",
     "setting": "settings.declaring",

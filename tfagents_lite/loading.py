@@ -13,8 +13,8 @@ import keras
 import numpy as np
 
 from tfagents_lite import agents, optimizers
-from tfagents_lite.agent import Agent, runtime_of, subclass_named
-from tfagents_lite.assembly import Origin, construct
+from tfagents_lite.core.agent import Agent, runtime_of, subclass_named
+from tfagents_lite.core.assembly import Origin, construct
 from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.envs.maker import Absent, is_safe_id
 from tfagents_lite.envs.tensor_env import TensorFlowEnv

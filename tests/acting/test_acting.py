@@ -13,7 +13,7 @@ import tfagents_lite as tfl
 from tests.agents import by_hand
 from tests.agents.known_envs import Scripted, Step
 from tfagents_lite.acting import actors as acting
-from tfagents_lite.agent import runtime_of
+from tfagents_lite.core.agent import runtime_of
 
 TOUR = [Step(state, 1.0, (state + 1) % 4, terminated=state == 3) for state in range(4)]
 WARNING = tfl.errors.TrainingWarning

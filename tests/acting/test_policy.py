@@ -4,7 +4,7 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler
-from tfagents_lite.agent import runtime_of
+from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.errors import EnvError, SettingError
 
 SEEN = [0.5, -0.5]

@@ -4,8 +4,8 @@ from gymnasium import spaces
 from PIL import Image
 
 import tfagents_lite as tfl
-from tfagents_lite.agent import runtime_of
 from tfagents_lite.cli.main import main
+from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.data.layout import FIRST, REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
 from tfagents_lite.envs.maker import EnvMaker, discover_codec, is_safe_id
 from tfagents_lite.envs.players.seat import Opponent

@@ -21,7 +21,7 @@ import tfagents_lite as tfl
 from tests.fixtures.make_fixtures import FOLDER
 from tests.storage.sampled_env import Sampled, shake
 from tfagents_lite.acting import exported
-from tfagents_lite.agent import runtime_of
+from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.errors import EnvError, LoadError, SettingError
 from tfagents_lite.storage import exporting
 

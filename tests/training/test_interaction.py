@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 
 import tfagents_lite as tfl
-from tfagents_lite import seeding
 from tfagents_lite.errors import EnvError, SettingError
+from tfagents_lite.system import seeding
 
 BOX = spaces.Box(-1.0, 1.0, (2,))
 ZERO = np.zeros(2, np.float32)

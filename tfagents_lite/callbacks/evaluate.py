@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite import seeding
-from tfagents_lite.agent import runtime_of
 from tfagents_lite.callbacks.checkpoint import file_path
+from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.errors import LoadError, SettingError, TrainingWarning
+from tfagents_lite.evaluation.evaluating import check_opponent
+from tfagents_lite.evaluation.playing import Episodes
 from tfagents_lite.reporting.history import INFO_PREFIX, tables
 from tfagents_lite.settings import checks
 from tfagents_lite.storage import archive
+from tfagents_lite.system import seeding
 from tfagents_lite.system.files import Locked, require_writable
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.callback import Callback, Logs
-from tfagents_lite.training.evaluation import check_opponent
-from tfagents_lite.training.playing import Episodes
 
 
 class Evaluate(Callback):

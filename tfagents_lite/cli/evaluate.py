@@ -15,7 +15,7 @@ from tfagents_lite.reporting import video
 from tfagents_lite.settings import checks
 
 if TYPE_CHECKING:
-    from tfagents_lite.training.evaluation import Evaluation
+    from tfagents_lite.evaluation.evaluating import Evaluation
 
 
 def run(line: parsing.CommandLine) -> None:

@@ -13,7 +13,7 @@ from tfagents_lite.settings.declaring import FOREIGN_NAMES, Setting
 from tfagents_lite.system.quiet import import_tensorflow_quietly
 
 if TYPE_CHECKING:
-    from tfagents_lite.agent import Agent
+    from tfagents_lite.core.agent import Agent
 
 
 def agent_classes(text: str | None) -> list[type[Agent]]:

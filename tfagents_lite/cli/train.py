@@ -16,10 +16,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.agent import Agent, runtime_of
 from tfagents_lite.callbacks import Callback, Checkpoint, Evaluate, StopAtReturn
 from tfagents_lite.cli import cluster, hyperparameters, parsing, saved
 from tfagents_lite.cli.evaluate import describe
+from tfagents_lite.core.agent import Agent, runtime_of
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments.cells import agent_class
 from tfagents_lite.reporting.progress import verbosity

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import seeding
 from tfagents_lite.ops import Random
 from tfagents_lite.spaces import tree
+from tfagents_lite.system import seeding
 
 
 class GymnasiumView(gymnasium.Env):

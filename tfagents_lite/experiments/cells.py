@@ -15,12 +15,12 @@ from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import SettingError
+from tfagents_lite.evaluation.evaluating import Evaluable
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.training.evaluation import Evaluable
 
 if TYPE_CHECKING:
-    from tfagents_lite.agent import Agent
+    from tfagents_lite.core.agent import Agent
 
 _FOR_POLICIES = ("env_kwargs", "wrappers", "info_keys")
 
@@ -71,7 +71,7 @@ def agent_class(agent: Any) -> type[Agent]:
     if isinstance(agent, str):
         plain = agent.strip().lower().replace("_", "").replace("-", "")
         agent = {name.lower(): cls for name, cls in known.items()}.get(plain, agent)
-    base = importlib.import_module("tfagents_lite.agent").Agent
+    base = importlib.import_module("tfagents_lite.core.agent").Agent
     if not (isinstance(agent, type) and issubclass(agent, base)):
         raise SettingError(
             f"An agent must be one of {', '.join(known)} or a subclass of Agent; got {agent!r:.80}."

@@ -12,9 +12,9 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from tfagents_lite import seeding
 from tfagents_lite.experiments.pruning import FIRST_PRUNED_TENTH, Bars, Outcome
 from tfagents_lite.experiments.search_space import Space
+from tfagents_lite.system import seeding
 
 RANDOM_TRIALS = 8
 FINISHED_BEFORE_PRUNING = 5

@@ -16,10 +16,10 @@ import numpy as np
 
 from tfagents_lite._version import __version__
 from tfagents_lite.errors import DivergenceError, TrainingWarning
+from tfagents_lite.evaluation.evaluating import Evaluation, evaluate
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.reporting import plots
 from tfagents_lite.training.callback import Callback
-from tfagents_lite.training.evaluation import Evaluation, evaluate
 
 Result = dict[str, Any]
 # Leaving such a seed out would flatter the agent.

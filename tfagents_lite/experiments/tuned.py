@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.errors import import_extra
+from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.reporting import plots
 from tfagents_lite.reporting.progress import significant
-from tfagents_lite.training.scores import Evaluation
 
 
 class Score(float):

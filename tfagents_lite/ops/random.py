@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import seeding
+from tfagents_lite.system import seeding
 
 
 def _box_muller(radius: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:

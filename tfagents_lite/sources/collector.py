@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite import seeding
 from tfagents_lite.data.layout import INFO, Plan
 from tfagents_lite.envs.batches import Batch, Start
 from tfagents_lite.envs.info import ABSENT, LARGEST, Measures, number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.observations import MASK_KEY
+from tfagents_lite.system import seeding
 
 # (observation blocks, state, noise) -> (action codes, state)
 Actor = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 import gymnasium
 import numpy as np
 
-from tfagents_lite import seeding
 from tfagents_lite.data.layout import INFO, TRUNCATED, Plan
 from tfagents_lite.envs.info import LARGEST, Measures, number
 from tfagents_lite.envs.maker import Absent, EnvMaker
 from tfagents_lite.errors import EnvError
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, codec_for
+from tfagents_lite.system import seeding
 
 NAME = "tfl.External"
 _NO_SIMULATOR = (

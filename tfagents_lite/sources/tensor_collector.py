@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import seeding
 from tfagents_lite.acting.compiling import NotCompilable, compile_call
 from tfagents_lite.data.layout import FIRST, REWARD, Plan
 from tfagents_lite.envs import steering
@@ -16,6 +15,7 @@ from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.ops import Noise, Random
 from tfagents_lite.parts.state import Kind, Part
+from tfagents_lite.system import seeding
 
 _FOLDS = {"sum": tf.add, "mean": tf.add, "min": tf.minimum, "max": tf.maximum}
 

@@ -16,7 +16,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import optimizers, seeding
+from tfagents_lite import optimizers
 from tfagents_lite._version import __version__
 from tfagents_lite.errors import TrainingWarning
 from tfagents_lite.networks import config
@@ -25,6 +25,7 @@ from tfagents_lite.parts.state import Kind, State
 from tfagents_lite.reporting.history import tables
 from tfagents_lite.spaces.description import describe_codec
 from tfagents_lite.storage import archive, setting_values
+from tfagents_lite.system import seeding
 
 RUNNING = "running_episodes"
 PIECE_BYTES = 2**20

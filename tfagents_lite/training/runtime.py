@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import optimizers, seeding
+from tfagents_lite import optimizers
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.compiling import trace
 from tfagents_lite.acting.policy import Policy
@@ -26,6 +26,7 @@ from tfagents_lite.sources.local import LocalSource
 from tfagents_lite.sources.tensor_collector import TensorCollector
 from tfagents_lite.sources.workers import WorkerPool
 from tfagents_lite.storage import saving
+from tfagents_lite.system import seeding
 from tfagents_lite.system.limits import require_memory
 from tfagents_lite.training.health import Health
 from tfagents_lite.training.runners import CompiledRunner, HostRunner, OverlappedRunner

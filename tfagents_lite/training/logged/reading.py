@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import seeding
 from tfagents_lite.acting.compiling import Call, compile_call
 from tfagents_lite.data.dataset import steps_of
 from tfagents_lite.data.rollout import Rollout
@@ -17,6 +16,7 @@ from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, TRUNCATED
 from tfagents_lite.errors import EnvError
 from tfagents_lite.parts.rehearsal import demonstration
 from tfagents_lite.spaces.description import reconcile
+from tfagents_lite.system import seeding
 from tfagents_lite.training.interaction import can_add_masks
 from tfagents_lite.training.runtime import Runtime
 

@@ -15,7 +15,6 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tfagents_lite import seeding
 from tfagents_lite.acting.exported import load_policy
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.envs import native
@@ -25,10 +24,11 @@ from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.players.match import game_in
 from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.evaluation.playing import Episodes, Player, host_round
+from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import MASK_KEY
-from tfagents_lite.training.playing import Episodes, Player, host_round
-from tfagents_lite.training.scores import Evaluation
+from tfagents_lite.system import seeding
 
 __all__ = ["Evaluation", "evaluate"]
 

@@ -11,25 +11,25 @@ import keras
 import numpy as np
 from typing_extensions import Self
 
-from tfagents_lite import assembly
 from tfagents_lite.acting.policy import Policy
-from tfagents_lite.algorithm import Algorithm
+from tfagents_lite.core import assembly
+from tfagents_lite.core.algorithm import Algorithm
 from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.envs.steering import OBSERVATION_STATISTICS
 from tfagents_lite.errors import SettingError
+from tfagents_lite.evaluation.evaluator import Evaluator
+from tfagents_lite.evaluation.playing import Episodes
+from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.reporting import video
 from tfagents_lite.reporting.history import History
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.storage import exporting
 from tfagents_lite.training.callback import Callback
-from tfagents_lite.training.evaluator import Evaluator
 from tfagents_lite.training.interaction import Caller, Interaction
 from tfagents_lite.training.logged.imitation import Imitation
 from tfagents_lite.training.logged.offline import Offline
 from tfagents_lite.training.loop import Training
-from tfagents_lite.training.playing import Episodes
 from tfagents_lite.training.runtime import Runtime
-from tfagents_lite.training.scores import Evaluation
 from tfagents_lite.training.training_envs import TrainingEnvs
 
 Location = str | os.PathLike[str]

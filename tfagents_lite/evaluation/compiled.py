@@ -1,57 +1,44 @@
-"""Measuring an agent without touching its training."""
+"""Evaluating on a TensorFlow environment, in compiled calls."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import seeding
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.compiling import NotCompilable, compile_call
 from tfagents_lite.data.layout import INFO, REWARD, TERMINATED, TRUNCATED, Layout, Plan
 from tfagents_lite.envs import steering
-from tfagents_lite.envs.maker import EnvMaker, discover_codec
-from tfagents_lite.envs.separate import open_separate
+from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.errors import EnvError
+from tfagents_lite.evaluation.playing import CUT, LENGTH, MEASURES, RETURN, Episodes
+from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
 from tfagents_lite.spaces.description import reconcile
-from tfagents_lite.spaces.observations import MASK_KEY, Codec
-from tfagents_lite.training.evaluation import check_opponent, play
-from tfagents_lite.training.playing import CUT, LENGTH, MEASURES, RETURN, Episodes
+from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.training.runtime import Runtime
-from tfagents_lite.training.scores import Evaluation
 
 KEPT_PROGRAMS = 8
 
 
-class Evaluator:
+class CompiledEvaluator:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._programs: dict[tuple[Any, ...], tuple[Any, _Program]] = {}
 
     def evaluate(self, source: EnvMaker, episodes: Episodes, explore: bool) -> Evaluation:
-        acting = self._runtime.acting
-        check_opponent(episodes.opponent, source)
-        if source.tensor_env:
-            program = self._compiled_once(source, episodes, explore)
-            return episodes.score(
-                lambda index, count, cap: program.play(episodes.key(index), count, cap),
-                episodes.tensor_copies,
-                source.tensor_env.max_episode_steps,
-                program.collector.envs,
-            )
-        with open_separate(self._runtime, source) as envs:
-            codec = acting.codec
-            if source is not self._runtime.maker:
-                codec = _fitted(acting, discover_codec(envs, 0), source.name)
-            return play(
-                episodes, envs, lambda size: _Player(acting, codec, size, explore), source.name
-            )
+        program = self._compiled_once(source, episodes, explore)
+        return episodes.score(
+            lambda index, count, cap: program.play(episodes.key(index), count, cap),
+            episodes.tensor_copies,
+            source.tensor_env.max_episode_steps,
+            program.collector.envs,
+        )
 
     def _compiled_once(self, source: EnvMaker, episodes: Episodes, explore: bool) -> _Program:
         # A program holds the environment's attributes and the agent's settings as constants.
@@ -70,38 +57,10 @@ class Evaluator:
         return self._programs[key][1]
 
 
-def _fitted(acting: Acting, codec: Codec, name: str) -> Codec:
+def fitted(acting: Acting, codec: Codec, name: str) -> Codec:
     if difference := reconcile(acting.codec, codec):
         raise EnvError(f"{name} does not fit: {difference}.")
     return codec
-
-
-class _Player:
-    def __init__(self, acting: Acting, codec: Codec, size: int, explore: bool) -> None:
-        self._codec, self._size = codec, size
-        self._noise_size = acting.noise_size if explore else 0
-        self._actor = acting.actor(size, explore)
-        self._actor.set_weights(acting.read_weights())
-        self._blocks = codec.empty(size)
-        self._rows = list(zip(*self._blocks, strict=True))
-        self._state = np.zeros((size, acting.agent.state_size), np.float32)
-
-    def begin(self, seed: int) -> None:
-        key, size = seeding.derive(seed, seeding.Stream.ACTING), self._size
-        noise = seeding.HostNoise(key, 1, range(size), self._noise_size, size)
-        self._noise = map(noise, itertools.count(0, size))
-        self._state = np.zeros_like(self._state)
-
-    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
-        codec, rows = self._codec, self._rows[copy]
-        is_in_info = codec.mask_source in ("info", "method")
-        codec.write(rows, observation, info.get(MASK_KEY) if is_in_info else None)
-        if codec.float_width and (fault := codec.find_fault(rows[0][None])):
-            raise EnvError(fault[1])
-
-    def act(self) -> Sequence[Any]:
-        codes, self._state = self._actor(self._blocks, self._state, next(self._noise)[0])
-        return self._codec.actions.decode(codes)
 
 
 class _Program:
@@ -110,7 +69,7 @@ class _Program:
     def __init__(self, acting: Acting, source: EnvMaker, episodes: Episodes, explore: bool) -> None:
         size = episodes.tensor_copies
         envs = TensorBatch(source.instance, size, source.name, episodes.info_keys)
-        codec = _fitted(acting, envs.codec, envs.name)
+        codec = fitted(acting, envs.codec, envs.name)
         layout = Layout(codec, acting.agent.state_size, episodes.info_keys)
         self._plan = Plan(envs.name, layout, 32, range(size), size, 0, acting.noise_size * explore)
         self.collector = collector = TensorCollector(self._plan, envs, acting.choose)

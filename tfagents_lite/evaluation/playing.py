@@ -10,15 +10,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfagents_lite import seeding
 from tfagents_lite.data.layout import check_info_keys, reductions
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.info import Measures, absence, number
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.players.match import Match
 from tfagents_lite.errors import EnvError, TrainingWarning, callers_level
+from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.settings import checks
-from tfagents_lite.training.scores import Evaluation
+from tfagents_lite.system import seeding
 
 DEFAULT_MAX_STEPS = 30_000
 MAX_TENSOR_COPIES = 256

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tfagents_lite import optimizers, seeding
-from tfagents_lite.common_settings import AgentSettings
+from tfagents_lite import optimizers
+from tfagents_lite.core.common_settings import AgentSettings
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise, Random
 from tfagents_lite.ops.distributions import ActionDistribution
@@ -22,6 +22,7 @@ from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.tensors import Observations
+from tfagents_lite.system import seeding
 
 
 class Algorithm(AgentSettings):

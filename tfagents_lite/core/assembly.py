@@ -14,8 +14,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite import optimizers, schedules, seeding
-from tfagents_lite.algorithm import Algorithm
+from tfagents_lite import optimizers, schedules
+from tfagents_lite.core.algorithm import Algorithm
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.opening import open_envs
 from tfagents_lite.errors import SettingError, first_line
@@ -27,6 +27,7 @@ from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import reconcile, resolve
 from tfagents_lite.sources import external
 from tfagents_lite.sources.workers import pickle_factory
+from tfagents_lite.system import seeding
 from tfagents_lite.training.runtime import Runtime
 
 

@@ -15,9 +15,9 @@ from tfagents_lite.data.steps import Steps, concatenate, from_columns
 from tfagents_lite.envs.batches import EnvList
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError
+from tfagents_lite.evaluation.evaluating import Evaluable, evaluate
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, codec_for
-from tfagents_lite.training.evaluation import Evaluable, evaluate
 
 
 def collect(
