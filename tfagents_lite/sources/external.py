@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import gymnasium
@@ -12,7 +12,7 @@ import numpy as np
 from tfagents_lite.data.layout import INFO, TRUNCATED, Plan
 from tfagents_lite.envs.info import LARGEST, Measures, number
 from tfagents_lite.envs.maker import Absent, EnvMaker
-from tfagents_lite.errors import EnvError
+from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, codec_for
 from tfagents_lite.system import seeding
@@ -31,11 +31,25 @@ class External(gymnasium.Env[Any, Any]):
     Args:
         action_masks: whether actions are masked. A new agent also finds that out from its first
             `reset` or data set.
+        compute_reward, compute_terminated: for `hindsight`, functions of `(achieved_goal,
+            desired_goal, info)`, as a goal environment's methods of these names.
     """
 
     def __init__(
-        self, observation_space: Any, action_space: Any, *, action_masks: bool = False
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        action_masks: bool = False,
+        compute_reward: Callable[..., Any] | None = None,
+        compute_terminated: Callable[..., Any] | None = None,
     ) -> None:
+        given = {"compute_reward": compute_reward, "compute_terminated": compute_terminated}
+        for name, function in given.items():
+            if callable(function):
+                setattr(self, name, function)
+            elif function is not None:
+                raise SettingError(f"{name} must be a function; got {function!r}.")
         self.observation_space, self.action_space = observation_space, action_space
         self._is_masked = checks.checked("action_masks", action_masks, checks.flag)
         codec_for(observation_space, action_space, self._is_masked)  # refuses unusable spaces
