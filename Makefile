@@ -3,6 +3,7 @@ PYTHON ?= python3
 TRAIN ?= --agent=A2C --env=CartPole-v1 --seed=0
 BENCHMARK ?=
 LOWEST ?= .venv-lowest
+PYTEST = -n 2 --dist loadfile --confcutdir=tests
 # Gymnasium-Robotics 1.4 fails on later releases of MuJoCo.
 TASKS = ale-py 'gymnasium[box2d,mujoco]' minatar minigrid 'mujoco<3.4' opencv-python-headless
 PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
@@ -18,13 +19,13 @@ train: .venv/installed
 	.venv/bin/tfagents-lite train $(TRAIN)
 
 test: lint
-	.venv-dev/bin/pytest -n 2 --dist loadfile --quick
+	.venv-dev/bin/pytest $(PYTEST) --quick
 
 test-all: lint
-	.venv-dev/bin/pytest -n 2 --dist loadfile
+	.venv-dev/bin/pytest $(PYTEST)
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -n 2 --dist loadfile
+	$(LOWEST)/bin/pytest $(PYTEST)
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

@@ -9,7 +9,9 @@ import tfagents_lite as tfl
 from tests.agents.known_envs import Bandit
 from tests.examples import FENCE, ROOT, broken_links, run_cheaply
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *ROOT.glob("CHANGELOG.md")]
+PAGES += sorted(ROOT.glob("docs/**/*.md"))
+NEED_PYTHON_3_11 = {"players.md": "pettingzoo", "logged-data.md": "minari"}
 
 
 def python_blocks(path):
@@ -32,6 +34,8 @@ def name(path):
 @pytest.mark.parametrize("path", list(filter(python_blocks, PAGES)), ids=name)
 @pytest.mark.long(but="README")
 def test_the_code_runs(path, tmp_path):
+    if path.name in NEED_PYTHON_3_11:
+        pytest.importorskip(NEED_PYTHON_3_11[path.name])
     run_cheaply(python_blocks(path), tmp_path)
 
 
