@@ -57,19 +57,19 @@ def test_masks_are_taken_in_each_form_that_vector_environments_give():
 @pytest.mark.parametrize(
     ("space", "given", "message"),
     [
-        (BOX, [[0, 0], [0, np.nan]], "Row 1: observation contains NaN"),
-        (BOX, [[0, 0], [0, 1e300]], "Row 1: observation contains infinity"),
-        (BOX, [[0, 0], [0]], r"Row 1: observation has shape \(1,\)"),
-        (BOX, [[0, 0], ["a", "b"]], "Row 1: observation is not numeric"),
-        (BOX, np.zeros(2), "one observation, not a batch"),
+        (BOX, [[0, 0], [0, np.nan]], "row 1, holds NaN"),
+        (BOX, [[0, 0], [0, 1e300]], "row 1, holds 1e.300"),
+        (BOX, [[0, 0], [0]], r"row 1, has shape \(1,\)"),
+        (BOX, [[0, 0], ["a", "b"]], "row 1, is not numeric"),
+        (BOX, np.zeros(2), r"row 0, has shape \(\)"),
         (BOX, (np.zeros((2, 2)), {}), "pass only the observations"),
-        (THREE, 1, "should be a batch"),
-        (THREE, [0, 2], "Row 1: observation holds 2"),
-        (THREE, [0, 0.5], "Row 1: .* not a member"),
-        (PIXELS, [[0, 0], [0, 256]], "Row 1: .* cannot hold"),
-        (spaces.Dict(a=THREE, b=THREE), {"a": [0]}, "no key 'b'"),
+        (THREE, 1, "needs one row for each"),
+        (THREE, [0, 2], "row 1, holds 2"),
+        (THREE, [0, 0.5], "row 1, holds 0.5"),
+        (PIXELS, [[0, 0], [0, 256]], "row 1, holds 256"),
+        (spaces.Dict(a=THREE, b=THREE), {"a": [0]}, "no key or column 'b'"),
         (spaces.Dict(a=THREE, b=THREE), {"a": [0, 0], "b": [0]}, "has 1 rows"),
-        (spaces.Tuple([THREE, THREE]), ([0],), "tuple of 2 batches"),
+        (spaces.Tuple([THREE, THREE]), ([0],), "tuple of 2 arrays"),
     ],
 )
 def test_a_bad_batch_is_refused_with_its_row(space, given, message):
@@ -82,10 +82,10 @@ def test_a_bad_batch_is_refused_with_its_row(space, given, message):
     [
         (None, [[1, 1, 1]] * 2, "has no masks"),
         ("info", None, "Pass action_masks="),
-        ("info", [1, 1, 1], "has 3 rows"),
-        ("info", [[1, 1]] * 2, "Row 0: action_mask needs 3 flags"),
-        ("info", [[1, 1, 1], [0, 2, 0]], "Row 1: .* only 0 and 1"),
-        ("info", [[1, 1, 1], [0, 0, 0]], "Row 1: .* no legal action"),
+        ("info", [[1, 1, 1]] * 3, "has 3 rows"),
+        ("info", [[1, 1]] * 2, r"row 0, has shape \(2,\)"),
+        ("info", [[1, 1, 1], [0, 2, 0]], "row 1, holds 2"),
+        ("info", [[1, 1, 1], [0, 0, 0]], "row 1, .* no legal action"),
     ],
 )
 def test_bad_masks_are_refused(source, masks, message):

@@ -4,8 +4,10 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler
+from tfagents_lite.acting.policy import Policy
 from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.errors import EnvError, SettingError
+from tfagents_lite.spaces.observations import Codec
 
 SEEN = [0.5, -0.5]
 
@@ -50,7 +52,7 @@ def test_rows_are_reset_singly_and_their_number_is_kept(agent):
     policy.reset([])
     policy.act_batch([SEEN] * 3)
     policy.reset(2)
-    for rows in ([0, 1, 0], [3], [True], [0.0]):
+    for rows in ([0, 2, 0], [3], [True], [0.0]):
         with pytest.raises(SettingError, match="3 bools, or distinct indices"):
             policy.reset(rows)
     with pytest.raises(SettingError, match=r"remembers 3 episodes.*reset\(\)"):
@@ -59,6 +61,33 @@ def test_rows_are_reset_singly_and_their_number_is_kept(agent):
     policy.reset()
     assert policy.act_batch([]).shape == (0, 1)
     assert policy.act_batch([SEEN] * 2)[:, 0] == pytest.approx([steps[0]] * 2, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("count", "rows", "fresh"),
+    [
+        (3, [0, 1, 0], [1]),
+        (3, [0, 1], [0, 1]),
+        (2, [0, 0], []),
+        (2, [0.0, 1.0], [1]),
+        (1, [1], [0]),
+        (1, 0, [0]),
+        (2, [0, 1], None),
+        (1, [0], None),
+    ],
+)
+def test_flags_of_0_and_1_are_taken_unless_they_could_be_indices(count, rows, fresh):
+    def count_steps(blocks, state, explore):
+        return [state[:, 0], state + 1]
+
+    policy = Policy(Codec(spaces.Discrete(2), spaces.Discrete(2), None), count_steps, 1)
+    policy.act_batch([0] * count)
+    if fresh is None:
+        with pytest.raises(SettingError, match="could be flags or indices"):
+            policy.reset(rows)
+    else:
+        policy.reset(rows)
+        assert np.flatnonzero(policy.act_batch([0] * count) == 0).tolist() == fresh
 
 
 def test_a_large_batch_goes_in_pieces(agent, monkeypatch):

@@ -22,7 +22,7 @@ from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system.files import local_path
 from tfagents_lite.system.quiet import quiet_stderr
 
-VERSION = 2  # adds the `noise` input; a greedy export is still version 1
+VERSION = 3  # 2 added the `noise` input, and 3 the centre
 METADATA_NAME = b"tfagents_lite"
 DESCRIPTION_FILE = "assets.extra/tfagents_lite.json"
 
@@ -35,6 +35,7 @@ def signature(codec: Codec, state_size: int, noise_size: int) -> Signature:
     inputs = {}
     for field in codec.fields:
         dtype = "uint8" if field.is_bytes else "int32" if field.kind == "discrete" else "float32"
+        dtype = "float64" if field.is_centred else dtype
         # TensorFlow does not tell input names apart by their case.
         name = f"observation_{field.key.lower()}" if codec.is_nested else "observation"
         while name in inputs:
@@ -85,10 +86,11 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Pol
     def step(blocks: Sequence[np.ndarray], state: np.ndarray, explore: bool) -> list[np.ndarray]:
         if explore and not explores:
             raise SettingError(f"{path} is greedy. Write it with agent.export(path, explore=True).")
-        values, rows = [blocks[f.block][:, f.columns] for f in codec.fields], len(state)
-        for index, field in enumerate(codec.fields):
-            if field.kind == "discrete":
-                values[index] = values[index] + field.low.ravel()
+        rows = len(state)
+        values = [
+            field.read(blocks[field.block][:, field.columns], dtype)
+            for field, (_, dtype) in zip(codec.fields, inputs.values(), strict=False)
+        ]
         values += [blocks[0][:, codec.mask_columns]] * bool(codec.mask_source)
         values += [state] * bool(state_size)
         if noise_size:

@@ -45,19 +45,11 @@ class Policy:
         return batching.join(actions.space, iter(batches))
 
     def reset(self, rows: Any = None) -> None:
-        """Forget the recurrent state: all of it, or that of `rows` (indices, or one bool a row)."""
+        """Forget the recurrent state: all of it, or that of `rows` (one flag a row, or indices)."""
         if rows is None:
             self._state = None
-        elif self._state is not None and (chosen := np.asarray(rows)).size:
-            count = len(self._state)
-            is_mask = chosen.dtype == bool and chosen.size == count
-            # Repeated indices are most likely flags of 0 and 1.
-            is_index = chosen.dtype.kind in "iu" and np.unique(chosen).size == chosen.size
-            if not (is_mask or (is_index and -count <= chosen.min() <= chosen.max() < count)):
-                raise SettingError(
-                    f"rows needs {count} bools, or distinct indices below {count}: {rows!r:.80}"
-                )
-            self._state[chosen.ravel()] = 0
+        elif self._state is not None and np.size(rows):
+            self._state[_chosen_rows(np.asarray(rows), len(self._state))] = 0
 
     def _act(self, blocks: Sequence[np.ndarray], explore: bool) -> list[np.ndarray]:
         rows, state = len(blocks[0]), self._state
@@ -76,6 +68,20 @@ class Policy:
         if self._state_size:  # otherwise nothing is written, so threads can share the policy
             self._state = state.copy()
         return batches
+
+
+def _chosen_rows(rows: np.ndarray, count: int) -> np.ndarray:
+    are_flags = rows.size == count and np.isin(rows, (0, 1)).all()
+    is_distinct = rows.dtype.kind in "iu" and np.unique(rows).size == rows.size
+    are_indices = is_distinct and -count <= rows.min() <= rows.max() < count
+    if are_flags and are_indices and rows.ndim:
+        raise SettingError(
+            f"rows={rows.tolist()} could be flags or indices. Pass one bool a row, such as "
+            "terminated | truncated, or one index at a time."
+        )
+    if not (are_flags or are_indices):
+        raise SettingError(f"rows needs {count} bools, or distinct indices below {count}: {rows}")
+    return rows.ravel() if are_indices else rows.ravel() != 0
 
 
 def in_pieces(

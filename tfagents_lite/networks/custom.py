@@ -32,7 +32,7 @@ class CustomNetwork:
     """Gives the model itself for the first trunk, and copies of it for any further ones."""
 
     def __init__(self, source: Any, codec: Codec, resolved: dict[str, Any]) -> None:
-        self._source, self._resolved = source, resolved
+        self._source, self._codec, self._resolved = source, codec, resolved
         self._head_widths = {1, sum(codec.actions.sizes), codec.actions.continuous}
         self._models: list[keras.Layer] = []
 
@@ -42,7 +42,10 @@ class CustomNetwork:
 
     def apply(self, inputs: Any, fields: Any) -> Any:
         model = None if "network_inputs" in self._resolved else self._discover(inputs, fields)
-        inputs = adapt(inputs, fields, self._resolved["network_inputs"])
+        ways = self._resolved["network_inputs"]
+        raw = [key or self._codec.fields[0].key for key in ways.get("unnormalized", ())]
+        self._codec.centre_on(None, raw)  # the network expects the environment's own numbers
+        inputs = adapt(inputs, fields, ways)
         model = self._build(inputs) if model is None else model
         is_repeat = any(model is earlier for earlier in self._models)
         model = _clone(model) if is_repeat else model

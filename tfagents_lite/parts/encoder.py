@@ -84,8 +84,9 @@ class Encoder(Part):
         return observations[0][..., self._codec.mask_columns] if self._codec.mask_source else None
 
     def tie(self, *keys: str) -> None:
-        """Give two fields of one shape the same statistics."""
+        """Give two fields of one shape the same centre and statistics."""
         self._tied = keys if set(keys) <= set(self._owners) else ()
+        self._codec.centre_on(keys[0], keys)
 
     def update(self, observations: Observations, weights: tf.Tensor) -> None:
         for field in self._images:
@@ -124,6 +125,8 @@ class Encoder(Part):
         mean, variance = (
             np.array(x)[own].reshape(shape) for x in (self.moments.mean, self._variance())
         )
+        (field,) = (field for field in self._continuous if field.key == key)
+        mean = field.read(mean.ravel(), np.float64).reshape(shape)
         axes = tuple(range(1, len(shape) + 1))
         layer = keras.layers.Normalization(axes, mean.tolist(), variance.tolist(), dtype="float32")
         return keras.ops.clip(layer(values), -CLIP, CLIP)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -89,6 +88,7 @@ class ActionCodec:
         self.set_scale(MAX_BOUND)
         self.usage = _usage(space) if isinstance(space, CompositeAction) else None
         self.mask_sizes = self.sizes if self.usage is None else self.sizes[:1]
+        self._mask_starts = np.cumsum([0, *self.mask_sizes[:-1]])
         self._plain_start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     def set_scale(self, max_bound: float) -> None:
@@ -131,21 +131,16 @@ class ActionCodec:
 
     def flatten_mask(self, mask: Any) -> np.ndarray:
         """A mask, flat or nested as for `Space.sample`, as one flag per option."""
-        flat, wanted = _flatten(mask), sum(self.mask_sizes)
+        flat, wanted = tree.flags(mask), sum(self.mask_sizes)
         if flat.size != wanted or flat.dtype.kind not in "biuf":
             raise EnvError(f"action_mask needs {wanted} flags, one per option, but is {mask!r}")
         if flat.dtype.kind != "b" and not ((flat == 0) | (flat == 1)).all():
             raise EnvError(f"action_mask must hold only 0 and 1 (1 is legal), but is {mask!r}")
         return flat
 
-
-def _flatten(mask: Any) -> np.ndarray:
-    if isinstance(mask, Mapping):
-        mask = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
-    if isinstance(mask, list | tuple) and mask and not np.isscalar(mask[0]):
-        parts = [_flatten(part) for part in mask if part is not None]
-        return np.concatenate(parts) if parts else np.empty(0)
-    return tree.as_array(mask).reshape(-1)
+    def has_options(self, flags: np.ndarray) -> Any:
+        """Whether a flat mask, or each row of them, leaves an option in every choice."""
+        return np.maximum.reduceat(flags, self._mask_starts, -1).all(-1)
 
 
 def _option_counts(space: Any) -> list[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,26 @@ def numbers(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
         if array.dtype.kind in "fiub" and (is_flat or array.shape[1:] == shape or not len(array)):
             return array.reshape(len(array), *shape)
     rows = np.asarray(value) if hasattr(value, "__array__") else value
-    return np.array([_one(member, shape, f"{where}, row {i},") for i, member in enumerate(rows)])
+    members = (tree.member(row, shape, f"{where}, row {i},") for i, row in enumerate(rows))
+    return np.array([member.reshape(shape) for member in members])
+
+
+def masks(sizes: Sequence[int], value: Any, where: str) -> np.ndarray:
+    """Flags `[rows, options]`, from one mask a row, or a dict or tuple of one array a choice."""
+    try:
+        if isinstance(value, Mapping | tuple):
+            value = tree.flags(value, leading=1)
+        elif isinstance(value, list) or getattr(value, "dtype", None) == np.object_:
+            value = [tree.flags(row) for row in value]
+    except ValueError:
+        raise EnvError(f"The parts of {where} differ in their number of rows.") from None
+    return split(spaces.MultiBinary(sum(sizes)), value, where)[where]
+
+
+def are_large(arrays: Iterable[np.ndarray]) -> bool:
+    """Whether float32 would round these values too coarsely."""
+    wide = (array for array in arrays if array.size and not np.can_cast(array.dtype, np.float32))
+    return any(((array >= tree.LARGE) | (array <= -tree.LARGE)).any() for array in wide)
 
 
 def require(is_fine: np.ndarray, problem: str, start: int = 0) -> None:
@@ -89,18 +108,6 @@ def _indices(value: Any, where: str) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, Mapping | tuple):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _indices(part, f"{where}[{key!r}]")
-
-
-def _one(member: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
-    try:
-        array = tree.as_array(member)
-    except ValueError:
-        raise EnvError(f"{where} is ragged; expected shape {shape}.") from None
-    if array.dtype.kind not in "fiub":
-        raise EnvError(f"{where} is not numeric: {member!r:.80}.")
-    if array.shape != shape and not array.size == 1 == math.prod(shape):
-        raise EnvError(f"{where} has shape {array.shape}, but should have {shape}.")
-    return array.reshape(shape)
 
 
 def _require_rows(value: Any, where: str) -> None:

@@ -99,6 +99,7 @@ def describe_codec(codec: Codec) -> dict[str, Any]:
         "action": describe(codec.actions.space),
         "mask_source": codec.mask_source,
         "max_action_bound": codec.actions.max_bound,
+        "centre": codec.centre,
     }
 
 
@@ -106,11 +107,12 @@ def rebuild_codec(description: dict[str, Any]) -> Codec:
     parts = rebuild(description["observation"]), rebuild(description["action"])
     codec = Codec(*parts, description["mask_source"])
     codec.actions.set_scale(float(description.get("max_action_bound", FIRST_MAX_BOUND)))
+    codec.set_centre(description.get("centre", {}))
     return codec
 
 
 def reconcile(ours: Codec, theirs: Codec) -> str | None:
-    """Make `theirs` scale actions as `ours` does, or say why an agent for `ours` does not fit."""
+    """Make `theirs` scale and centre as `ours`, or say why an agent for `ours` does not fit."""
     pairs = {
         "observation": (ours.observation_space, theirs.observation_space, _encoding),
         "action": (ours.actions.space, theirs.actions.space, describe),
@@ -121,6 +123,7 @@ def reconcile(ours: Codec, theirs: Codec) -> str | None:
     if bool(ours.mask_source) != bool(theirs.mask_source):
         return f"only the {'agent' if ours.mask_source else 'environment'} uses action masks"
     theirs.actions.set_scale(ours.actions.max_bound)
+    theirs.set_centre(ours.centre)
     return None
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ _LARGEST = np.finfo(np.float32).max
 
 @dataclasses.dataclass
 class Field:
-    """One leaf of an observation, and its place in the blocks."""
+    """One leaf of an observation, and its place in the blocks, which hold it less its `origin`."""
 
     key: str
     label: str
@@ -44,23 +45,34 @@ class Field:
             self.kind = vector if self.channel_axes is None else "image"
         else:
             self.kind = "scaled" if isinstance(space, spaces.MultiBinary) else "discrete"
+        self.origin: np.ndarray | None = None
+        if self.kind == "discrete" and self.low.any():
+            self.origin = self.low.ravel()
+        # Whose values decide its centre: its own, another field's, or none at all.
+        self.centred_on = self.key if self.kind == "continuous" else None
+
+    @property
+    def is_centred(self) -> bool:
+        return self.kind == "continuous" and self.origin is not None
 
     def write(self, row: np.ndarray, value: Any) -> None:
-        try:
-            array = tree.as_array(value)
-        except ValueError:
-            raise EnvError(f"{self.label} is ragged; expected shape {self.shape}") from None
-        if array.dtype.kind not in "fiub":
-            raise EnvError(f"{self.label} is not numeric: {value!r:.80}")
-        if array.shape != self.shape and not array.size == 1 == math.prod(self.shape):
-            raise EnvError(f"{self.label} has shape {array.shape}, but its space has {self.shape}")
+        array = tree.member(value, self.shape, self.label)
         if self.kind == "discrete":
             if array.dtype.kind == "f" and (array != np.floor(array)).any():
                 raise EnvError(f"{self.label} is {value!r:.80}, not a member of {self.space}")
-            array = array - self.low
         elif self.is_bytes and array.dtype != self.space.dtype and not _fits_bytes(array):
             raise EnvError(f"{self.label} has values that its {self.space.dtype} cannot hold")
-        row[self.columns] = array.ravel()
+        row[self.columns] = array.ravel() if self.origin is None else array.ravel() - self.origin
+
+    def stored(self, values: np.ndarray) -> np.ndarray:
+        """Checked values `[N, *shape]` as its columns."""
+        values = values.reshape(len(values), self.low.size)
+        return values if self.origin is None else values - self.origin
+
+    def read(self, stored: np.ndarray, dtype: Any = None) -> np.ndarray:
+        """The inverse of `stored`, by default in the space's type."""
+        values = stored if self.origin is None else stored + self.origin
+        return values.reshape(-1, *self.shape).astype(dtype or self.space.dtype)
 
     def one_hot_size(self) -> float:
         if self.kind == "planes":
@@ -80,6 +92,7 @@ class Codec:
     """The one encoding of an environment's observations, action masks and actions.
 
     `mask_source` is None, "info", "observation" or "method". The mask ends the float32 block.
+    Numbers too large for float32 to tell apart are stored less a centre, which `settle` fixes.
     """
 
     def __init__(self, observation_space: Any, action_space: Any, mask_source: str | None) -> None:
@@ -107,6 +120,7 @@ class Codec:
         is_alike = is_flat and all(field.kind == "continuous" for field in self.fields)
         self._keys = [path[0] for path, _ in leaves if is_alike]
         self._shapes = [field.shape for field in self.fields]
+        self.centre: dict[str, list[float]] | None = None  # by field; None until it is settled
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -122,7 +136,6 @@ class Codec:
         self.high[self.mask_columns] = 1
         for field in floats:
             self.low[field.columns], self.high[field.columns] = field.limits()
-        self._mask_starts = np.cumsum([0, *self.actions.mask_sizes[:-1]])
 
     def add_masks(self) -> None:
         """From now on, `info` brings masks."""
@@ -131,14 +144,60 @@ class Codec:
         self.mask_source = "info"
         self._lay_out()
 
-    def empty(self, *leading: int) -> tuple[np.ndarray, ...]:
-        return tuple(np.zeros((*leading, width), dtype) for width, dtype in self.blocks)
+    def set_centre(self, centre: Mapping[str, Sequence[float]] | None) -> None:
+        self.centre = None if centre is None else {key: [*x] for key, x in centre.items()}
+        for field in (field for field in self.fields if field.kind == "continuous"):
+            field.origin = None
+            if centre and field.key in centre:
+                field.origin = np.array(centre[field.key], np.float64).reshape(field.low.size)
+
+    def centre_on(self, source: str | None, keys: Collection[str]) -> None:
+        """Let these fields share the centre of `source`, or have none. Nothing is stored yet."""
+        for field in self.fields:
+            if field.key in keys and field.centred_on:
+                field.centred_on = source
+        if centre := self.centre:
+            sources = ((field.key, field.centred_on) for field in self.fields)
+            self.set_centre({key: centre[other] for key, other in sources if other in centre})
+
+    def settle(self, exact: np.ndarray) -> None:
+        """Fix the centre, once, by the first experience: rows of the first block, uncentred."""
+        if self.centre is not None:
+            return
+        fields: dict[Any, Field] = {field.key: field for field in self.fields}
+        sample, centre = exact[:: len(exact) // 999 + 1], {}
+        for field in (field for field in self.fields if field.centred_on):
+            usual = np.rint(np.median(sample[:, fields[field.centred_on].columns], 0))
+            # A float32 field that is small enough loses nothing, so it is left as it is.
+            least = tree.MAX_WHOLE if field.space.dtype == np.float32 else tree.LARGE
+            if (is_large := np.abs(usual) >= least).any():
+                centre[field.key] = (usual * is_large).tolist()
+        self.set_centre(centre)
+
+    def settle_on(self, observation: Any) -> None:
+        """As `settle`. A faulty observation settles nothing, and is reported where it is used."""
+        if self.centre is None:
+            with contextlib.suppress(EnvError):
+                self.settle(self.pack(observation, None, need_mask=False, exact=True)[0])
+
+    def centred(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """Blocks that have no centre, as those of a data set, in this encoding."""
+        centre = np.zeros(self.blocks[0][0])
+        for field in (field for field in self.fields if field.is_centred):
+            centre[field.columns] = field.origin
+        first = blocks[0] - centre if self.centre else blocks[0]
+        return first.astype(self.blocks[0][1], copy=False), *blocks[1:]
+
+    def empty(self, *leading: int, exact: bool = False) -> tuple[np.ndarray, ...]:
+        """Blocks of zeros; if `exact`, with float64 in place of float32."""
+        wider = {"float32": "float64"} if exact else {}
+        return tuple(np.zeros((*leading, width), wider.get(t, t)) for width, t in self.blocks)
 
     def write(
         self, rows: Sequence[np.ndarray], observation: Any, mask: Any = None, final: bool = False
     ) -> None:
         """Copy one observation into one row of each block. A `final` one needs no legal action."""
-        if self._keys and self._write_at_once(rows[0], observation):
+        if self._keys and not self.centre and self._write_at_once(rows[0], observation):
             pass
         elif self.is_nested:
             values = tree.split(self.input_space, observation, "observation")
@@ -165,7 +224,7 @@ class Codec:
     def _legal_options(self, mask: Any, final: bool) -> Any:
         if mask is not None:
             flags = self.actions.flatten_mask(mask)
-            if np.maximum.reduceat(flags, self._mask_starts).all():
+            if self.actions.has_options(flags):
                 return flags
         if final:
             return 1
@@ -184,16 +243,18 @@ class Codec:
             if not field.is_bytes and field.columns.start <= column < field.columns.stop:
                 if not np.isfinite(value):
                     return row, f"{field.label} contains {'NaN' if np.isnan(value) else 'infinity'}"
-                if field.kind == "discrete":
-                    value += field.low.ravel()[column - field.columns.start]
+                if field.origin is not None:
+                    value += field.origin[column - field.columns.start]
                 return row, f"{field.label} holds {value:g}, which is outside {field.space}"
         return row, f"action_mask holds {value:g}"
 
-    def pack(self, observation: Any, mask: Any, need_mask: bool = True) -> tuple[np.ndarray, ...]:
+    def pack(
+        self, observation: Any, mask: Any, need_mask: bool = True, exact: bool = False
+    ) -> tuple[np.ndarray, ...]:
         """One observation from a user, checked, as a batch of one."""
         if mask is not None and not self.mask_source:
             raise EnvError("Got an action_mask, but this agent's environment has no masks.")
-        blocks = self.empty(1)
+        blocks = self.empty(1, exact=exact)
         try:
             self.write([block[0] for block in blocks], observation, mask, final=not need_mask)
             if self.float_width and (fault := self.find_fault(blocks[0])):

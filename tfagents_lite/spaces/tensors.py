@@ -21,13 +21,18 @@ def pack(codec: Codec, leaves: Sequence[tf.Tensor], mask: tf.Tensor | None) -> O
     parts: list[list[tf.Tensor]] = [[] for _ in codec.blocks]
     for field, leaf in zip(codec.fields, leaves, strict=True):
         leaf = tf.reshape(leaf, [-1, math.prod(field.shape)])
-        if field.kind == "discrete" and field.low.any():
-            leaf = leaf if leaf.dtype.is_floating else tf.cast(leaf, tf.int64)
-            leaf -= tf.constant(field.low.ravel(), leaf.dtype)
+        leaf = leaf if field.origin is None else _less(leaf, field.origin)
         parts[field.block].append(tf.cast(leaf, codec.blocks[field.block][1]))
     if mask is not None:
         parts[0].append(tf.cast(mask, tf.float32))
     return tuple(tf.concat(part, -1) for part in parts)
+
+
+def read(field: Field, stored: tf.Tensor) -> tf.Tensor:
+    """A field's columns as the environment gave them, in float64 if they were centred."""
+    if field.origin is not None:
+        stored = tf.cast(stored, tf.float64 if field.is_centred else tf.float32) + field.origin
+    return tf.reshape(stored, [-1, *field.shape])
 
 
 def one_hot(values: tf.Tensor, counts: np.ndarray) -> tf.Tensor:
@@ -66,6 +71,24 @@ def decode_leaf(leaf: ActionLeaf, codes: tf.Tensor) -> tf.Tensor:
     values = values * _float32(leaf.radius) + _float32(leaf.center)
     values = tf.minimum(tf.maximum(values, low), high)
     return tf.cast(tf.round(values), tf.int32) if leaf.integral else values
+
+
+def _less(values: tf.Tensor, origin: np.ndarray) -> tf.Tensor:
+    """The difference from whole numbers, taken before anything is rounded."""
+    if values.dtype.is_floating and values.dtype != tf.float64:
+        return tf.cast(values, tf.float32) - _float32(origin)
+    whole = tf.cast(values, tf.int64)
+    difference = tf.cast(whole - origin.astype(np.int64), tf.float32)
+    if values.dtype != tf.float64:
+        return difference
+    # LiteRT has no float64 arithmetic. But between two whole numbers floats are evenly spaced, so
+    # their bits, read as integers, give the fraction.
+    rounded, below = tf.cast(values, tf.float32), tf.bitcast(tf.cast(whole, tf.float64), tf.int64)
+    beyond = tf.cast(whole + tf.cast(tf.sign(rounded), tf.int64), tf.float64)
+    part, step = (tf.cast(tf.bitcast(x, tf.int64) - below, tf.float32) for x in (values, beyond))
+    exact = difference + tf.sign(rounded) * part / tf.maximum(step, 1.0)
+    is_large = (tf.abs(rounded) >= 1) & (origin != 0) & (tf.abs(rounded) < 2.0**62)
+    return tf.where(is_large, exact, rounded - _float32(origin))
 
 
 def _float32(values: Any) -> np.ndarray:

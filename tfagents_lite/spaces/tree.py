@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.declared import CompositeAction
 
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-MAX_OPTIONS = 2**24  # float32 holds every whole number up to this
+MAX_WHOLE = 2**24  # float32 holds every whole number up to this
+LARGE = 2**20  # from here on, it rounds to eighths or worse
 
 
 def children(space: Any) -> list[tuple[Any, Any]]:
@@ -61,9 +63,9 @@ def observation_leaves(space: Any) -> list[tuple[tuple[Any, ...], Any]]:
 
 
 def require_enumerable(where: str, options: float) -> None:
-    if options > MAX_OPTIONS:
+    if options > MAX_WHOLE:
         raise EnvError(
-            f"{where} has {options:,.0f} options, and a network takes at most {MAX_OPTIONS:,}. "
+            f"{where} has {options:,.0f} options, and a network takes at most {MAX_WHOLE:,}. "
             "Use a Box, or a MultiDiscrete of smaller parts."
         )
 
@@ -100,6 +102,30 @@ def as_array(value: Any) -> np.ndarray:
     array = np.asarray(value)
     # Mixed numbers and bools, as in a pandas row, come as objects.
     return np.array(array.tolist()) if array.dtype.kind == "O" else array
+
+
+def member(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
+    """A leaf's value as numbers. A single one may come in any shape."""
+    try:
+        array = as_array(value)
+    except ValueError:
+        raise EnvError(f"{where} is ragged; expected shape {shape}") from None
+    if array.dtype.kind not in "fiub":
+        raise EnvError(f"{where} is not numeric: {value!r:.80}")
+    if array.shape != shape and not array.size == 1 == math.prod(shape):
+        raise EnvError(f"{where} has shape {array.shape}, but its space has {shape}")
+    return array
+
+
+def flags(mask: Any, leading: int = 0) -> np.ndarray:
+    """A mask, flat or nested as for `Space.sample`, flat after its `leading` axes."""
+    if isinstance(mask, Mapping):
+        # Beside each key of an info, a vector environment puts `_key`: the rows that have it.
+        mask = tuple(mask[key] for key in sorted(mask.keys() - {f"_{k}" for k in mask}, key=str))
+    if isinstance(mask, tuple if leading else list | tuple) and mask and not np.isscalar(mask[0]):
+        return np.concatenate([flags(p, leading) for p in mask if p is not None] or [[]], -1)
+    array = as_array(mask)
+    return array.reshape(*array.shape[:leading], -1)
 
 
 def split(space: Any, value: Any, where: str) -> list[Any]:

@@ -27,10 +27,11 @@ from tfagents_lite.system.files import local_path, replacing
 def export(acting: Acting, path: str | os.PathLike[str], explore: bool = False) -> None:
     target = local_path(path)
     description = json.dumps({
-        "version": 1,
+        # The oldest version that can describe it.
+        "version": exported.VERSION if acting.codec.centre else 1 + explore,
         "spaces": describe_codec(acting.codec),
         "state_size": acting.agent.state_size,
-        **({"version": exported.VERSION, "noise_size": acting.noise_size} if explore else {}),
+        **({"noise_size": acting.noise_size} if explore else {}),
     })  # fmt: skip
     if target.suffix.lower() == ".tflite":
         import_litert()
