@@ -1,7 +1,7 @@
 # Each target installs what it needs into a virtual environment of its own.
 PYTHON ?= python3
 TRAIN ?= --agent=A2C --env=CartPole-v1 --seed=0
-BENCHMARK ?=
+BENCHMARK ?= speed --cores=0,1
 LOWEST ?= .venv-lowest
 PYTEST = -n 2 --dist loadfile --confcutdir=tests
 # Gymnasium-Robotics 1.4 fails on later releases of MuJoCo.
@@ -34,7 +34,7 @@ lint: .venv-dev/installed
 	.venv-dev/bin/lint-imports
 
 benchmark: .venv-benchmark/installed .venv-peers/installed
-	.venv-benchmark/bin/python scripts/benchmark.py --peer_python=.venv-peers/bin/python $(BENCHMARK)
+	.venv-benchmark/bin/python -m benchmarks $(BENCHMARK)
 
 clean:
 	rm -rf .venv .venv-dev .venv-lowest .venv-benchmark .venv-peers

@@ -59,8 +59,8 @@ def test_a_faulty_page_is_caught(tmp_path):
 
 def test_the_api_reference_is_current_and_complete():
     page = (ROOT / "docs/api.md").read_text("utf-8")
-    render = runpy.run_path(str(ROOT / "scripts/write_api.py"))["render"]
-    assert page == render(), "run scripts/write_api.py"
+    render = runpy.run_path(str(ROOT / "tools/write_api.py"))["render"]
+    assert page == render(), "run tools/write_api.py"
     assert not [public for public in tfl.__all__ if f"`tfl.{public}`" not in page]
 
 

@@ -24,7 +24,7 @@ def test_it_is_stored_executed_with_pictures_and_without_noise(path):
     code = cells(path, "code")
     outputs = [output for cell in code for output in cell.outputs]
     counts = [cell.execution_count for cell in code]
-    assert counts == list(range(1, len(code) + 1)), "run scripts/run_notebooks.py"
+    assert counts == list(range(1, len(code) + 1)), "run tools/run_notebooks.py"
     assert any("image/png" in output.get("data", ()) for output in outputs)
     for output in outputs:
         assert output.output_type != "error" and output.get("name") != "stderr"

@@ -1,25 +1,17 @@
-"""Measures what one update costs with rollout workers, and estimates where the learner limits them.
-
-python scripts/benchmark_workers.py [--seconds=3] [--step_ms=1] [--ray_address=HOST:PORT]
-"""
+"""Times an update with two rollout workers, and extends that in straight lines to many."""
 
 from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from absl import app, flags
 
 import tfagents_lite as tfl
-from tfagents_lite.cli import cluster
 
-SECONDS = flags.DEFINE_float("seconds", 3.0, "how long each measurement runs", lower_bound=0.01)
-STEP_MS = flags.DEFINE_float("step_ms", 1.0, "a step's cost, for the estimate", lower_bound=0)
-RAY_ADDRESS = flags.DEFINE_string("ray_address", None, "measure on this running Ray cluster")
+SECONDS = 1.0
 WORKERS, ENVS_PER_WORKER, ESTIMATES = 2, 4, (10, 100, 1000)
 
 
@@ -57,7 +49,7 @@ class Update:
     learning: float
 
 
-def measure(agent: tfl.Agent) -> Update:
+def timings(agent: tfl.Agent) -> Update:
     source, records = agent._runtime.source, []
     collect = source.collect
 
@@ -74,7 +66,7 @@ def measure(agent: tfl.Agent) -> Update:
 
     with agent:
         agent.fit(1, verbose=0)  # compiles, and starts the workers
-        source.collect, deadline = timed, time.perf_counter() + SECONDS.value
+        source.collect, deadline = timed, time.perf_counter() + SECONDS
         per_look = agent._runtime.steps_per_rollout * 4
         agent.fit(10**12, callbacks=[StopInTime(every=per_look)], verbose=0)
     weights, rollout, began, ended, exchanging = np.array(records).T
@@ -82,8 +74,11 @@ def measure(agent: tfl.Agent) -> Update:
     return Update(*(float(np.median(column)) for column in columns))
 
 
-def run_case(label: str) -> tuple[list[str], list[list[str]]]:
-    """The case's row of measurements, and its rows of estimates."""
+def runs(step_ms: float = 1.0) -> list[dict[str, Any]]:
+    return [{"label": label, "step_ms": step_ms} for label in CASES]
+
+
+def measure(label: str, step_ms: float) -> dict[str, Any]:
     name, env, length, (few, many) = CASES[label]
 
     def agent(shares: int, **settings: Any) -> tfl.Agent:
@@ -91,58 +86,14 @@ def run_case(label: str) -> tuple[list[str], list[list[str]]]:
         every_epoch = {"target_kl": None} if name == "PPO" else {}
         return getattr(tfl, name)(env, seed=0, **sizes, **every_epoch, **settings)
 
-    real = measure(
-        agent(WORKERS, workers=WORKERS, worker_backend="ray" if RAY_ADDRESS.value else "process")
-    )
+    real = timings(agent(WORKERS, workers=WORKERS))
     # The learner's work depends on the batch alone, so these need no workers.
-    small, large = (measure(agent(shares)).learning for shares in (few, many))
+    small, large = (timings(agent(shares)).learning for shares in (few, many))
     per_share, exchange = max(large - small, 0) / (many - few), real.exchanging / WORKERS
     steps = length * ENVS_PER_WORKER
-    worker = max(real.collecting - real.exchanging, 0) + steps * STEP_MS.value / 1000
-    measured = [
-        label,
-        f"{real.weights:,.0f}",
-        f"{real.rollout / WORKERS:,.0f}",
-        *(f"{1000 * t:,.2f}" for t in (real.collecting, real.learning, exchange, per_share)),
-    ]
-    estimates = []
+    worker = max(real.collecting - real.exchanging, 0) + steps * step_ms / 1000
+    found = {"Bytes to a worker": real.weights, "Bytes from it": real.rollout / WORKERS}
     for count in ESTIMATES:
         learner = small + per_share * (count - few) + exchange * count
-        traffic = count * (real.weights + real.rollout / WORKERS)
-        estimates.append([
-            label,
-            f"{count:,}",
-            f"{traffic / 1e6:,.1f}",
-            f"{1000 * worker:,.0f}",
-            f"{1000 * learner:,.0f}",
-            f"{learner / (learner + worker):.0%}",
-            f"{float(f'{count * steps / (learner + worker):.2g}'):,.0f}",
-        ])  # fmt: skip
-    return measured, estimates
-
-
-def print_table(title: str, header: str, rows: Sequence[Sequence[str]]) -> None:
-    print(f"{title}\n\n| {header} |\n|---{'|--:' * header.count('|')}|")
-    print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
-
-
-def main(arguments: Sequence[str]) -> None:
-    if arguments[1:]:
-        raise app.UsageError("This script takes flags only.")
-    with cluster.joined(RAY_ADDRESS.value):
-        measured, estimates = zip(*map(run_case, CASES), strict=True)
-    print_table(
-        f"Measured per update, with {WORKERS} workers of {ENVS_PER_WORKER} environments each:",
-        "Case | Bytes to a worker | Bytes from a worker | Collecting, ms | Learning, ms"
-        " | Exchange per worker, ms | Learning per added worker, ms",
-        measured,
-    )
-    print_table(
-        f"**Estimated** per update, for an environment that takes {STEP_MS.value:g} ms a step:",
-        "Case | Workers | Traffic, MB | A worker, ms | The learner, ms | Learner's share | Steps/s",
-        [row for rows in estimates for row in rows],
-    )
-
-
-if __name__ == "__main__":
-    app.run(main)
+        found[f"Steps/s, {count:,} workers"] = float(f"{count * steps / (learner + worker):.2g}")
+    return found

@@ -1,6 +1,6 @@
-"""The libraries under test in `benchmark.py`, each set up for the same work.
+"""The libraries under test in the speed benchmark, each set up for the same work.
 
-Run as a program, this serves one library: it reads a JSON request per line and answers with a
+`serve` serves one library: it reads a JSON request per line and answers with a
 time. It imports nothing but the library asked for, so peers can live in another environment.
 """
 
@@ -10,12 +10,11 @@ import functools
 import itertools
 import json
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
 
-import tasks
+from benchmarks import tasks
 
 # Trains for about this many steps, and returns how many it took.
 Run = Callable[[int], int]
@@ -24,7 +23,6 @@ _DQN = {"n_envs": 1, "batch_size": 32, "train_every": 4, "learning_starts": 100}
 CASES: dict[str, dict[str, Any]] = {
     "a2c": {"agent": "A2C", "n_envs": 8, "rollout_length": 5, "hidden": (64, 64)},
     "dqn": {"agent": "DQN", **_DQN, "hidden": (64, 64)},
-    "dqn256": {"agent": "DQN", **_DQN, "hidden": (256, 256)},
     "ppo": {
         "agent": "PPO",
         "n_envs": 8,
@@ -43,7 +41,6 @@ CASES: dict[str, dict[str, Any]] = {
         "hidden": (256, 256),
     },
 }
-CASES["sac8"] = {**CASES["sac"], "train_every": 8, "updates_per_train": 8}
 _PPO = {"agent": "PPO", "n_envs": 8, "epochs": 4, "batch_size": 256}
 _MINATAR, _PONG = {"env": "MinAtar/Breakout", "hidden": (256,)}, {"env": "pong", "hidden": (512,)}
 _HOPPER_PPO = {"rollout_length": 256, "epochs": 10, "batch_size": 64, "hidden": (64, 64)}
@@ -99,17 +96,16 @@ _AS_THE_PEERS = {
 _BUFFER = 100_000
 
 
-def ours(case: dict[str, Any], prefix: str = "", logged: bool = False) -> Run:
+def ours(case: dict[str, Any], prefix: str = "") -> Run:
     import tfagents_lite as tfl
 
     name, env = case.pop("agent"), prefix + case.pop("env")
     source = env if prefix else functools.partial(tasks.make, env)
     agent = getattr(tfl, name)(source, seed=0, **{**_AS_THE_PEERS[name], **case})
-    folder = tempfile.TemporaryDirectory() if logged else None
 
     def run(steps: int) -> int:
         before = agent.steps
-        agent.fit(steps, verbose=0, log_dir=folder and folder.name)
+        agent.fit(steps, verbose=0)
         return agent.steps - before
 
     return run
@@ -132,14 +128,14 @@ def environments_alone(case: dict[str, Any]) -> Run:
 
 
 def gradients_alone(case: dict[str, Any]) -> Run:
-    import benchmark_gradients
+    from benchmarks.speed import gradients
 
-    return benchmark_gradients.fastest(case, tasks.make(case["env"]))
+    return gradients.fastest(case, tasks.make(case["env"]))
 
 
-def baselines(library: Any, case: dict[str, Any], subprocesses: bool = False) -> Run:
+def baselines(library: Any, case: dict[str, Any]) -> Run:
     """Stable-Baselines3 or SBX, which share an interface."""
-    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+    from stable_baselines3.common.vec_env import DummyVecEnv
 
     name = case["agent"]
     options: dict[str, Any] = {"policy_kwargs": {"net_arch": list(case["hidden"])}}
@@ -157,7 +153,7 @@ def baselines(library: Any, case: dict[str, Any], subprocesses: bool = False) ->
     if name == "DQN":
         options.update(target_update_interval=1000, exploration_initial_eps=0.05)
     makers = [functools.partial(tasks.make, case["env"])] * case["n_envs"]
-    envs = SubprocVecEnv(makers, "fork") if subprocesses else DummyVecEnv(makers)
+    envs = DummyVecEnv(makers)
     policy = "CnnPolicy" if case["env"] == "pong" else "MlpPolicy"
     if case["env"] == "pong":
         del options["policy_kwargs"]
@@ -175,12 +171,12 @@ def baselines(library: Any, case: dict[str, Any], subprocesses: bool = False) ->
     return run
 
 
-def sb3(case: dict[str, Any], subprocesses: bool = False) -> Run:
+def sb3(case: dict[str, Any]) -> Run:
     import stable_baselines3
     import torch
 
     torch.distributions.Distribution.set_default_validate_args(False)
-    train, speeds = baselines(stable_baselines3, case, subprocesses), {}
+    train, speeds = baselines(stable_baselines3, case), {}
     calls = itertools.count()
 
     def run(steps: int) -> int:
@@ -232,13 +228,11 @@ def rejax(case: dict[str, Any]) -> Run:
 
 CONTESTANTS: dict[str, Callable[[dict[str, Any]], Run]] = {
     "gymnasium": ours,
-    "logged": lambda case: ours(case, logged=True),
     "compiled": lambda case: ours(case, "tf/"),
     "overlapped": lambda case: ours({**case, "overlap": True}),
     "environments": environments_alone,
     "gradients": gradients_alone,
     "sb3": sb3,
-    "sb3_subprocess": lambda case: sb3(case, subprocesses=True),
     "sbx": sbx,
     "rejax": rejax,
 }
@@ -252,13 +246,9 @@ def serve() -> None:
         request = json.loads(line)
         contestant = request["contestant"]
         key = json.dumps([contestant, request["case"]])
-        __import__(_IMPORTS.get(contestant.partition("_")[0], "tfagents_lite.agents"))
+        __import__(_IMPORTS.get(contestant, "tfagents_lite.agents"))
         start = time.perf_counter()
         if key not in runs:
             runs[key] = CONTESTANTS[contestant]({"env": "CartPole-v1", **request["case"]})
         steps = runs[key](request["steps"])
         print(json.dumps([steps, time.perf_counter() - start]), file=answers, flush=True)
-
-
-if __name__ == "__main__":
-    serve()

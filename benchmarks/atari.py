@@ -5,19 +5,17 @@ from __future__ import annotations
 import functools
 import importlib.util
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import ale_py
 import gymnasium
 import numpy as np
-from absl import app, flags
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from tfagents_lite.envs.maker import EnvMaker
 
-STEPS = flags.DEFINE_integer("steps", 1600, "steps in each measurement")
-REPEATS = flags.DEFINE_integer("repeats", 3, "measurements, of which the median is shown")
+STEPS, REPEATS = 1000, 5
 
 
 def wrapped() -> gymnasium.Env:
@@ -41,23 +39,17 @@ def contestants(size: int) -> dict[str, Any]:
 def speed(batch: Any) -> float:
     list(batch.reset(range(batch.size)))
     start = time.process_time()
-    for actions in np.random.default_rng(0).integers(
-        6, size=(STEPS.value // batch.size, batch.size)
-    ):
+    for actions in np.random.default_rng(0).integers(6, size=(STEPS // batch.size, batch.size)):
         if ended := [i for i, step in enumerate(batch.step(actions)) if step[2] or step[3]]:
             list(batch.restart(ended))
-    return STEPS.value / (time.process_time() - start)
+    return STEPS / (time.process_time() - start)
 
 
-def main(arguments: Sequence[str]) -> None:
-    if arguments[1:]:
-        raise app.UsageError(f"Unexpected arguments: {' '.join(arguments[1:])}")
-    for size in (1, 8):
-        batches = {name: EnvMaker(env).batch(size) for name, env in contestants(size).items()}
-        speeds = [[*map(speed, batches.values())] for _ in range(REPEATS.value)]
-        for name, median in zip(batches, np.median(speeds, 0), strict=True):
-            print(f"{name}, n_envs={size}: {median:,.0f}")
+def runs() -> list[dict[str, Any]]:
+    return [{"copies": 1}, {"copies": 8}]
 
 
-if __name__ == "__main__":
-    app.run(main)
+def measure(copies: int) -> dict[str, float]:
+    batches = {name: EnvMaker(env).batch(copies) for name, env in contestants(copies).items()}
+    speeds = [[*map(speed, batches.values())] for _ in range(REPEATS)]
+    return dict(zip(batches, np.median(speeds, 0).round().tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""Trains one small Keras A2C on CartPole with each of the usual suspects, and prints a table.
+"""Trains one small Keras A2C on CartPole with each of the usual suspects.
 
 The agent is written out here, so that each fault is a line or two that can be read in place. A
 variant compiles once; the seed is an input that fixes its weights, episodes and exploration.
@@ -13,9 +13,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from absl import app, flags
 
 import tfagents_lite as tfl
+from benchmarks.runner.tables import table
 from tfagents_lite.envs.classic import CartPole
 
 ENVS, LENGTH, GAMMA, RATE, MAX_NORM = 8, 5, 0.99, 7e-4, 0.5
@@ -197,41 +197,30 @@ class Trainer:
         return tf.reduce_mean(end[2])
 
 
-def table_row(label: str, scores: np.ndarray) -> str:
+def runs(seeds: int = 10, first_seed: int = 0, steps: int = 300_000) -> list[dict[str, Any]]:
+    shared = {"seeds": list(range(first_seed, first_seed + seeds)), "steps": steps}
+    return [{"variant": name, **shared} for name in VARIANTS]
+
+
+def measure(variant: str, seeds: list[int], steps: int) -> dict[str, Any]:
+    trainer = Trainer(VARIANTS[variant])
+    return {"scores": [trainer.run(seed, steps).round(1).tolist() for seed in seeds]}
+
+
+def tables(records: list[dict[str, Any]]) -> dict[str, str]:
+    rows = [table_row(VARIANTS[r["variant"]].label, np.array(r["scores"])) for r in records]
+    return {"why_not_learning": table(rows)}
+
+
+def table_row(label: str, scores: np.ndarray) -> dict[str, Any]:
     """`scores` is `[seeds, evaluations]`. A run that has become NaN scores 0."""
     broken, scores = np.isnan(scores[:, -1]).sum(), np.nan_to_num(scores)
     means, final = scores.mean(1), scores[:, -1]
     error = means.std(ddof=1) / len(means) ** 0.5
-    cells = [
-        label,
-        f"{means.mean():.0f} ± {error:.0f}",
-        f"{np.median(final):.0f}",
-        f"{(final >= SOLVED).sum()}",
-        f"{broken}",
-        " ".join(f"{score:.0f}" for score in final),
-    ]
-    return f"| {' | '.join(cells)} |"
-
-
-def main(arguments: list[str]) -> None:
-    if arguments[1:]:
-        raise app.UsageError(f"Unexpected {arguments[1]!r}; this script takes only flags.")
-    options = flags.FLAGS
-    print("| Variant | Mean over training | Final median | Solved | NaN | Final score by seed |")
-    print("|---|---|---|---|---|---|")
-    for name in options.variants:
-        trainer = Trainer(VARIANTS[name])
-        seeds = range(options.first_seed, options.first_seed + options.seeds)
-        scores = np.array([trainer.run(seed, options.steps) for seed in seeds])
-        print(table_row(VARIANTS[name].label, scores), flush=True)
-
-
-if __name__ == "__main__":
-    flags.DEFINE_list("variants", list(VARIANTS), "which variants to train")
-    flags.register_validator(
-        "variants", lambda names: set(names) <= set(VARIANTS), f"choose from {', '.join(VARIANTS)}"
-    )
-    flags.DEFINE_integer("seeds", 10, "runs of each variant", lower_bound=2)
-    flags.DEFINE_integer("first_seed", 0, "the first run's seed", lower_bound=0, upper_bound=2**22)
-    flags.DEFINE_integer("steps", 300_000, "environment steps of each run", lower_bound=1)
-    app.run(main)
+    return {
+        "Variant": label,
+        "Mean over training": f"{means.mean():.0f} ± {error:.0f}",
+        "Final median": round(np.median(final)),
+        "Solved": int((final >= SOLVED).sum()),
+        "NaN": int(broken),
+    }

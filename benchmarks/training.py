@@ -1,22 +1,18 @@
-"""One training run, by this package or by Stable-Baselines3, as a small record.
-
-Run as a program, this takes a run's arguments as JSON and prints its record, so that the peer can
-live in another environment.
-"""
+"""One training run, by this package or by Stable-Baselines3, as a small record."""
 
 from __future__ import annotations
 
 import functools
-import json
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tasks
+
+from benchmarks import tasks
 
 CURVE_POINTS, EVALUATION_SEED, MAX_EPISODE = 20, 1_000_000, 27_000
+RESULTS = {"score", "success", "seconds", "curve"}  # the keys that `run` can give
 Stop = Callable[[float], bool]  # told the return of each training episode
 
 
@@ -108,7 +104,3 @@ def score(policy: Any, env: Any, episodes: int) -> dict[str, float]:
         successes += [info["is_success"]] if "is_success" in info else []
     success = {"success": float(np.mean(successes))} if successes else {}
     return {"score": float(f"{returns.mean():.4g}"), **success}
-
-
-if __name__ == "__main__":
-    print(json.dumps(run(**json.loads(sys.argv[1]))))

@@ -2,42 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-import time
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
-
-
-class Slow(gymnasium.Wrapper):
-    """Burns 1 ms of CPU a step."""
-
-    def step(self, action: Any) -> Any:
-        until = time.thread_time() + 1e-3
-        while time.thread_time() < until:
-            pass
-        return self.env.step(action)
-
-
-class Fields(gymnasium.Env):
-    """300 numbers, in one Box or in a Dict of several."""
-
-    action_space = gymnasium.spaces.Discrete(2)
-
-    def __init__(self, count: int) -> None:
-        box = gymnasium.spaces.Box(-np.inf, np.inf, (300 // count,))
-        fields = gymnasium.spaces.Dict({f"sensor_{i}": box for i in range(count)})
-        self.observation_space = fields if count > 1 else box
-        self._observations = itertools.cycle([self.observation_space.sample() for _ in range(7)])
-
-    def reset(self, **options: Any) -> Any:
-        return next(self._observations), {}
-
-    def step(self, action: Any) -> Any:
-        return next(self._observations), float(action), False, False, {}
 
 
 class Bits(gymnasium.Env):
@@ -68,7 +38,7 @@ class Bits(gymnasium.Env):
 
 
 def make(name: str, **options: Any) -> gymnasium.Env:
-    """A Gymnasium id, "MinAtar/game", "pong" (preprocessed), "bits", "fields/n" or "slow"."""
+    """A Gymnasium id, "MinAtar/game", "pong" (preprocessed) or "bits"."""
     if name.startswith("atari/"):
         from tfagents_lite.envs import atari
 
@@ -81,10 +51,6 @@ def make(name: str, **options: Any) -> gymnasium.Env:
         return wrappers.DtypeObservation(wrappers.FlattenObservation(view), np.float32)
     if name == "CliffWalking-v1":  # which has no time limit of its own
         return gymnasium.make(name, max_episode_steps=200)
-    if name == "slow":
-        return Slow(make("CartPole-v1"))
-    if name.startswith("fields/"):
-        return Fields(int(name.removeprefix("fields/")))
     if name == "bits":
         return wrappers.TimeLimit(Bits(), Bits.size)
     if name == "pong":

@@ -35,7 +35,7 @@ INTERNAL |= {"exclude_from_decay", "start_averages", "warnings", "outliers", "de
 INTRODUCTION = """\
 # API reference
 
-<!-- Written by scripts/write_api.py. Change the docstrings and run it again. -->
+<!-- Written by tools/write_api.py. Change the docstrings and run it again. -->
 
 `import tfagents_lite as tfl` gives every name on this page, and `tfl.__version__`.
 

@@ -8,15 +8,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from absl import app, flags
 
 import tfagents_lite as tfl
+from benchmarks.runner.tables import grouped, table
 
-_STUDY = flags.DEFINE_enum(
-    "study", None, ["clone", "offline", "warm", "size", "own_loop"], "What to show.", required=True
-)
-_CASES = flags.DEFINE_list("cases", [], "Pairs such as PPO:CartPole-v1; by default the study's.")
-_SEEDS = flags.DEFINE_list("seeds", ["201", "202", "203"], "For the data, agents and episodes.")
 CARTPOLE, LANDER, PENDULUM = "CartPole-v1", "LunarLander-v3", "Pendulum-v1"
 Rule = Callable[[np.ndarray], Any]
 
@@ -102,16 +97,14 @@ def score(policy: Any, env: str, seed: int, episodes: int = 50) -> float:
     return tfl.evaluate(policy, env, episodes=episodes, seed=10_000 + seed).mean
 
 
-def clone(cls: Any, env: str, seed: int) -> str:
+def clone(cls: Any, env: str, seed: int) -> dict[str, float]:
     agent = make(cls, env, seed)
     history = agent.imitate(tfl.collect(EXPERTS[env], env, 50_000, seed=seed), verbose=0)
     expert, ours = score(EXPERTS[env], env, seed), score(agent, env, seed)
-    return (
-        f"expert {expert:.0f}, clone {ours:.0f}, agreement {history.metrics['agreement'][-1]:.3f}"
-    )
+    return {"expert": expert, "clone": ours, "agreement": history.metrics["agreement"][-1]}
 
 
-def offline(cls: Any, env: str, seed: int) -> str:
+def offline(cls: Any, env: str, seed: int) -> dict[str, float]:
     """A tenth of the steps are an expert's, and the rest are random."""
     data = tfl.collect(EXPERTS[env], env, 5000, seed=seed)
     data += tfl.collect("random", env, 45_000, seed=1000 + seed)
@@ -119,23 +112,19 @@ def offline(cls: Any, env: str, seed: int) -> str:
     cloned.imitate(data, verbose=0)
     updates, conservatism = (12_000, 0.1) if cls is tfl.TD3 else (20_000, 1.0)
     improved.fit_offline(data, updates, conservatism=conservatism, verbose=0)
-    return f"clone {score(cloned, env, seed):.0f}, offline {score(improved, env, seed):.0f}"
+    return {"clone": score(cloned, env, seed), "offline": score(improved, env, seed)}
 
 
-def warm(cls: Any, env: str, seed: int) -> str:
+def warm(cls: Any, env: str, seed: int) -> dict[str, float]:
     agent, steps = make(cls, env, seed), WARM_STEPS.get(cls.__name__, 15_000)
     agent.imitate(tfl.collect(RULES[env], env, 20_000, seed=seed), verbose=0)
     first, judge = score(agent, env, seed, 20), {"episodes": 20, "seed": 10_000 + seed}
     history = agent.fit(steps, callbacks=[tfl.callbacks.Evaluate(steps // 10, **judge)], verbose=0)
-    means, returns = history.evaluations["mean"], history.episode_returns
-    return (
-        f"rule {score(RULES[env], env, seed, 20):.0f}, clone {first:.0f}, "
-        f"lowest {means.min():.0f}, final {means[-1]:.0f} after {steps:,} steps, "
-        f"lowest while exploring {min(map(np.mean, np.array_split(returns, 10))):.0f}"
-    )
+    means, rule = history.evaluations["mean"], score(RULES[env], env, seed, 20)
+    return {"rule": rule, "clone": first, "lowest": means.min(), "final": means[-1]}
 
 
-def size(cls: Any, env: str, seed: int) -> str:
+def size(cls: Any, env: str, seed: int) -> dict[str, float]:
     task, random, rows = gymnasium.make(env), np.random.default_rng(seed), 1_000_000
     arrays = {
         "observations": random.random((rows, *task.observation_space.shape), np.float32),
@@ -148,13 +137,11 @@ def size(cls: Any, env: str, seed: int) -> str:
     data = from_arrays(task.observation_space, task.action_space, **arrays)
     held, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return (
-        f"{len(data):,} rows of {sum(x.nbytes for x in arrays.values()) / 1e6:.0f} MB load in "
-        f"{time.process_time() - began:.2f} s, hold {held / 1e6:.0f} MB, at most {peak / 1e6:.0f}"
-    )
+    seconds = time.process_time() - began
+    return {"rows": len(data), "seconds": seconds, "MB": held / 1e6, "peak MB": peak / 1e6}
 
 
-def own_loop(cls: Any, env: str, seed: int) -> str:
+def own_loop(cls: Any, env: str, seed: int) -> dict[str, float]:
     task, seconds = gymnasium.make(env), np.zeros((6, 2))
     steps = 1024 if cls in (tfl.SAC, tfl.TD3) else 4096
     fitted = make(cls, env, seed, n_envs=1)
@@ -171,7 +158,7 @@ def own_loop(cls: Any, env: str, seed: int) -> str:
                 action = loop.step(*task.step(action))
         pair[:] = between - began, time.process_time() - between
     fit, interact = steps / seconds[1:].mean(0)
-    return f"fit {fit:,.0f} steps/s, interact {interact:,.0f}: {interact / fit:.0%}"
+    return {"fit": fit, "interact": interact}
 
 
 STUDIES = {
@@ -183,16 +170,19 @@ STUDIES = {
 }
 
 
-def main(_: list[str]) -> None:
-    study = next(study for study in STUDIES if study.__name__ == _STUDY.value)
-    for name, env in (case.split(":") for case in _CASES.value or STUDIES[study]):
-        for seed in map(int, _SEEDS.value):
-            began = time.process_time()
-            result = study(getattr(tfl, name), env, seed)
-            print(
-                f"{name} {env} {seed}: {result} ({time.process_time() - began:.0f} s)", flush=True
-            )
+def runs(seeds: tuple[int, ...] = (201, 202, 203)) -> list[dict[str, Any]]:
+    cases = [(study.__name__, *case.split(":")) for study in STUDIES for case in STUDIES[study]]
+    return [
+        {"study": study, "agent": agent, "env": env, "seed": seed}
+        for study, agent, env in cases
+        for seed in seeds
+    ]
 
 
-if __name__ == "__main__":
-    app.run(main)
+def measure(study: str, agent: str, env: str, seed: int) -> dict[str, float]:
+    function = next(function for function in STUDIES if function.__name__ == study)
+    return {name: float(value) for name, value in function(getattr(tfl, agent), env, seed).items()}
+
+
+def tables(records: list[dict[str, Any]]) -> dict[str, str]:
+    return {study: table(own) for (study,), own in grouped(records, "study").items()}

@@ -5,18 +5,15 @@ Reads Linux's /proc.
 
 from __future__ import annotations
 
-import multiprocessing
 import re
 import tempfile
 from pathlib import Path
 
 import gymnasium
 import numpy as np
-from absl import app, flags
 
 import tfagents_lite as tfl
-
-_ROWS = flags.DEFINE_integer("rows", 80_000, "the size of replay", lower_bound=2000)
+from benchmarks.runner import apart
 
 
 class Noise(gymnasium.Env):
@@ -46,31 +43,29 @@ def restart_peak() -> float:
     return megabytes("VmRSS")
 
 
-def save(path: Path, rows: int) -> None:
+def save(path: str, rows: int) -> dict[str, float]:
     settings = {"buffer_size": rows, "learning_starts": 2 * rows, "train_every": 32, "hidden": (8,)}
     agent = tfl.DQN(make_env, **settings)
     agent.fit(rows, verbose=0)
     before = restart_peak()
     agent.save(path, replay=True)
-    size = path.stat().st_size
-    print(f"{size / 1e6:,.0f} MB, {size / rows:,.0f} bytes a step")
-    print(f"saving added {megabytes('VmHWM') - before:,.0f} MB at its peak", flush=True)
+    size = Path(path).stat().st_size
+    return {"Bytes a step": size / rows, "MB to save": megabytes("VmHWM") - before}
 
 
-def load(path: Path, rows: int) -> None:
+def load(path: str) -> dict[str, float]:
     tfl.DQN(make_env, buffer_size=1000, hidden=(8,))  # what any agent needs is not counted
     before = restart_peak()
     tfl.load(path, env=make_env)
-    added = megabytes("VmHWM") - before - path.stat().st_size / 1e6
-    print(f"loading took {added:,.0f} MB beyond the buffer at its peak", flush=True)
+    added = megabytes("VmHWM") - before - Path(path).stat().st_size / 1e6
+    return {"MB to load, beyond the buffer": added}
 
 
-def main(_: list[str]) -> None:
+def runs(rows: int = 80_000) -> list[dict[str, int]]:
+    return [{"rows": rows}]
+
+
+def measure(rows: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        for job in (save, load):
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                pool.apply(job, (Path(folder, "full.agent"), _ROWS.value))
-
-
-if __name__ == "__main__":
-    app.run(main)
+        path = f"{folder}/full.agent"
+        return apart.call(save, {"path": path, "rows": rows}) | apart.call(load, {"path": path})

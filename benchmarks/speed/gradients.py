@@ -1,4 +1,4 @@
-"""The bare gradient steps of a case in `benchmark.py`, for the limit that arithmetic sets.
+"""The bare gradient steps of a case of the speed benchmark, for the limit that arithmetic sets.
 
 They are written apart from the package, on plain variables and one fixed batch: the algorithm's
 forward and backward passes and Adam, with no acting, sampling, clipping or metrics.

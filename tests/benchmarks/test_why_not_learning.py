@@ -1,11 +1,11 @@
-"""The variants in scripts/why_not_learning.py must have the faults that their labels name."""
+"""The variants in benchmarks/why_not_learning.py must have the faults that their labels name."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from scripts.why_not_learning import VARIANTS, Trainer, loss, make_model, table_row
+from benchmarks.why_not_learning import VARIANTS, Trainer, loss, make_model, table_row
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
 ACTIONS, RETURNS = tf.constant([0, 1, 1]), tf.constant([1.0, -2.0, 0.5])
@@ -45,4 +45,4 @@ def test_a_run_depends_on_its_seed_and_not_on_the_runs_before_it():
 
 def test_a_row_counts_solved_and_broken_runs():
     scores = np.array([[100, 500], [300, 300], [100, np.nan]])
-    assert table_row("A", scores) == "| A | 217 ± 83 | 300 | 1 | 1 | 500 300 0 |"
+    assert list(table_row("A", scores).values()) == ["A", "217 ± 83", 300, 1, 1]

@@ -1,11 +1,18 @@
-"""The runs behind each table of `docs/results.md`. Settings were chosen on seeds below 100."""
+"""The scores of the defaults and the presets. Settings were chosen on seeds below 100.
+
+A run of the defaults does not record them, so use --forget when they change.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
+from benchmarks import training
+from benchmarks.runner import apart
+from benchmarks.runner.tables import table, text
 from tfagents_lite.settings import presets
 
 FIRST_SEED = 400
@@ -22,10 +29,13 @@ class Row:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def runs(self) -> Iterator[dict[str, Any]]:
-        """The arguments of `runs.run`."""
+        """The arguments of `training.run`."""
         shared = {name: getattr(self, name) for name in ("agent", "env", "steps", "episodes")}
         for seed in range(FIRST_SEED, FIRST_SEED + self.seeds):
             yield {**shared, "seed": seed, **self.settings}
+
+
+Measured = list[tuple[Row, list[dict[str, Any]]]]
 
 
 def preset(
@@ -36,7 +46,6 @@ def preset(
 
 
 def defaults(agent: str, env: str, steps: int, seeds: int = 5, episodes: int = 50) -> Row:
-    """Its runs do not record the defaults, so delete them when those change."""
     return Row(agent, agent, env, steps, seeds, episodes)
 
 
@@ -70,9 +79,7 @@ BITS = {
     "learning_rate": 1e-3,
 }
 PLAIN = {"quantiles": None, "dueling": False, "prioritized": False, "n_step": 1}
-ZOO_TD3 = {"learning_starts": 10_000, "action_noise": 0.1}
 
-PAIRED = ("peer", "set_aside")
 TABLES = {
     "presets": [
         preset("DQN", "ALE/Pong-v5", seeds=3, episodes=20),
@@ -85,8 +92,27 @@ TABLES = {
         preset("PPO", "LunarLander-v3"),
         preset("DQN", "LunarLander-v3"),
         preset("A2C", "LunarLander-v3"),
+        preset("TD3", "Pendulum-v1"),
+        preset("TD3", "MountainCarContinuous-v0"),
+        Row("DQN, hindsight", "DQN", "bits", 30_000, 3, 200, {**BITS, "hindsight": True}),
+        Row("DQN", "DQN", "bits", 30_000, 3, 200, BITS),
+        preset("SAC", "gymnasium_robotics:FetchReach-v4", "SAC, hindsight", 3),
+        preset("DQN", "tfl/CueRecall-v0", "DQN, GRU"),
+        preset("DQN", "popgym:popgym-RepeatPreviousEasy-v0", "DQN, GRU", 3),
+        preset("DQN", "MinAtar/Breakout-v1", "DQN, Rainbow", 3),
+        preset("DQN", "MinAtar/Breakout-v1", "DQN, plain", 3, **PLAIN),
+        preset("TD3", "Hopper-v5", seeds=3),
     ],
     "defaults": [
+        defaults("PPO", "CartPole-v1", 100_000, 20, 20),
+        defaults("A2C", "CartPole-v1", 200_000, 20, 20),
+        Row(
+            "A2C, natural gradient", "A2C", "CartPole-v1", 300_000, 3, 20, {"optimizer": "natural"}
+        ),
+        defaults("DQN", "CartPole-v1", 100_000, 20, 20),
+        defaults("NStepQ", "CartPole-v1", 500_000, 20, 20),
+        Row("NStepQ, SARSA", "NStepQ", "CartPole-v1", 500_000, 20, 20, {"bootstrap": "sarsa"}),
+        defaults("GaussianQ", "CartPole-v1", 500_000, 20, 20),
         defaults("PPO", "LunarLander-v3", 500_000),
         defaults("DQN", "LunarLander-v3", 200_000),
         defaults("A2C", "LunarLander-v3", 1_000_000),
@@ -106,32 +132,68 @@ TABLES = {
         defaults("PPO", "FrozenLake-v1", 50_000, 3, 1000),
         defaults("PPO", "Blackjack-v1", 50_000, 3, 1000),
     ],
-    "peer": beside_peer(DISCRETE + GRIDS, CONTINUOUS),
+}
+PAIRED = {
+    "tuned_on": beside_peer(DISCRETE + GRIDS, CONTINUOUS),
     "set_aside": beside_peer(
         ["CliffWalking-v1", "MinAtar/SpaceInvaders-v1"], ["Reacher-v5", "InvertedDoublePendulum-v5"]
     ),
-    "cartpole": [
-        defaults("PPO", "CartPole-v1", 100_000, 20, 20),
-        defaults("A2C", "CartPole-v1", 200_000, 20, 20),
-        Row(
-            "A2C, natural gradient", "A2C", "CartPole-v1", 300_000, 3, 20, {"optimizer": "natural"}
-        ),
-        defaults("DQN", "CartPole-v1", 100_000, 20, 20),
-        defaults("NStepQ", "CartPole-v1", 500_000, 20, 20),
-        Row("NStepQ, SARSA", "NStepQ", "CartPole-v1", 500_000, 20, 20, {"bootstrap": "sarsa"}),
-        defaults("GaussianQ", "CartPole-v1", 500_000, 20, 20),
-    ],
-    "off_policy": [
-        preset("TD3", "Pendulum-v1"),
-        preset("TD3", "MountainCarContinuous-v0"),
-        Row("DQN, hindsight", "DQN", "bits", 30_000, 3, 200, {**BITS, "hindsight": True}),
-        Row("DQN", "DQN", "bits", 30_000, 3, 200, BITS),
-        preset("SAC", "gymnasium_robotics:FetchReach-v4", "SAC, hindsight", 3),
-        preset("DQN", "tfl/CueRecall-v0", "DQN, GRU"),
-        preset("DQN", "popgym:popgym-RepeatPreviousEasy-v0", "DQN, GRU", 3),
-        preset("DQN", "MinAtar/Breakout-v1", "DQN, all four additions", 3),
-        preset("DQN", "MinAtar/Breakout-v1", "DQN, without them", 3, **PLAIN),
-        preset("TD3", "Hopper-v5", seeds=3),
-        Row("SB3's TD3", "sb3:TD3", "Hopper-v5", 30_000, 3, settings=ZOO_TD3),
-    ],
 }
+
+
+def runs(table: str | None = None) -> list[dict[str, Any]]:
+    every = TABLES | PAIRED
+    return [
+        run for name in ([table] if table else every) for row in every[name] for run in row.runs()
+    ]
+
+
+def measure(**run: Any) -> dict[str, Any]:
+    if run["agent"].startswith("sb3:"):
+        return apart.call(training.run, run, is_peer=True)
+    return training.run(**run)
+
+
+def tables(records: list[dict[str, Any]]) -> dict[str, str]:
+    def measured(rows: list[Row]) -> Measured:
+        return [(row, [record for record in records if _is_of(record, row)]) for row in rows]
+
+    return {
+        **{name: _one_by_one(measured(rows), name == "presets") for name, rows in TABLES.items()},
+        **{name: _side_by_side(measured(rows)) for name, rows in PAIRED.items()},
+    }
+
+
+def is_ahead(these: list[float], those: list[float]) -> bool:
+    return min(these) > statistics.median(those) and statistics.median(these) > max(those)
+
+
+def _is_of(record: dict[str, Any], row: Row) -> bool:
+    return {key: record[key] for key in record.keys() - training.RESULTS} in row.runs()
+
+
+def _summary(scores: list[float]) -> str:
+    return f"{text(statistics.median(scores))} ({text(min(scores))})"
+
+
+def _one_by_one(measured: Measured, is_timed: bool) -> str:
+    lines = []
+    for row, found in measured:
+        if found:
+            line = {"Task": row.env.rpartition(":")[2], "Agent": row.label, "Steps": row.steps}
+            line["Score"] = _summary([record.get("success", record["score"]) for record in found])
+            seconds = round(statistics.median(record["seconds"] for record in found))
+            lines.append({**line, "Seconds": seconds} if is_timed else line)
+    return table(lines)
+
+
+def _side_by_side(measured: Measured) -> str:
+    """Of rows that take turns: ours, then the peer's."""
+    lines: dict[str, dict[str, str]] = {}
+    scores = [[record["score"] for record in found] for _, found in measured]
+    for (row, _), ours, theirs in zip(measured[::2], scores[::2], scores[1::2], strict=True):
+        if ours and theirs:
+            sign = ">" if is_ahead(ours, theirs) else "**<**" if is_ahead(theirs, ours) else "≈"
+            cell = f"{_summary(ours)} {sign} {text(statistics.median(theirs))}"
+            lines.setdefault(row.env, {"Task": row.env})[row.label] = cell
+    return table(list(lines.values()))

@@ -1,0 +1,1 @@
+"""What all benchmarks share: the store of results, tables, and calls into other processes."""

@@ -1,0 +1,40 @@
+"""Every finished run of every benchmark, as one line of results.jsonl."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+PATH = Path(__file__).parents[1] / "results.jsonl"
+Record = dict[str, Any]
+
+
+def records(benchmark: str, runs: Iterable[Record]) -> list[Record]:
+    """The arguments and the result of each of these runs that is stored, in their order."""
+    stored = {_key(line["benchmark"], line["run"]): line["result"] for line in _lines()}
+    return [{**run, **stored[key]} for run in runs if (key := _key(benchmark, run)) in stored]
+
+
+def add(benchmark: str, run: Record, result: Record) -> None:
+    entry = {"benchmark": benchmark, "run": run, "result": result}
+    line = json.dumps(entry, default=lambda numbers: numbers.tolist())  # NumPy's
+    with PATH.open("ab", buffering=0) as file:  # one write, so that two runners' lines never mix
+        file.write(f"{line}\n".encode())
+
+
+def forget(benchmark: str, runs: Iterable[Record]) -> None:
+    dropped = {_key(benchmark, run) for run in runs}
+    kept = [line for line in _lines() if _key(line["benchmark"], line["run"]) not in dropped]
+    draft = PATH.with_suffix(".draft")
+    draft.write_text("".join(f"{json.dumps(line)}\n" for line in kept))
+    draft.replace(PATH)
+
+
+def _lines() -> list[Record]:
+    return [*map(json.loads, PATH.read_text().splitlines())] if PATH.exists() else []
+
+
+def _key(benchmark: str, run: Record) -> str:
+    return json.dumps([benchmark, run], sort_keys=True)
