@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         spaces,
     )
     from tfagents_lite.acting.exported import load_policy
-    from tfagents_lite.agents import A2C, DQN, PPO, SAC, TD3, GaussianQ, NStepQ
+    from tfagents_lite.agents import A2C, DQN, PPO, SAC, TD3, GaussianQ, NStepQ, load
     from tfagents_lite.core.agent import Agent
     from tfagents_lite.data.dataset import Dataset
     from tfagents_lite.data.rollout import Rollout
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from tfagents_lite.evaluation.env_check import check_env
     from tfagents_lite.evaluation.evaluating import evaluate
     from tfagents_lite.experiments import compare, plot_runs, tune
-    from tfagents_lite.loading import load
     from tfagents_lite.reporting.history import History
     from tfagents_lite.settings import checks
     from tfagents_lite.settings.declaring import setting
@@ -85,7 +84,7 @@ _HOMES = {
     "check_env": "evaluation.env_check",
     "collect": "evaluation.collecting",
     "evaluate": "evaluation.evaluating",
-    "load": "loading",
+    "load": "agents",
     "load_policy": "acting.exported",
     "setting": "settings.declaring",
 }

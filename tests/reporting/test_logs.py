@@ -119,7 +119,7 @@ def test_without_tensorboard_csv_is_written_and_the_extra_is_named(tmp_path, mon
     with pytest.warns(TrainingWarning, match=r'pip install "\.\[tensorboard\]"') as caught:
         Tally(Clock).fit(20, log_dir=tmp_path, verbose=0)
     assert caught[0].filename == __file__
-    assert set(contents(tmp_path)) == {"settings.json", "episodes.csv", "metrics.csv"}
+    assert set(contents(tmp_path)) == {"settings.json", "last.agent", "episodes.csv", "metrics.csv"}
 
 
 def test_reading_ignores_a_half_written_line_and_names_a_damaged_file(tmp_path):

@@ -132,7 +132,7 @@ def test_every_setting_is_stored_and_no_array_has_a_keras_name(name, folder):
 @pytest.mark.parametrize("name", ["DQN", "SAC"])
 @pytest.mark.long(but="DQN")
 def test_without_replay_learning_waits_for_new_experience(name, folder, tmp_path):
-    tfl.load(trained(name, folder)[0]).save(tmp_path / "light.agent")
+    tfl.load(trained(name, folder)[0]).save(tmp_path / "light.agent", replay=False)
     assert not [key for key in archive.read(tmp_path / "light.agent")[1] if "replay" in key]
     agent = tfl.load(tmp_path / "light.agent", run_eagerly=True)
     updates = int(agent.optimizer.iterations)

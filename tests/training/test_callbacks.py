@@ -1,44 +1,113 @@
 import signal
+import traceback
 
+import gymnasium
+import keras
 import matplotlib.pyplot as plt
 import pytest
+import tensorflow as tf
 
 import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Spy, Tally
 from tfagents_lite.callbacks import Checkpoint, Evaluate, LivePlot, StopAtReturn
-from tfagents_lite.errors import SettingError
+from tfagents_lite.errors import SettingError, TrainingWarning
+from tfagents_lite.storage import archive
+from tfagents_lite.training import checkpoint
 
 
-def scripted(*scales):
-    """Each evaluation builds its environment anew, and so gets the next scale."""
-    remaining = iter(scales)
-    return lambda: Clock(next(remaining))
+class Peaked(Tally):
+    """Its greedy action is the number of rollouts that it has learnt from."""
+
+    def build(self):
+        self.network = self.make_network(unused=1)
+        self.count = keras.Variable(0.0, trainable=False)
+
+    def choose(self, observations, state, noise):
+        return tf.zeros_like(observations[0][:, :1]) + self.count, state
+
+
+class Wants(Clock):
+    """Pays less the farther an action is from `peak`, which is read from outside."""
+
+    action_space, peak, pay = gymnasium.spaces.Discrete(100), 4, 10
+
+    def step(self, action):
+        return super().step(action)[0], self.pay - abs(action - self.peak), True, False, {}
+
+
+def peaked():
+    return Peaked(Wants, run_eagerly=True)
+
+
+def steps_in(folder):
+    return {p.name: int(archive.read(p)[1]["state/steps"]) for p in folder.glob("*.agent")}
 
 
 def test_evaluate_records_scores_keeps_the_best_and_stops_at_a_target(tmp_path):
-    agent, best = Tally(Clock), tmp_path / "new" / "best.agent"
-    callback = Evaluate(20, episodes=1, env=scripted(1, 3, 2), best_path=best)
+    agent, best = peaked(), tmp_path / "new" / "best.agent"
+    callback = Evaluate(20, episodes=1, best_path=best)
     history = agent.fit(60, callbacks=[callback], verbose=0)
     assert history.evaluations["steps"].tolist() == [20, 40, 60]
-    assert history.evaluations["mean"].tolist() == [RETURN, 3 * RETURN, 2 * RETURN]
-    assert (callback.best, tfl.load(best).steps) == (3 * RETURN, 40)
-    stopper = Evaluate(20, episodes=1, env=scripted(1, 2, 9), stop_at=2 * RETURN)
-    agent.fit(1000, callbacks=[stopper], verbose=0)
-    assert agent.steps == 100
+    assert history.evaluations["mean"].tolist() == [8, 10, 8]
+    assert (callback.best, tfl.load(best).steps, agent.count.numpy()) == (10, 40, 6)
+    agent = peaked()
+    agent.fit(1000, callbacks=[Evaluate(10, episodes=1, stop_at=9)], verbose=0)
+    assert agent.steps == 30
 
 
-def test_the_best_file_survives_a_resume_from_an_older_checkpoint(tmp_path):
-    agent, best = Tally(Clock), tmp_path / "best.agent"
-    agent.save(tmp_path / "old.agent")
-    agent.fit(20, callbacks=[Evaluate(20, episodes=1, env=scripted(5), best_path=best)], verbose=0)
-    resumed = tfl.load(tmp_path / "old.agent", Clock)
-    callback = Evaluate(30, episodes=1, env=scripted(4, 6, 1), best_path=best)
-    resumed.fit(30, callbacks=[callback], verbose=0)
-    assert tfl.load(best).steps == 20
-    resumed.fit(30, callbacks=[callback], verbose=0)
-    assert tfl.load(best).steps == 60
-    Tally(Clock).fit(30, callbacks=[callback], verbose=0)
-    assert tfl.load(best).steps == 30, "another run does not have to beat this one"
+@pytest.mark.parametrize(("peak", "pay", "kept"), [(6, 0, 60), (4, 100, 40)])
+def test_the_best_is_the_best_at_the_task_as_it_is_now(tmp_path, monkeypatch, peak, pay, kept):
+    def change(agent):
+        monkeypatch.setattr(Wants, "peak", peak)
+        monkeypatch.setattr(Wants, "pay", pay)
+
+    callback = Evaluate(20, episodes=1, best_path=tmp_path / "best.agent")
+    peaked().fit(80, callbacks=[callback, Spy(50, change)], verbose=0)
+    assert (steps_in(tmp_path), callback.best) == ({"best.agent": kept}, pay)
+
+
+def test_the_best_file_survives_a_resume_from_an_older_checkpoint_and_another_run(tmp_path):
+    agent, callback = peaked(), Evaluate(10, episodes=1, best_path=tmp_path / "best.agent")
+    agent.save(tmp_path / "old")
+    agent.fit(40, callbacks=[callback], verbose=0)
+    tfl.load(tmp_path / "old", Wants).fit(20, callbacks=[callback], verbose=0)
+    assert steps_in(tmp_path) == {"best.agent": 40}
+    with pytest.warns(TrainingWarning, match=r"kept as .*best\.earlier-1\.agent"):
+        peaked().fit(20, callbacks=[callback], verbose=0)
+    assert steps_in(tmp_path) == {"best.agent": 20, "best.earlier-1.agent": 40}
+
+
+def test_a_resume_replaces_its_checkpoint_and_a_second_run_keeps_it(tmp_path):
+    def run(agent, steps):
+        agent.fit(steps, callbacks=[Checkpoint(tmp_path / "last.agent", 10)], verbose=0)
+
+    peaked().save(tmp_path / "start")
+    run(tfl.load(tmp_path / "start", Wants), 20)
+    for _ in range(2):
+        run(tfl.load(tmp_path / "last.agent", Wants), 20)
+    assert steps_in(tmp_path) == {"last.agent": 60}
+    with pytest.warns(TrainingWarning, match="earlier-1"):
+        run(tfl.load(tmp_path / "start", Wants), 70)
+    with pytest.warns(TrainingWarning, match="earlier-2"):
+        run(peaked(), 0)
+    kept = {"last.earlier-1.agent": 60, "last.earlier-2.agent": 70}
+    assert steps_in(tmp_path) == {"last.agent": 0, **kept}
+
+
+def test_a_run_folder_holds_a_recent_agent_and_the_error_says_where(tmp_path, monkeypatch, capsys):
+    def look(agent):
+        seen.append(steps_in(tmp_path))
+        if agent.steps == 30:
+            monkeypatch.setattr(Wants, "step", lambda *_: 1 / 0)
+
+    seen = []
+    monkeypatch.setattr(checkpoint, "KEEP_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "KEEP_FACTOR", 0)
+    with pytest.raises(ZeroDivisionError) as caught:
+        peaked().fit(100, callbacks=[Spy(10, look)], log_dir=tmp_path, verbose=0)
+    assert [*seen, steps_in(tmp_path)] == [{}, *({"last.agent": n} for n in (10, 20, 30))]
+    told = "".join(traceback.format_exception(caught.value)) + capsys.readouterr().err
+    assert f"saved in {tmp_path / 'last.agent'}" in told
 
 
 def test_checkpoint_saves_each_period_and_after_an_error(tmp_path):

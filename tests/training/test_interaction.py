@@ -6,6 +6,8 @@ import pytest
 from gymnasium import spaces
 
 import tfagents_lite as tfl
+from tests.training.clockwork import Spy
+from tfagents_lite.callbacks import Checkpoint
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.system import seeding
 
@@ -135,6 +137,67 @@ def test_a_refused_call_loses_nothing():
     assert agent.history.episode_returns == [10] and agent.history.episode_info["a"] == [4]
 
 
+@pytest.mark.long(but="DQN")
+@pytest.mark.parametrize(
+    ("cls", "settings"),
+    [
+        pytest.param(tfl.DQN, {**REPLAY, "train_every": 4, "buffer_size": 64}, id="DQN"),
+        (tfl.PPO, {"rollout_length": 16, "recurrent": "gru", "recurrent_units": (4,), "epochs": 1}),
+    ],
+)
+def test_a_job_that_loads_and_saves_each_night_learns_as_an_unbroken_one(cls, settings, tmp_path):
+    def work(is_broken):
+        env = gymnasium.make("CartPole-v1", max_episode_steps=9)
+        spaces = tfl.External(env.observation_space, env.action_space)
+        agent, action = cls(spaces, run_eagerly=True, **QUICK, **settings), None
+        for night in range(3):
+            with agent.interact(
+                callbacks=[Checkpoint(tmp_path / f"{is_broken}")], verbose=0
+            ) as loop:
+                # The second night goes on with the episode, and the third starts anew.
+                action = drive(loop, env, 7, night, action if night == 1 else None)
+            agent = tfl.load(tmp_path / "True") if is_broken else agent
+        return agent
+
+    nightly, unbroken = work(True), work(False)
+    assert nightly.steps == unbroken.steps >= 16 and int(nightly.optimizer.iterations)
+    np.testing.assert_array_equal(weights(nightly), weights(unbroken))
+    np.testing.assert_array_equal(nightly.history.episode_returns, unbroken.history.episode_returns)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_an_open_episode_keeps_its_measures_in_a_file(tmp_path):
+    agent = keeper(info_keys={"a": "sum"})
+    with agent.interact(verbose=0) as loop:
+        loop.reset(ZERO)
+        loop.step(ZERO, 1.0, info={"a": 5})
+        agent.save(tmp_path / "a", replay=True)
+    agent = tfl.load(tmp_path / "a")
+    with agent.interact(verbose=0) as loop:
+        for t in range(3):
+            loop.step(ZERO, 1.0, t == 2, info={"a": 1})
+    assert agent.history.episode_returns == [4] and agent.history.episode_info["a"] == [8]
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_step_that_is_repeated_after_a_callback_raised_counts_once(ends):
+    agent = keeper()
+    with agent.interact(callbacks=[Spy(4, lambda a: 1 / (a.steps - 4))], verbose=0) as loop:
+        loop.reset(ZERO)
+        for t in range(1, 4):
+            loop.step(ZERO + t, t)
+        with pytest.raises(ZeroDivisionError):
+            loop.step(ZERO + 4, 4, ends)
+        with pytest.raises(EnvError, match="Repeat that call"):
+            loop.step(ZERO + 5, 5)
+        assert (loop.step(ZERO + 4, 4, ends) is None) == ends
+        if ends:
+            loop.reset(ZERO)
+        for t in range(5, 9):
+            loop.step(ZERO + t, t)
+    assert [r for rollout in agent.seen for r in rollout.rewards.numpy().ravel()] == [*range(1, 9)]
+
+
 def test_a_new_block_may_abandon_the_episode_and_fit_starts_its_own():
     env = gymnasium.make("MountainCar-v0")
     agent = keeper(env)
@@ -198,6 +261,10 @@ def test_what_cannot_work_names_the_remedy():
         keeper("MountainCar-v0").interact()
     with pytest.raises(EnvError, match="no fixed size"):
         tfl.External(spaces.Text(3), BOX)
+    with pytest.raises(SettingError, match="compute_reward must be a function"):
+        tfl.External(BOX, BOX, compute_reward=1)
+    goals = tfl.External(BOX, BOX, compute_reward=min)
+    assert goals.compute_reward is min and not hasattr(goals, "compute_terminated")
     agent = keeper()
     with pytest.raises(EnvError, match="env="):
         agent.evaluate()

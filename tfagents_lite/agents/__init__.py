@@ -7,5 +7,6 @@ from tfagents_lite.agents.nstep_q import NStepQ
 from tfagents_lite.agents.ppo import PPO
 from tfagents_lite.agents.sac import SAC
 from tfagents_lite.agents.td3 import TD3
+from tfagents_lite.core.loading import load as load  # it finds the classes defined above
 
 __all__ = ["A2C", "DQN", "PPO", "SAC", "TD3", "GaussianQ", "NStepQ"]

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tfagents_lite.callbacks.checkpoint import file_path
 from tfagents_lite.core.agent import runtime_of
-from tfagents_lite.errors import LoadError, SettingError, TrainingWarning
+from tfagents_lite.errors import SettingError
 from tfagents_lite.evaluation.evaluating import check_opponent
 from tfagents_lite.evaluation.playing import Episodes
 from tfagents_lite.reporting.history import INFO_PREFIX, tables
 from tfagents_lite.settings import checks
-from tfagents_lite.storage import archive
-from tfagents_lite.system import seeding
-from tfagents_lite.system.files import Locked, require_writable
+from tfagents_lite.storage import restoring
+from tfagents_lite.system import files, seeding
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.checkpoint import file_path, keep
 
 
 class Evaluate(Callback):
     """Plays the same episodes every period, into `history.evaluations`.
 
     Args:
-        best_path: where to save the agent whenever its mean is the best so far.
+        best_path: where to save the agent, without replay, whenever it beats the one that is
+            there. That one plays again each period, since the task may have changed.
         stop_at: a mean that ends `fit`.
         name: goes before its columns, as in "hard/mean". A second one without is "evaluation_2".
         seed: chooses the episodes. By default it follows from the agent's seed.
@@ -87,22 +85,13 @@ class Evaluate(Callback):
         name = next(name for name in names if name not in recorder.evaluation_names)
         recorder.evaluation_names.add(name)
         self._prefix = name and f"{name}/"
-        means: Any = self.agent.history.evaluations.get(f"{self._prefix}mean", ())
         if self._best_path:
-            require_writable(self._best_path)
-            # The file decides: a killed run may have saved it after its last checkpoint.
-            means = ()
-            with contextlib.suppress(LoadError, FileNotFoundError, KeyError):
-                header, arrays = archive.read(self._best_path)
-                if header.get("run_id") == recorder.run_id:
-                    means = arrays[f"history/evaluations/{self._prefix}mean"][-1:]
+            files.require_writable(self._best_path)
+        means: Any = self.agent.history.evaluations.get(f"{self._prefix}mean", ())
         self.best = float(np.nanmax([-math.inf, *means]))
 
     def on_period(self, logs: Logs) -> None:
-        # Not a seed that a user would type, so that the best is not chosen on the final test.
-        own = seeding.derive(self.agent.seed, seeding.Stream.EVALUATION)
-        seed = own if self._seed is None else self._seed
-        result = self.agent.evaluate(self._env, seed=seed, **self._options)
+        result = self._play()
         row = {"mean": result.mean, "std": result.std}
         if len(result.outcomes):
             row.update(wins=result.wins, draws=result.draws, losses=result.losses)
@@ -111,15 +100,26 @@ class Evaluate(Callback):
         named = {self._prefix + column: value for column, value in row.items()}
         with uninterrupted():
             tables(self.agent.history)["evaluations"].put({"steps": self.agent.steps, **named})
-            if result.mean > self.best:
-                self.best = result.mean
-                if self._best_path:
-                    try:
-                        self.agent.save(self._best_path)
-                    except Locked as locked:
-                        warnings.warn(str(locked), TrainingWarning, stacklevel=2)
+        if self._best_path:
+            self._keep_better(self._best_path, result.mean)
+        self.best = max(self.best, result.mean)
         if self._stop_at is not None and result.mean >= self._stop_at:
             self.agent.stop_training = True
+
+    def _play(self) -> Any:
+        # Not a seed that a user would type, so that the best is not chosen on the final test.
+        own = seeding.derive(self.agent.seed, seeding.Stream.EVALUATION)
+        seed = own if self._seed is None else self._seed
+        return self.agent.evaluate(self._env, seed=seed, **self._options)
+
+    def _keep_better(self, path: str, mean: float) -> None:
+        """The file decides: a killed run may have saved it after its last checkpoint."""
+        runtime, target = runtime_of(self.agent), files.local_path(path).resolve()
+        latest = files.unplaced(target) if files.unplaced(target).exists() else target
+        with restoring.as_saved(runtime, latest) as is_this_run, runtime.health.muted():
+            self.best = self._play().mean if is_this_run else -math.inf
+        if mean > self.best:
+            keep(runtime, path, lambda to: self.agent.save(to, replay=False))
 
 
 class StopAtReturn(Callback):

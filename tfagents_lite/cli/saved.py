@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite import loading
+from tfagents_lite import agents
 from tfagents_lite.cli import parsing, values
 from tfagents_lite.core.agent import Agent, runtime_of
 from tfagents_lite.errors import EnvError, LoadError, SettingError, TrainingWarning
@@ -42,7 +42,7 @@ def open_named(line: parsing.CommandLine, text: str, env: str | None, **override
 
 
 def load(path: Path, env: str | None, overrides: dict[str, Any]) -> Agent:
-    return loading.load(path, env, **overrides)
+    return agents.load(path, env, **overrides)
 
 
 def require_env(agent: Agent) -> None:

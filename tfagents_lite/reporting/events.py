@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfagents_lite.errors import import_extra
 
@@ -21,6 +22,7 @@ class EventLog:
         self._event = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard").Event
         writers = import_extra("tensorboard.summary.writer.event_file_writer", "tensorboard")
         self._writer = writers.EventFileWriter(str(directory), max_queue_size=10_000)
+        self.flush, self.close = self._writer.flush, self._writer.close
 
     def add_scalars(self, tables: Mapping[str, Columns]) -> None:
         groups = {
@@ -40,23 +42,9 @@ class EventLog:
     def add_histograms(self, samples: Columns, steps: int) -> None:
         event = self._event(wall_time=time.time(), step=steps)
         for name, sample in samples.items():
-            values = sample[np.isfinite(sample)].astype(np.float64)
-            if not values.size:
-                continue
-            margin = 1e-6 * max(np.abs(values).max(), 1e-6)  # equal values need bins too
-            counts, edges = np.histogram(values, 30, (values.min() - margin, values.max() + margin))
-            histogram = event.summary.value.add(tag=name).histo
-            histogram.min, histogram.max, histogram.num = values.min(), values.max(), values.size
-            histogram.sum, histogram.sum_squares = values.sum(), np.square(values).sum()
-            histogram.bucket_limit.extend(edges[1:])
-            histogram.bucket.extend(counts)
+            summary = tf.raw_ops.HistogramSummary(tag=name, values=sample[np.isfinite(sample)])
+            event.summary.MergeFromString(summary.numpy())
         self._writer.add_event(event)
-
-    def flush(self) -> None:
-        self._writer.flush()
-
-    def close(self) -> None:
-        self._writer.close()
 
 
 def _thin(episodes: Columns) -> dict[str, Any]:
@@ -68,7 +56,6 @@ def _thin(episodes: Columns) -> dict[str, Any]:
     means = {}
     for name, values in episodes.items():
         counts = np.add.reduceat(~np.isnan(values), starts)
-        means[name] = np.add.reduceat(np.nan_to_num(values), starts) / np.where(
-            counts, counts, math.nan
-        )
+        sums = np.add.reduceat(np.nan_to_num(values), starts)
+        means[name] = sums / np.where(counts, counts, math.nan)
     return {**means, "steps": np.maximum.reduceat(steps, starts)}

@@ -10,32 +10,17 @@ import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from tfagents_lite.errors import MissingExtraError, SettingError
 from tfagents_lite.reporting import csv_files
 from tfagents_lite.reporting.events import EventLog
 from tfagents_lite.reporting.history import SETTINGS_FILE, TABLES, read_settings, tables
-from tfagents_lite.reporting.recorder import Recorder
 from tfagents_lite.system.files import local_path, replacing
 from tfagents_lite.system.interrupts import uninterrupted
 
 WRITE_SECONDS = 2.0
 HISTOGRAM_PERIOD = 10_000
-
-
-class Run(Protocol):
-    recorder: Recorder
-
-    def describe(self) -> dict[str, Any]:
-        """The agent, its settings and its environment, as JSON."""
-
-    def histograms(self) -> dict[str, np.ndarray]:
-        """Samples by name; none if the agent keeps none."""
-
-    def warn(self, symptom: str, advice: str) -> None: ...
 
 
 class RunLog:
@@ -45,7 +30,7 @@ class RunLog:
     earlier checkpoint), the old logs go into a zip file and are written anew from the history.
     """
 
-    def __init__(self, run: Run, directory: str | os.PathLike[str]) -> None:
+    def __init__(self, run: Any, directory: str | os.PathLike[str]) -> None:
         self._run, self._recorder, self._directory = run, run.recorder, local_path(directory)
         self._tables = tables(run.recorder.history)
         if self._directory.is_file():

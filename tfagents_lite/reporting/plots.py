@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""Learning curves of a `History`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,24 +20,7 @@ Finals = tuple[np.ndarray, float, tuple[float, float]]  # scores, their middle a
 POINTS = 100
 
 
-class Run(Protocol):
-    """What is drawn of a `History`."""
-
-    @property
-    def episode_steps(self) -> np.ndarray: ...
-    @property
-    def episode_returns(self) -> np.ndarray: ...
-    @property
-    def metrics(self) -> dict[str, np.ndarray]: ...
-    @property
-    def evaluations(self) -> dict[str, np.ndarray]: ...
-    @property
-    def episode_info(self) -> dict[str, np.ndarray]: ...
-    @property
-    def logged(self) -> dict[str, np.ndarray]: ...
-
-
-def plot_history(history: Run, names: Sequence[str], path: Destination, strict: bool = True) -> Any:
+def plot_history(history: Any, names: Sequence[str], path: Destination, strict: bool = True) -> Any:
     """Unless `strict`, a name that the history does not have yet gets an empty panel."""
     names, steps = [names] if isinstance(names, str) else names, history.episode_steps
     evaluations = history.evaluations
@@ -122,7 +105,7 @@ def take_png(figure: Any) -> bytes:
     return picture.getvalue()
 
 
-def curve(history: Run) -> Curve:
+def curve(history: Any) -> Curve:
     return _means(history.episode_steps, history.episode_returns)
 
 

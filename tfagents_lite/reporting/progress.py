@@ -34,33 +34,24 @@ class Progress:
     def __init__(self, verbose: Any, total: float, unit: str = "steps") -> None:
         if checks.checked("verbose", verbose, verbosity) == "auto":
             verbose = 1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 2
-        self._verbose, self._unit = verbose, unit
-        self._total = int(total) if math.isfinite(total) else None
+        self._verbose, self._total = verbose, int(total) if math.isfinite(total) else None
+        layout = _FORMAT if self._total else _COUNTER
+        layout = "{percentage:3.0f}%|{bar:20}| " * (verbose == 1 and bool(self._total)) + layout
+        self._style: dict[str, Any] = {"bar_format": layout, "unit": f" {unit}", "unit_scale": True}
         self._bar: Any = None
         self._lines = 0
 
     def update(self, done: int, score: float | None, speed: float, name: str = "return") -> None:
-        postfix = "" if score is None else f"{name} {significant(score)}"
-        total, unit = self._total, self._unit
+        postfix = "" if score is None or math.isnan(score) else f"{name} {significant(score)}"
+        lines = done * 10 // self._total if self._total else (done // 1000).bit_length()
         if self._verbose == 1:
             if self._bar is None:
-                layout = "{percentage:3.0f}%|{bar:20}| " + _FORMAT if total else _COUNTER
-                self._bar = tqdm(
-                    total=total, initial=done, bar_format=layout, unit=f" {unit}", unit_scale=True
-                )
+                self._bar = tqdm(total=self._total, initial=done, **self._style)
             self._bar.set_postfix_str(postfix, refresh=False)
             self._bar.update(done - self._bar.n)
-        elif self._verbose == 2:
-            lines = done * 10 // total if total else (done // 1000).bit_length()
-            if lines > self._lines:
-                self._lines = lines
-                parts = (
-                    f"{done:,}/{total:,} {unit}" if total else f"{done:,} {unit}",
-                    postfix,
-                    f"{speed:,.0f} {unit}/s",
-                    f"{tqdm.format_interval((total - done) / speed)} left" if total else "",
-                )
-                print(", ".join(filter(None, parts)), file=sys.stderr, flush=True)
+        elif self._verbose == 2 and lines > self._lines:
+            self._lines, style = lines, {"rate": speed, "postfix": postfix, **self._style}
+            print(tqdm.format_meter(done, self._total, 1, **style), file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -32,7 +32,11 @@ class Recorder:
         self._per_rollout = plan.length * plan.n_envs
         self.history = History()
         self.steps = 0
-        self.run_id = uuid.uuid4().hex
+        self.run_id, self._leg = uuid.uuid4().hex, uuid.uuid4().hex
+        # Each load begins a leg of a run. These are the legs behind this agent, and how far it
+        # followed each, so that a file of its own past can be told from one of another branch.
+        self.lineage: dict[str, int] = {}
+        self.unfinished: dict[str, np.ndarray] = {}  # the rollout that `interact` was filling
         self.budget: int | None = None  # the steps that `fit()` takes
         self.evaluation_names: set[str] = set()  # those that this fit's callbacks have taken
         # The return and the length of unfinished episodes.
@@ -40,6 +44,9 @@ class Recorder:
         self._outcomes: list[np.ndarray] = []
         self._reports: list[np.ndarray] = []
         self._window: list[np.ndarray] = []
+
+    def move_on(self) -> None:
+        self.lineage[self._leg] = self.lineage.get(self._leg, 0) + 1
 
     def add(self, outcomes: np.ndarray, reports: np.ndarray) -> None:
         """Take `[time, envs, columns]` outcomes and one report per rollout, to `digest` later."""

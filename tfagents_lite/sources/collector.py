@@ -1,4 +1,4 @@
-"""The one loop over Gymnasium environments. It needs no TensorFlow, so workers run it too."""
+"""From environments' steps to rollouts. It needs no TensorFlow, so workers run it too."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.data.layout import INFO, Plan
-from tfagents_lite.envs.batches import Batch, Start
+from tfagents_lite.data.layout import INFO, TRUNCATED, Plan
+from tfagents_lite.envs.batches import Start
 from tfagents_lite.envs.info import ABSENT, LARGEST, Measures, number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.observations import MASK_KEY
@@ -22,10 +22,13 @@ _RESET_STEP = (0.0, True, False, False)
 
 
 class Collector:
-    """A NumPy call costs a tenth of a CartPole step, so the loop makes few and defers the rest."""
+    """`collect` steps a batch of `envs`. Without one, its owner calls `start`, `choose` and `add`.
 
-    def __init__(self, plan: Plan, envs: Batch, actor: Actor) -> None:
-        self._plan, self._envs, self.actor = plan, envs, actor
+    A NumPy call costs a tenth of a CartPole step, so the loop makes few and defers the rest.
+    """
+
+    def __init__(self, plan: Plan, envs: Any, actor: Actor) -> None:
+        self.plan, self._envs, self.actor = plan, envs, actor
         layout, size = plan.layout, len(plan.copies)
         self._codec = codec = layout.codec
         self.renew(plan)
@@ -44,7 +47,8 @@ class Collector:
         self._state = np.zeros((size, layout.state_size), np.float32)
         self._starting = set(range(size))
         self._resetting: set[int] = set()
-        self._step = 0
+        self._flags: list[float] = []  # the outcomes that are not in the rows yet
+        self.steps = self.filled = 0  # before this rollout, and of each copy in it
         self.measures = Measures(layout.info_keys, size)
 
     def renew(self, plan: Plan) -> None:
@@ -54,36 +58,60 @@ class Collector:
 
     def collect(self, steps: int, restart: bool) -> list[np.ndarray]:
         """The next rollout, after `steps` in all. The arrays are reused by the next call."""
-        plan = self._plan
-        self._step = steps
+        plan, envs = self.plan, self._envs
+        self.clear(steps)
         if restart:
             path = (plan.seed, seeding.Stream.ENVIRONMENTS)
             seeds = [seeding.derive(*path, copy, steps) % 2**31 for copy in plan.copies]
             if self._codec.float_width:  # what a player who has not joined yet is shown
                 self._current[0][:] = 0
                 self._current[0][:, self._codec.mask_columns] = 1
-            self._resetting = set(range(len(seeds))) - self._begin(self._envs.reset(seeds))
-            self.measures.restart()
-            self._state[:], self._starting = 0, set(range(len(plan.copies)))
-        outcomes: list[float] = []
-        for t, noise in enumerate(self._noise(steps)):
-            for rows, block in self._before:
-                rows[t] = block
-            if self._state.size:
-                self._rows[0][t, :, plan.layout.state] = self._state
-            codes, self._state = self.actor(self._current, self._state, noise)
-            self._actions[t] = codes
-            self._advance(t, self._codec.actions.decode(codes), outcomes)
-            self._step += plan.n_envs
-        self._outcomes[..., :INFO].flat[:] = outcomes
+            self.start(envs.reset(seeds))
+        for noise in self._noise(steps):
+            if ended := self.add(envs.step(self.choose(noise))):
+                self._resetting -= self._begin(envs.restart(ended))
+        return self.rows()
+
+    def clear(self, steps: int) -> None:
+        """Begin the rollout that follows `steps`."""
+        self.steps, self.filled, self._flags = steps, 0, []
+
+    def rows(self) -> list[np.ndarray]:
+        self._outcomes[: self.filled, :, :INFO].flat[:] = self._flags
         return self._rows
 
-    def _advance(self, t: int, actions: Sequence[Any], outcomes: list[float]) -> None:
+    def start(self, starts: Iterable[Start]) -> None:
+        """Begin a new episode in every copy. One that is open in this rollout is truncated."""
+        everyone = set(range(len(self.plan.copies)))
+        self._resetting = everyone - self._begin(starts)
+        for i in everyone - self._starting if self.filled else ():
+            self._flags[(i - len(everyone)) * INFO + TRUNCATED] = True
+            self._outcomes[self.filled - 1, i, INFO:] = math.nan
+        self.measures.restart()
+        self._state[:], self._starting = 0, everyone
+
+    def choose(self, noise: np.ndarray | None = None) -> Sequence[Any]:
+        """The actions for the current observations."""
+        t = self.filled
+        for rows, block in self._before:
+            rows[t] = block
+        noise = self._noise(self.steps)[t] if noise is None else noise
+        codes, state = self.actor(self._current, self._state, noise)
+        if state.size:  # copied, since evaluation may use the actor and with it these arrays
+            self._rows[0][t, :, self.plan.layout.state] = self._state
+            self._state[:] = state
+        self._actions[t] = codes
+        return self._codec.actions.decode(codes)
+
+    def add(self, results: Iterable[Any]) -> list[int]:
+        """What each action led to. Returns the copies whose episodes have ended."""
         write, masked, targets = self._codec.write, self._codec.mask_source, self._current_rows
+        t = self.filled
+        outcomes: list[float] = []
         starting, resetting, ended, i = self._starting, self._resetting, [], 0
-        measures = self.measures if self._plan.layout.info_keys else None
+        measures = self.measures if self.plan.layout.info_keys else None
         try:
-            for observation, reward, terminated, truncated, info in self._envs.step(actions):
+            for observation, reward, terminated, truncated, info in results:
                 if not isinstance(reward, float) or not abs(reward) <= LARGEST:
                     reward = number("reward", reward)
                 if type(terminated) is not bool or type(truncated) is not bool:
@@ -104,15 +132,60 @@ class Collector:
                     outcomes += (reward, terminated, done and not terminated, True, i in starting)
                 i += 1
         except EnvError as error:
-            raise self._fault(i, error) from None
+            raise self.fault(i, error) from None
         self._check_values()
         for rows, block in self._after:
             rows[t] = block
-        self._starting = {*ended, *resetting}
-        if self._starting:
+        self._flags += outcomes
+        self.filled = t + 1
+        if ended or starting or resetting:
+            self._starting, self._resetting = {*ended, *resetting}, {*ended}
             if self._state.size:
                 self._state[list(self._starting)] = 0
-            self._resetting = set(ended) - self._begin(self._envs.restart(ended) if ended else ())
+        return ended
+
+    def forget(self) -> None:
+        """Drop the unfinished rollout but for an action under way, which then continues nothing."""
+        for rows in self._rows:
+            rows[0] = rows[self.filled % len(rows)]
+        self.filled, self._flags, self._starting = 0, [], {0}
+
+    def unfinished(self) -> dict[str, np.ndarray]:
+        """What `resume` needs of a single copy."""
+        totals, keys = self.measures._totals[0], self.plan.layout.info_keys
+        measures = [(*totals.get(key, (0, 0)), key in self.measures.missing) for key in keys]
+        return {
+            **{f"rows/{i}": rows[: self.filled + 1] for i, rows in enumerate(self.rows())},
+            **{f"current/{i}": block for i, block in enumerate(self._current)},
+            "state": self._state,
+            "measures": np.reshape(measures, (1, -1)),
+            "first": np.array(0 in self._starting),
+        }
+
+    def resume(self, saved: Mapping[str, np.ndarray]) -> bool:
+        """False, with nothing changed, if the rollouts have another shape by now."""
+        own, count = self.unfinished(), len(saved["rows/0"])
+        if count > self.plan.length or any(
+            name not in saved or saved[name].shape[1:] != own[name].shape[1:] for name in own
+        ):
+            return False
+        for i, rows in enumerate(self._rows):
+            rows[:count] = saved[f"rows/{i}"]
+        for i, block in enumerate(self._current):
+            block[:] = saved[f"current/{i}"]
+        self.filled, self._flags = count - 1, self._outcomes[: count - 1, :, :INFO].ravel().tolist()
+        self._state[:], self._starting = saved["state"], {0} if saved["first"] else set()
+        measures = zip(self.plan.layout.info_keys, saved["measures"].reshape(-1, 3), strict=True)
+        for key, (total, steps, is_missing) in measures:
+            self.measures._totals[0].update({key: (total, steps)} if steps else {})
+            self.measures.missing -= set() if is_missing else {key}
+        return True
+
+    def shows(self, observation: Any, info: Mapping[str, Any], final: bool) -> bool:
+        """Whether this is the latest observation of a single copy."""
+        rows = [block[0] for block in self._codec.empty(1)]
+        self._codec.write(rows, observation, self._mask(info), final)
+        return all(map(np.array_equal, rows, self._current_rows[0]))
 
     def _begin(self, starts: Iterable[Start]) -> set[int]:
         begun = set()
@@ -120,7 +193,7 @@ class Collector:
             try:
                 self._codec.write(self._current_rows[i], observation, self._mask(info))
             except EnvError as error:
-                raise self._fault(i, f"after reset, {error}") from None
+                raise self.fault(i, f"after reset, {error}") from None
             begun.add(i)
         self._check_values("after reset, ")
         return begun
@@ -129,11 +202,11 @@ class Collector:
         if self._summed is not None and math.isfinite(sum(self._summed.tolist())):
             return
         if self._codec.float_width and (fault := self._codec.find_fault(self._current[0])):
-            raise self._fault(fault[0], when + fault[1])
+            raise self.fault(fault[0], when + fault[1])
 
     def _mask(self, info: Mapping[str, Any]) -> Any:
         return info.get(MASK_KEY) if self._codec.mask_source in ("info", "method") else None
 
-    def _fault(self, i: int, problem: Any) -> EnvError:
-        copy = self._plan.copies[i]
-        return self._plan.fault(copy, self._step + copy + 1, problem)
+    def fault(self, i: int, problem: Any) -> EnvError:
+        copy, before = self.plan.copies[i], self.steps + self.filled * self.plan.n_envs
+        return self.plan.fault(copy, before + copy + 1, problem)

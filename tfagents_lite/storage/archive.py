@@ -16,7 +16,7 @@ import numpy as np
 from tfagents_lite.errors import LoadError, SettingError, first_line
 from tfagents_lite.system.files import local_path, replacing
 
-FORMAT, VERSION = "tfagents_lite", 2
+FORMAT, VERSION = "tfagents_lite", 3
 HEADER = "agent.json"
 MAX_HEADER_BYTES = 64 * 2**20
 _HEADER_READERS = {
@@ -52,9 +52,9 @@ def _entry(name: str) -> zipfile.ZipInfo:
     return entry
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(path: Any, pieces: bool = True) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with opened(path) as (header, readers):
-        return header, {name: reader() for name, reader in readers.items()}
+        return header, {n: r() for n, r in readers.items() if pieces or not n.startswith("pieces/")}
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
-"""Putting a saved file's state into a new agent."""
+"""Putting a saved file's state into an agent."""
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,10 @@ from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.networks import layers
 from tfagents_lite.parts.state import Kind, State, find_state
 from tfagents_lite.reporting.history import TABLES, History
+from tfagents_lite.storage import archive
+from tfagents_lite.storage.migrations import migrate
 from tfagents_lite.storage.saving import RUNNING, piece_rows
+from tfagents_lite.system.interrupts import uninterrupted
 
 Stored = dict[str, Any]  # arrays, and for those in pieces their descriptions
 
@@ -24,16 +28,15 @@ def restore(
     runtime: Any,
     header: Mapping[str, Any],
     arrays: Mapping[str, np.ndarray],
-    read_piece: Callable[[str, int], np.ndarray | None],
+    readers: Mapping[str, Callable[[], np.ndarray]],
     changed: Collection[str],
 ) -> None:
     """Fill a new agent, whose `changed` settings are not the file's. Misfits raise ValueError."""
     context, stored = runtime.context, {**_under("state/", arrays), **header["pieces"]}
     _restore_flags(runtime, header, stored, "optimizer" not in changed)
     states = {state.name: state for state in runtime.state}
-    for name in header.get("optional", ()):
-        if name not in states:
-            del stored[name]
+    for name in {*header["optional"]} - states.keys():
+        del stored[name]
 
     def take(names: Collection[str]) -> tuple[dict[str, State], Stored]:
         wanted = {name: states.pop(name) for name in names if name in states}
@@ -48,33 +51,67 @@ def restore(
     updaters = [(u, *take(_names_of(u, states, stored))) for u in context.updaters]
     if misfit := _misfit(states, stored):
         raise ValueError(misfit)
-    _assign(states, stored, read_piece)
+    _assign(states, stored, readers)
     layers.finalize(context.layers())
     for updater, wanted, found in updaters:
         _restore_optimizer(updater, wanted, found, header if "optimizer" in changed else None)
 
     same_count = arrays[RUNNING].shape == runtime.recorder.running.shape
     if replay[1] and same_count and not _misfit(*replay):
-        _assign(*replay, read_piece)
+        _assign(*replay, readers)
     elif replay[1] and not changed:
         raise ValueError(_misfit(*replay))
     elif replay[1]:
         _warn(f"The stored replay does not fit this {', '.join(changed)}, so replay starts empty.")
     if same_count and header["env"]["name"] == runtime.maker.name and not _misfit(*per_env):
-        _assign(*per_env, read_piece)
+        _assign(*per_env, readers)
         runtime.recorder.running = arrays[RUNNING].astype(np.float64)
+        runtime.recorder.unfinished = _under("unfinished/", arrays)
     if not _misfit(*past):  # self-play's opponents, who suit any n_envs
-        _assign(*past, read_piece)
+        _assign(*past, readers)
     if "seed" not in changed:
         runtime.generator.bit_generator.state = header["exploration"]
     runtime.recorder.steps = int(context.steps.numpy())
     runtime.recorder.history = History({n: _under(f"history/{n}/", arrays) for n in TABLES})
     runtime.recorder.run_id = str(header["run_id"])
+    runtime.recorder.lineage = {str(leg): int(n) for leg, n in header["lineage"].items()}
     runtime.recorder.budget = None if header["budget"] is None else int(header["budget"])
     # A schedule's value is kept as XLA computed it, which may differ from ours in the last bit.
-    is_current = header["version"] > 1 and not {"learning_rate", "optimizer"} & set(changed)
+    is_current = not (header["stale_rate"] or {"learning_rate", "optimizer"} & set(changed))
     runtime.set_rates(keep=is_current)
     runtime.refresh()
+
+
+def is_own_past(runtime: Any, path: Any) -> bool:
+    """Whether the file holds this agent as it is, or as it was at some time."""
+    header, _ = _read_same_run(runtime, path)
+    own = runtime.recorder.lineage
+    return bool(header) and all(own.get(leg, 0) >= n for leg, n in header["lineage"].items())
+
+
+@contextlib.contextmanager
+def as_saved(runtime: Any, path: Any) -> Iterator[bool]:
+    """If the file is of the agent's run, which this tells, the agent meanwhile acts as it would."""
+    stored = _under("state/", _read_same_run(runtime, path)[1])
+    learnt = {s.name: s for s in runtime.state if s.kind is Kind.LEARNT and s.name in stored}
+    fitting = {n: s for n, s in learnt.items() if not _misfit({n: s}, {n: stored[n]})}
+    own = {name: state.variable.numpy() for name, state in fitting.items()}
+    try:
+        _assign(fitting, stored)
+        yield bool(stored)
+    finally:
+        with uninterrupted():
+            _assign(fitting, own)
+
+
+def _read_same_run(runtime: Any, path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Nothing for a file that is missing, unreadable or another run's."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        header, arrays = archive.read(path, pieces=False)
+        if header["run_id"] == runtime.recorder.run_id:
+            migrate(type(runtime.agent), header, arrays)
+            return header, arrays
+    return {}, {}
 
 
 def _restore_flags(runtime: Any, header: Mapping[str, Any], stored: Stored, decay: bool) -> None:
@@ -83,7 +120,7 @@ def _restore_flags(runtime: Any, header: Mapping[str, Any], stored: Stored, deca
     for name, model in context.models().items():
         if name in header["trainable"]:
             layers.set_trainable_flags(model, header["trainable"][name])
-    if header.get("frozen") and any(_is_misfit(u, runtime, stored) for u in context.updaters):
+    if header["frozen"] and any(_is_misfit(u, runtime, stored) for u in context.updaters):
         for layer in context.layers():
             if layer.name in header["frozen"]:
                 layer.trainable = True  # Keras passes on only a change to the layers within
@@ -142,14 +179,14 @@ def _misfit(states: Mapping[str, Any], arrays: Stored) -> str | None:
     return f"the agent has no place for the stored {extra[0]}" if extra else None
 
 
-def _assign(states: Mapping[str, State], arrays: Stored, read_piece: Callable[..., Any]) -> None:
+def _assign(states: Mapping[str, State], arrays: Stored, readers: Any = None) -> None:
     for name, (_, _, variable, _) in states.items():
         if not isinstance(arrays[name], dict):
             variable.assign(arrays[name])
             continue
         for rows in piece_rows(arrays[name]):
-            if (piece := read_piece(name, rows[0])) is None:
-                piece = tf.zeros([len(rows), *variable.shape[1:]], variable.dtype)
+            read = readers.get(f"pieces/{name}/{rows[0]}")
+            piece = read() if read else tf.zeros([len(rows), *variable.shape[1:]], variable.dtype)
             variable.scatter_update(tf.IndexedSlices(tf.constant(piece), tf.constant(rows)))
 
 

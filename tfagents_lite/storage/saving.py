@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from tfagents_lite import optimizers
 from tfagents_lite._version import __version__
-from tfagents_lite.errors import TrainingWarning
+from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.networks import config
 from tfagents_lite.networks.layers import trainable_flags
 from tfagents_lite.parts.state import Kind, State
@@ -71,12 +71,29 @@ def describe_optimizer(template: Any) -> dict[str, Any]:
 
 
 def save(runtime: Any, path: str | os.PathLike[str], replay: bool) -> None:
+    # The warnings come afterwards, so that the file exists even where they are errors.
+    for name, value in write(runtime, path, replay).items():
+        if reason := setting_values.why_not_stored(value):
+            warnings.warn(
+                f"{path} holds all weights, but not the {name} setting, because {reason}. "
+                f"Load it with tfl.load(path, {name}=...).",
+                TrainingWarning,
+                stacklevel=callers_level(),
+            )
+
+
+def write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str, Any]:
+    """Returns the settings as they were stored."""
+    runtime.refresh()
+    if runtime.catch_up:
+        runtime.catch_up()
     context, template = runtime.context, runtime.agent.settings["optimizer"]
     states = [state for state in runtime.state if replay or state.kind is not Kind.REPLAY]
     pieces = {state.name: shape for state in states if (shape := _piece_shape(state))}
     header = {
         **describe_run(runtime),
         "built_in": is_built_in(type(runtime.agent)),
+        "lineage": runtime.recorder.lineage,
         "spaces": describe_codec(runtime.codec),
         "optimizer": (
             describe_optimizer(template)
@@ -111,19 +128,13 @@ def save(runtime: Any, path: str | os.PathLike[str], replay: bool) -> None:
                 if (piece := variable.sparse_read(rows).numpy()).any():
                     yield f"pieces/{name}/{rows[0]}", piece
         yield RUNNING, runtime.recorder.running
+        if replay:
+            yield from ((f"unfinished/{n}", a) for n, a in runtime.recorder.unfinished.items())
         for name, table in tables(runtime.recorder.history).items():
             yield from ((f"history/{name}/{key}", values) for key, values in table.rows().items())
 
     archive.write(path, header, arrays())
-    # Afterwards, so that the file exists even where warnings are errors.
-    for name, value in settings.items():
-        if reason := setting_values.why_not_stored(value):
-            warnings.warn(
-                f"{path} holds all weights, but not the {name} setting, because {reason}. "
-                f"Load it with tfl.load(path, {name}=...).",
-                TrainingWarning,
-                stacklevel=4,
-            )
+    return settings
 
 
 def piece_rows(description: dict[str, Any]) -> Iterator[np.ndarray]:

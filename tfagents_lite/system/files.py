@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
 import secrets
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +40,9 @@ def require_writable(path: str | os.PathLike[str]) -> None:
     """Raises now what writing this file would raise after the work is done. Creates nothing."""
     try:
         folder = next(parent for parent in local_path(path).resolve().parents if parent.exists())
-        tempfile.TemporaryFile(dir=folder).close()
+        # Not tempfile, which on Windows takes a refusal for a name in use and tries the next.
+        (probe := folder / f".{secrets.token_hex(8)}").touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         reason = f"Cannot write there ({error.strerror}); choose another folder"
         raise OSError(error.errno, reason, os.fspath(path)) from None
@@ -62,7 +64,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     require_writable(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     stem = f".{target.name[:50]}"
-    _remove_abandoned(target.parent, stem)
+    for left in target.parent.glob(f"{glob.escape(stem)}.{'[0-9a-f]' * 8}.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - left.stat().st_mtime > ABANDONED_SECONDS:
+                left.unlink()
     partial = target.with_name(f"{stem}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
@@ -94,11 +99,3 @@ def _place(finished: Path, target: Path) -> None:
         )
     with contextlib.suppress(OSError):
         unplaced(target).unlink()
-
-
-def _remove_abandoned(folder: Path, stem: str) -> None:
-    for partial in folder.glob(".*.partial"):
-        if re.fullmatch(re.escape(stem) + r"\.[0-9a-f]{8}\.partial", partial.name):
-            with contextlib.suppress(OSError):
-                if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:
-                    partial.unlink()

@@ -6,46 +6,29 @@ import concurrent.futures
 import contextlib
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 
 class Interrupts:
     """Inside `with interrupts:`, SIGINT and SIGTERM wait until the block has ended."""
 
-    _installed: ClassVar[list[Interrupts]] = []
-
     def __init__(self) -> None:
         self._handlers: dict[int, Any] = {}
-        self._exiting = False
-        self._held = self._is_slow = False
+        self._exiting = self._held = self._is_slow = False
         self._waiting: list[tuple[int, Any]] = []
 
     @contextlib.contextmanager
-    def installed(self) -> Iterator[Interrupts]:
-        if threading.current_thread() is not threading.main_thread():
-            yield self
-            return
-        self._installed.append(self)
-        try:
+    def installed(self, exits: bool = False) -> Iterator[Interrupts]:
+        """With `exits`, a SIGTERM that would kill the process raises SystemExit."""
+        with contextlib.ExitStack() as undo:
             for number in (signal.SIGINT, signal.SIGTERM):
-                if callable(signal.getsignal(number)):
-                    self._handlers[number] = signal.signal(number, self._receive)
+                handler = self._handlers[number] = signal.getsignal(number)
+                is_fatal = number == signal.SIGTERM and handler is signal.SIG_DFL
+                if callable(handler) or (exits and is_fatal):
+                    with contextlib.suppress(ValueError):  # only the main thread gets signals
+                        undo.callback(signal.signal, number, signal.signal(number, self._receive))
             yield self
-        finally:
-            self._installed.pop()
-            for restored, handler in self._handlers.items():
-                signal.signal(restored, handler)
-
-    @classmethod
-    def exit_on_sigterm(cls) -> None:
-        """For the rest of this `fit`, a SIGTERM that would kill the process raises SystemExit."""
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and cls._installed and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            latest = cls._installed[-1]
-            latest._handlers[signal.SIGTERM] = signal.SIG_DFL
-            signal.signal(signal.SIGTERM, latest._receive)
 
     def compiling(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """Make a long call on another thread, since this one handles no signal while it is in C."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Health:
         self._gamma = gamma
         self._given: set[str] = set()
         self._steps = self._steps_per_env = self._terminations = self._entropy_due = 0
-        self._returns_vary = False
+        self._returns_vary = self._is_muted = False
         self._rewards = self._checksums = (math.inf, -math.inf)
 
     def observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
@@ -67,7 +68,9 @@ class Health:
     def check_greedy(self, history: History, greedy: np.ndarray) -> None:
         """Given the returns of the greedy policy on the training task."""
         episodes = tables(history)["episodes"]
-        if len(episodes) < 2 * RECENT or episodes.column("steps", -1)[0] < 4 * PATIENCE_AT_END:
+        if self._is_muted or len(episodes) < 2 * RECENT:
+            return
+        if episodes.column("steps", -1)[0] < 4 * PATIENCE_AT_END:
             return
         first, recent = episodes.column("return", 0, RECENT), episodes.column("return", -RECENT)
         error = math.sqrt(recent.var() / RECENT + max(recent.var(), greedy.var()) / len(greedy))
@@ -79,6 +82,15 @@ class Health:
                 "it may repeat one move for ever. Train for longer, or pass explore=True to "
                 "evaluate, Evaluate, record and export.",
             )
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        """While an earlier policy plays, whose returns say nothing of today's training."""
+        self._is_muted = True
+        try:
+            yield
+        finally:
+            self._is_muted = False
 
     def warn(self, symptom: str, advice: str) -> None:
         if symptom not in self._given:

@@ -3,50 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from typing_extensions import Self
 
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.sources.external import ExternalMaker, Feed
+from tfagents_lite.sources.collector import Collector
+from tfagents_lite.sources.external import ExternalMaker
 from tfagents_lite.spaces.observations import MASK_KEY
 from tfagents_lite.training.callback import Callback
-from tfagents_lite.training.loop import SLICE_SECONDS, Training
+from tfagents_lite.training.loop import SLICE_SECONDS, Rollouts, Training
 from tfagents_lite.training.runners import HostRunner
 from tfagents_lite.training.runtime import Runtime
 
 
-class Caller:
-    """What lasts from one `interact` block to the next: compiled code and an unfinished rollout."""
+class Caller(Rollouts):
+    """Rollouts that a caller fills. It keeps their compiled code from one block to the next."""
 
-    feed: Feed
-    runner: HostRunner
+    generation = -1
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.generation = runtime, -1
-        self.left_at = (-1, -1)
-
-    @property
-    def position(self) -> tuple[int, int]:
-        return self.runtime.steps, self.runtime.detours
-
-    def refresh(self) -> None:
+    def runner(self) -> HostRunner:
         runtime = self.runtime
         runtime.refresh()
-        if self.generation == runtime.generation:
-            return
-        if self.generation < 0 or self.feed.plan.layout is not runtime.plan.layout:
-            self.feed = Feed(runtime.plan)
-        self.feed.renew(runtime.plan)
-        runtime.train_step.guard(runtime.context.state())
-        parts: tuple[Any, Any, Any] = runtime.plan, runtime.source, runtime.train_step
-        modes = False, not runtime.context.calls_python
-        self.runner = HostRunner(*parts, runtime.acting, runtime.recorder, *modes)
-        self.generation = runtime.generation
+        if self.generation != runtime.generation:
+            runtime.train_step.guard(runtime.context.state())
+            parts: tuple[Any, Any, Any] = runtime.plan, runtime.source, runtime.train_step
+            modes = False, not runtime.context.calls_python
+            self.latest = HostRunner(*parts, runtime.acting, runtime.recorder, *modes)
+            self.generation = runtime.generation
+        return self.latest
 
 
 def can_add_masks(runtime: Runtime) -> bool:
@@ -55,7 +47,7 @@ def can_add_masks(runtime: Runtime) -> bool:
 
 
 class Interaction:
-    """What `agent.interact` returns. A call that is refused can be made again, corrected."""
+    """What `agent.interact` returns. A call that raises can be made again, and counts once."""
 
     def __init__(
         self,
@@ -71,7 +63,6 @@ class Interaction:
                 "n_envs=1 or on tfl.External, or save it and use tfl.load(path, n_envs=1)."
             )
         self._options = callbacks, log_dir, verbose
-        self._block: Any = None
         self._is_open = False
 
     def __enter__(self) -> Self:
@@ -85,23 +76,22 @@ class Interaction:
 
     def reset(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """Start an episode, and get its first action. `info` may hold an "action_mask"."""
-        self._require_open()
+        checked = self._checked(info)
         if self._awaits_step:
             raise EnvError(
                 "reset was called, but the episode has not ended. Report what the last action led "
                 "to with loop.step(...), with truncated=True to cut the episode short."
             )
-        runtime, has_mask = self._runtime, isinstance(info, Mapping) and MASK_KEY in info
-        if has_mask and can_add_masks(runtime) and not self._caller.feed.filled:
-            runtime.add_masks()
         self._prepare()
+        self._runtime.codec.settle_on(observation)
         try:
-            self._caller.feed.begin(observation, info)
+            self._collector.start([(0, observation, checked)])
         except EnvError as error:
             is_pair = isinstance(observation, tuple) and isinstance(observation[-1], Mapping)
-            hint = ". Write loop.reset(*env.reset())" if is_pair and info is None else ""
-            raise self._fault(f"after reset, {error}{hint}") from None
-        return self._choose()
+            hint = " Write loop.reset(*env.reset())." if is_pair and info is None else ""
+            raise EnvError(f"{error}{hint}") from None
+        self._is_running = True
+        return self._answer()
 
     def step(
         self,
@@ -112,47 +102,81 @@ class Interaction:
         info: Mapping[str, Any] | None = None,
     ) -> Any:
         """Report what the last action led to. Returns the next one, or None as the episode ends."""
-        self._require_open()
-        feed = self._caller.feed
-        if not feed.is_running:
+        info, collector = self._checked(info), self._collector
+        if self._owes_answer:
+            if not collector.shows(observation, info, final=not self._is_running):
+                raise EnvError(
+                    "The last step was counted, but returned no action to report on. Repeat that "
+                    "call to get one, or start a new episode with loop.reset(observation)."
+                )
+        elif self._is_running:
+            with self._training.interrupts:
+                self._add((observation, reward, terminated, truncated, info))
+        else:
             raise EnvError(
                 "step was called, but no episode is running. Start one with "
                 "loop.reset(observation)."
             )
-        with self._training.interrupts:
-            try:
-                feed.add(observation, reward, terminated, truncated, info)
-            except EnvError as error:
-                raise self._fault(error) from None
-            self._awaits_step = False  # if the rest fails, the caller has no action to report on
-            if feed.filled == feed.plan.length:
-                self._learn(feed)
         self._prepare()
-        return self._choose() if feed.is_running else None
+        return self._answer()
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[None]:
-        caller, runtime = self._caller, self._runtime
-        training = Training(runtime, None, *self._options)
-        training.info_search = lambda: (caller.feed.measures.missing, caller.feed.measures.offered)
-        with training.session(caller.refresh):
-            if caller.left_at != caller.position:
-                caller.feed.forget()
+        runtime = self._runtime
+        training = Training(runtime, math.inf, *self._options, course=self._caller)
+        training.info_search = self._info_search
+        with training.session():
             self._training, self._awaits_step = training, False
             self._opened_at: int | None = None
-            self._remaining = 0  # rollouts in this slice
-            runtime.catch_up, self._is_open = training.digest, True
+            self._resume(runtime.recorder.unfinished)
+            runtime.catch_up, self._is_open = self._catch_up, True
             try:
                 self._prepare()
                 yield
             finally:
+                self._catch_up()
                 runtime.leave_episodes()
-                runtime.catch_up, self._is_open, caller.left_at = None, False, caller.position
+                runtime.catch_up, self._is_open = None, False
                 self._close_slice()
 
-    def _require_open(self) -> None:
+    def _resume(self, saved: Mapping[str, np.ndarray]) -> None:
+        """Go on where the last block stopped, in this process or in the one that saved."""
+        runtime = self._runtime
+        self._collector = Collector(runtime.plan, None, runtime.acting.actor(1, explore=True))
+        self._collector.clear(runtime.steps)
+        self._is_running = self._owes_answer = False
+        self._remaining = 0  # rollouts in this slice
+        if saved and self._collector.resume(saved):
+            self._is_running, self._owes_answer = saved["stage"].tolist()
+            if "outdated" in saved:
+                self._collector.forget()
+        elif saved and (lost := len(saved["rows/0"]) - 1):
+            runtime.warn(f"The last {lost} steps are dropped.", "Rollouts have changed shape.")
+
+    def _info_search(self) -> tuple[set[str], set[str]]:
+        return self._collector.measures.missing, self._collector.measures.offered
+
+    def _catch_up(self) -> None:
+        self._training.digest()
+        stage = np.array([self._is_running, self._owes_answer])
+        self._runtime.recorder.unfinished = {**self._collector.unfinished(), "stage": stage}
+
+    def _checked(self, info: Any) -> Mapping[str, Any]:
         if not self._is_open:
             raise EnvError("reset and step work only inside `with agent.interact() as loop:`.")
+        if info is None:
+            return {}
+        if type(info) is not dict and not isinstance(info, Mapping):
+            raise self._collector.fault(0, f"info must be a dict or None, but is {info!r:.80}")
+        if info.get(MASK_KEY) is not None and not self._runtime.codec.mask_source:
+            if self._is_running or self._collector.filled or not can_add_masks(self._runtime):
+                raise EnvError(
+                    "info holds an action_mask, but this agent began without masks. Give one from "
+                    "its very first reset on, or build it on External(..., action_masks=True)."
+                )
+            self._runtime.add_masks()
+            self._resume({})
+        return info
 
     def _prepare(self) -> None:
         """At the end of a slice, or after `configure`: report, and take up what has changed."""
@@ -160,10 +184,10 @@ class Interaction:
         if self._remaining > 0 and caller.generation == runtime.generation:
             return
         self._close_slice()
-        caller.refresh()
-        self._actor = runtime.acting.actor(1, explore=True)
-        self._actor.set_weights(caller.runner.weights())
-        self._remaining = self._training.open_slice(caller.runner.capacity)
+        self._remaining = self._training.open_slice()
+        self._actor = self._collector.actor = runtime.acting.actor(1, explore=True)
+        self._actor.set_weights(caller.latest.weights())
+        self._collector.renew(runtime.plan)
         self._opened_at, self._deadline = runtime.steps, time.monotonic() + 2 * SLICE_SECONDS
 
     def _close_slice(self) -> None:
@@ -171,28 +195,38 @@ class Interaction:
         if opened_at is not None and opened_at < self._runtime.steps:
             self._training.close_slice()
 
-    def _learn(self, feed: Feed) -> None:
-        caller, runtime = self._caller, self._runtime
+    def _add(self, result: tuple[Any, ...]) -> None:
+        collector, measures = self._collector, self._collector.measures
+        before = copy.deepcopy(measures) if collector.plan.layout.info_keys else measures
+        try:
+            self._is_running = not collector.add([result])
+        except EnvError:
+            collector.measures = before
+            raise
+        # From here on the step has counted, whatever learning or a callback may raise.
+        self._owes_answer, self._awaits_step = True, False
+        if collector.filled == collector.plan.length:
+            self._learn()
+
+    def _learn(self) -> None:
+        caller, runtime, collector = self._caller, self._runtime, self._collector
         try:
             if caller.generation != runtime.generation:
-                caller.refresh()
+                caller.runner()
                 self._remaining = 0
-            self._actor.set_weights(caller.runner.learn(feed.rows, self._training.interrupts))
+            weights = caller.latest.learn(collector.rows(), self._training.interrupts)
+            self._actor.set_weights(weights)
         except BaseException:
-            feed.forget()
+            collector.forget()
             raise
         finally:
             # The caller may save at any time, which must not take a schedule's work for its own.
             if isinstance(runtime.context.values["learning_rate"], Schedule):
                 runtime.note_rate()
-        feed.filled = 0
+        collector.clear(runtime.steps)
         self._remaining = self._remaining - 1 if time.monotonic() < self._deadline else 0
 
-    def _choose(self) -> Any:
-        action = self._caller.feed.choose(self._actor, self._runtime.steps)
-        self._awaits_step = True
+    def _answer(self) -> Any:
+        action = self._collector.choose()[0] if self._is_running else None
+        self._owes_answer, self._awaits_step = False, self._is_running
         return action
-
-    def _fault(self, problem: Any) -> EnvError:
-        runtime = self._runtime
-        return runtime.plan.fault(0, runtime.steps + self._caller.feed.filled + 1, problem)

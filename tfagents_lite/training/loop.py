@@ -19,6 +19,7 @@ from tfagents_lite.reporting.progress import Progress
 from tfagents_lite.settings import checks
 from tfagents_lite.system.interrupts import Interrupts
 from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.checkpoint import Checkpoint, FolderKeeper, say_where
 from tfagents_lite.training.runtime import Runtime
 
 # How long the runner may work between looks at the progress bar and at Ctrl-C.
@@ -28,37 +29,110 @@ RECENT_EPISODES = 20
 INFO_PATIENCE = 200
 
 
+class Course:
+    """What the loop advances in slices. The goal and callbacks' periods count in its `position`."""
+
+    unit, shown = "updates", ""  # for the progress bar, with the metric beside it
+    position, stride = 0, 1
+
+    def prepare(self, goal: float) -> None:
+        """Before callbacks begin."""
+
+    def room(self) -> float:
+        """The most strides that the next slice may take."""
+        return math.inf
+
+    def advance(self, strides: int, interrupts: Interrupts) -> None:
+        raise NotImplementedError
+
+    def logs(self) -> Logs:
+        """What callbacks get beyond the usual."""
+        return {}
+
+    def settle(self) -> None:
+        """Before the agent may be saved."""
+
+    def finish(self) -> None:
+        """At the end, also after an error."""
+
+
+class Rollouts(Course):
+    """Learning from environments, a rollout a stride."""
+
+    unit, shown = "steps", "recent_return"
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, self.stride = runtime, runtime.steps_per_rollout
+
+    @property
+    def position(self) -> int:  # type: ignore[override]
+        return self.runtime.steps
+
+    def runner(self) -> Any:
+        """Asked for in each slice, since a callback may have changed what was compiled."""
+        return self.runtime.runner()
+
+    def prepare(self, goal: float) -> None:
+        self._learning_starts = self.position + self.runtime.steps_until_learning()
+        if self.position < goal < self._learning_starts:
+            self.runtime.warn(
+                "This fit ends before learning starts.",
+                f"It reaches step {goal:,}, and the first update is at step "
+                f"{self._learning_starts:,}. Train for longer, or lower learning_starts.",
+            )
+        self.runner()
+
+    def room(self) -> float:
+        self._runner, rehearsal = self.runner(), self.runtime.context.rehearsal
+        room = [self._runner.capacity]
+        # Updates can cost a hundred times more than collecting, so the first has its own slice.
+        if (wait := self._learning_starts - self.position) > 0:
+            room.append(max(math.ceil(wait / self.stride) - 1, 1))
+        if rehearsal:
+            room.append(math.ceil((rehearsal.end - self.position) / self.stride))
+        return min(room)
+
+    def advance(self, strides: int, interrupts: Interrupts) -> None:
+        try:
+            self._runner.run(strides, interrupts)
+        finally:
+            self.runtime.note_rate()
+
+
 class Training:
-    """One call of `fit` or, with `steps` None, a session whose slices another object runs."""
+    """One call of `fit`, `interact`, `imitate` or `fit_offline`: `length` more of a course."""
 
     def __init__(
         self,
         runtime: Runtime,
-        steps: int | None,
+        length: float,
         callbacks: Sequence[Callback],
         log_dir: str | os.PathLike[str] | None,
         verbose: Any,
+        course: Course | None = None,
     ) -> None:
-        self._callbacks = _checked(callbacks)
-        self._runtime, self._per_rollout = runtime, runtime.steps_per_rollout
-        self._start = runtime.steps
-        rollouts = math.inf if steps is None else math.ceil(steps / self._per_rollout)
-        self._goal = runtime.steps + rollouts * self._per_rollout
-        self._progress = Progress(verbose, self._goal - self._start)
+        self._runtime, self._callbacks = runtime, _checked(callbacks)
+        self._course = course = course or Rollouts(runtime)
+        length += -length % course.stride if length < math.inf else 0
+        self._start, self._goal = course.position, course.position + length
+        self._progress = Progress(verbose, length, course.unit)
         self._log = None if log_dir is None else RunLog(runtime, log_dir)
+        self._savers: list[Any] = [c for c in self._callbacks if isinstance(c, Checkpoint)]
+        self._keeper = None
+        if log_dir is not None and not any(c.writes_in(log_dir) for c in self._savers):
+            self._keeper = FolderKeeper(runtime, log_dir)
+            self._savers.append(self._keeper)
         self._tables = tables(runtime.recorder.history)
         self.interrupts, self.info_search = Interrupts(), runtime.source.info_search
         self._speed, self._pace, self._looks_for_info = math.nan, 1, True
 
     def run(self) -> History:
         runtime = self._runtime
-        with self.session(runtime.runner):
-            while runtime.steps < self._goal and not runtime.agent.stop_training:
-                runner = runtime.runner()  # a callback may have changed what was compiled
-                try:
-                    runner.run(self.open_slice(runner.capacity), self.interrupts)
-                finally:
-                    runtime.note_rate()
+        with self.session():
+            while self._course.position < self._goal and not runtime.agent.stop_training:
+                if runtime.recorder.unfinished:
+                    runtime.recorder.unfinished["outdated"] = np.array(True)
+                self._course.advance(self.open_slice(), self.interrupts)
                 self.close_slice()
         return self.history()
 
@@ -67,25 +141,22 @@ class Training:
         return History({n: table.rows(self._marks[n]) for n, table in self._tables.items()})
 
     @contextlib.contextmanager
-    def session(self, prepare: Callable[[], Any]) -> Iterator[None]:
+    def session(self, prepare: Callable[[], Any] | None = None) -> Iterator[None]:
         """Callbacks, logs and signals, around any way of learning."""
         runtime, agent = self._runtime, self._runtime.agent
         if runtime.catch_up:
             raise SettingError("This agent is inside agent.interact(); leave that block first.")
         self._marks = {name: len(table) for name, table in self._tables.items()}
-        self._learning_starts = runtime.steps + runtime.steps_until_learning()
-        if self._start < self._goal < self._learning_starts:
-            runtime.health.warn(
-                "This fit ends before learning starts.",
-                f"It reaches step {self._goal:,}, and the first update is at step "
-                f"{self._learning_starts:,}. Train for longer, or lower learning_starts.",
-            )
         agent.stop_training = False
         runtime.recorder.evaluation_names.clear()
-        prepare()
-        with self.interrupts.installed(), contextlib.ExitStack() as cleanup:
+        prepare() if prepare else self._course.prepare(self._goal)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(self.interrupts.installed(exits=bool(self._savers)))
+            cleanup.enter_context(say_where(self._savers))
             if self._log:
                 cleanup.enter_context(self._log)
+            if self._keeper:
+                cleanup.callback(self._keeper.save)
             begun: list[Callback] = []
             cleanup.callback(self._end, begun)
             for callback in self._callbacks:
@@ -93,9 +164,13 @@ class Training:
                 self._call(callback.on_train_begin, self._logs())
                 begun.append(callback)
             cleanup.callback(self._progress.close)
-            cleanup.callback(self.digest, last=True)
             try:
-                yield
+                try:
+                    yield
+                finally:
+                    with self.interrupts:
+                        self._course.finish()
+                    self.digest(last=True)
                 runtime.finish()
             except KeyboardInterrupt:
                 if agent.workers:
@@ -131,48 +206,47 @@ class Training:
             if absent := [k for k in missing if np.isnan(episodes.column(INFO_PREFIX + k)).all()]:
                 runtime.warn(*absence(absent, offered))
 
-    def open_slice(self, capacity: int) -> int:
-        """How many rollouts may be learnt from before `close_slice` must report on them."""
-        before, rehearsal = self._runtime.steps, self._runtime.context.rehearsal
+    def open_slice(self) -> int:
+        """How many strides may be taken before `close_slice` must report on them."""
+        course, before = self._course, self._course.position
+        stop = min([self._goal, *((before // c.every + 1) * c.every for c in self._callbacks)])
+        strides = math.ceil(min(self._pace, course.room(), (stop - before) / course.stride))
+        self._runtime.recorder.move_on()
         self._slice = before, len(self._tables["episodes"]), time.perf_counter()
-        stops = [self._goal, *((before // c.every + 1) * c.every for c in self._callbacks)]
-        stops += [self._learning_starts - self._per_rollout] * self._warms_up(before)
-        stops += [rehearsal.end] if rehearsal else []
-        room = min(min(stops) - before, capacity * self._per_rollout)
-        return min(self._pace, math.ceil(room / self._per_rollout))
+        return strides
 
     def close_slice(self) -> None:
-        (before, episodes, began), steps = self._slice, self._runtime.steps
-        self._speed = (steps - before) / (time.perf_counter() - began)
-        fitting = int(self._speed * SLICE_SECONDS / self._per_rollout)
-        self._pace = max(1, min(4 * self._pace, fitting))
-        # Updates can cost a hundred times more than collecting, so their pace starts anew.
-        if self._warms_up(before) and not self._warms_up(steps):
-            self._pace = 1
-        self.digest(last=steps >= self._goal)
-        logs = self._logs()
-        self._progress.update(steps - self._start, logs.get("recent_return"), self._speed)
-        self._report(before, steps, episodes, logs)
+        course, (before, episodes, began), now = self._course, self._slice, self._course.position
+        self._speed = (now - before) / (time.perf_counter() - began)
+        self._pace = max(1, min(4 * self._pace, int(self._speed * SLICE_SECONDS / course.stride)))
+        self.digest(last=now >= self._goal)
+        logs, name = self._logs(), course.shown.removeprefix("recent_")
+        self._progress.update(now - self._start, logs.get(course.shown), self._speed, name)
+        self._report(before, now, episodes, logs)
 
     def digest(self, last: bool = False) -> None:
         with self.interrupts:
             self._runtime.recorder.digest(self._runtime.train_step.metric_names, self._speed, last)
 
-    def _warms_up(self, steps: int) -> bool:
-        return steps + self._per_rollout < self._learning_starts
-
     def _report(self, before: int, now: int, episodes: int, logs: Logs) -> None:
         self._check_health(at_end=False)
+        due = [c for c in self._callbacks if now // c.every > before // c.every]
+        keeper = self._keeper if self._keeper and self._keeper.is_due() else None
+        if due or keeper:
+            with self.interrupts:
+                self._course.settle()
         for callback in self._callbacks:
             if type(callback).on_episode_end is not Callback.on_episode_end:
                 columns = self._tables["episodes"].rows(episodes)
                 for values in zip(*columns.values(), strict=True):
                     episode = dict(zip(columns, map(float, values), strict=True))
                     self._call(callback.on_episode_end, episode)
-            if now // callback.every > before // callback.every:
+            if callback in due:
                 self._call(callback.on_period, logs)
         if self._log:
             self._log.update()
+        if keeper:
+            keeper.save()
 
     def _logs(self) -> dict[str, float]:
         latest = self._tables["metrics"].rows(-1)
@@ -180,7 +254,7 @@ class Training:
         logs.update(steps=self._runtime.steps, episodes=len(self._tables["episodes"]))
         if len(recent := self._tables["episodes"].column("return", -RECENT_EPISODES)):
             logs["recent_return"] = float(np.mean(recent))
-        return logs
+        return logs | self._course.logs()
 
 
 def _checked(callbacks: Any) -> list[Callback]:

@@ -12,18 +12,18 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfagents_lite import agents, optimizers
+from tfagents_lite import optimizers
 from tfagents_lite.core.agent import Agent, runtime_of, subclass_named
 from tfagents_lite.core.assembly import Origin, construct
 from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.envs.maker import Absent, is_safe_id
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, LoadError, SettingError, first_line
-from tfagents_lite.migrations import migrate
 from tfagents_lite.networks import config
 from tfagents_lite.settings.declaring import UNSET, resolve
 from tfagents_lite.spaces.description import MAX_VALUES, rebuild_codec, reconcile
 from tfagents_lite.storage import archive, saving, setting_values
+from tfagents_lite.storage.migrations import migrate
 from tfagents_lite.storage.restoring import restore
 
 # Beyond what the file holds: room for the slots of another optimizer, and for small misfits, which
@@ -45,7 +45,7 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
         limit = _WEIGHT_FACTOR * sum(array.size for array in arrays.values()) + _WEIGHT_ALLOWANCE
         try:
             cls, stored_env = _agent_class(header), _stored_env(header)
-            migrate(cls, header, arrays, stored_env.codec)
+            migrate(cls, header, arrays)
             with config.weight_limit(limit):
                 settings = _stored_settings(cls, header, overrides, arrays)
             origin = Origin(overrides, _resolved(cls, header, settings, overrides))
@@ -62,15 +62,11 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
             if is_callers_doing and not isinstance(error, config.TooManyWeights):
                 raise
             raise _refusal(path, error, overrides) from error
-
-        def read_piece(name: str, row: int) -> np.ndarray | None:
-            return readers.get(f"pieces/{name}/{row}", lambda: None)()
-
         try:
             if difference := reconcile(stored_env.codec, runtime_of(agent).codec):
                 raise ValueError(difference)
             changed = {*overrides} | ({"n_envs"} - {*settings})
-            restore(runtime_of(agent), header, arrays, read_piece, changed)
+            restore(runtime_of(agent), header, arrays, readers, changed)
         except Exception as error:
             agent.close()
             raise _refusal(path, error, overrides) from error
@@ -80,19 +76,21 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
 def _agent_class(header: Mapping[str, Any]) -> type[Agent]:
     name, built_in = header["agent"], header["built_in"]
     # A user's class may have the name of a built-in one, and neither stands in for the other.
-    cls = vars(agents).get(name) if built_in else subclass_named(name)
-    if not (isinstance(cls, type) and saving.is_built_in(cls) == built_in):
+    cls = _built_in(Agent).get(name) if built_in else subclass_named(name)
+    if cls is None or saving.is_built_in(cls) != built_in:
         advice = "upgrade tfagents_lite" if built_in else "define or import it first"
         raise ValueError(f"it holds an agent of the unknown class {name}; {advice}")
     return cls
 
 
+def _built_in(base: type[Agent]) -> dict[str, type[Agent]]:
+    own = [cls for cls in base.__subclasses__() if saving.is_built_in(cls)]
+    return {n: c for cls in own for n, c in {cls.__name__: cls, **_built_in(cls)}.items()}
+
+
 def _stored_env(header: Mapping[str, Any]) -> Absent:
     name, env_id = header["env"]["name"], header["env"]["id"]
-    if (
-        max(_count_options(header["spaces"][side]) for side in ("observation", "action"))
-        > MAX_VALUES
-    ):
+    if any(_count_options(header["spaces"][s]) > MAX_VALUES for s in ("observation", "action")):
         raise ValueError(f"a space claims more than {MAX_VALUES:,} options")
     return Absent(rebuild_codec(header["spaces"]), str(name), env_id and str(env_id))
 
@@ -145,7 +143,6 @@ def _resolved(
 ) -> dict[str, Any]:
     """What the agent's None settings stood for. In `settings` they become None again."""
     resolved = dict(header["resolved"])
-    resolved.setdefault("most_joined", 2**53)  # older optimizers saw all weights as one vector
     for name in header["derived"]:
         declared = cls.declared[name]
         if declared.follows not in overrides:

@@ -7,32 +7,69 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite import agents
+from tfagents_lite.settings.declaring import UNSET
+from tfagents_lite.spaces.description import rebuild_codec
 from tfagents_lite.spaces.observations import Codec
 
+# How agents behaved before they had these settings, as a file would spell it.
+_ABSENT = {
+    "advantage_learning": 0.0,
+    "burn_in": 8,
+    "drop_quantiles": None,
+    "hindsight": False,
+    "image_convolutions": None,
+    "noise_correlation": 0.0,
+    "normalize_images": False,
+    "overlap": False,
+    "prioritized": False,
+    "priority_alpha": 0.6,
+    "priority_beta": "linear:0.4,1,100000",
+    "quantiles": None,
+    "recurrent": None,
+    "recurrent_units": [64],
+    "sequence_length": 16,
+    "stacked_frames": False,
+    "wrappers": [],
+}
 _PER_ENV = ("envs/", "delay/held/", "reward_scaler/running/")
-_SOFT_TAU = ((agents.GaussianQ, 0.1), (agents.NStepQ, 0.3), (agents.DQN, 0.03))
+_SOFT_TAU = {"GaussianQ": 0.1, "NStepQ": 0.3, "DQN": 0.03}
 
 
-def migrate(cls: type, header: dict[str, Any], arrays: dict[str, np.ndarray], codec: Codec) -> None:
-    """In place."""
-    if header["version"] == 1:
-        _resolve_settings(cls, header, codec)
+def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """In place. The header gains three keys that no file has.
+
+    "optional" names arrays that the agent need have no place for, and "frozen" layers to freeze if
+    the optimizer's state shows that they were. With "stale_rate", the rate is the last update's.
+    """
+    header.update(optional=[], frozen=[], stale_rate=header["version"] == 1)
+    if header["version"] < 2:
+        family = [c.__name__ for c in cls.__mro__ if c.__module__.startswith("tfagents_lite.")]
+        codec = rebuild_codec(header["spaces"])
+        _resolve_settings(family, header, codec)
         _describe_state(header, arrays, codec)
         _widen_statistics(header, arrays, codec)
+    if header["version"] < 3:
+        header["resolved"].setdefault("most_joined", 2**53)  # all weights were one vector
+        # Which other files such a one came from is not known.
+        header["lineage"] = {f"{header['run_id']}@{arrays['state/steps']}": 1}
+        past = (name for name in arrays if name.startswith("state/envs/past/weights/"))
+        header["optional"] += [name.removeprefix("state/") for name in past]
+    for name in _ABSENT.keys() & cls.declared.keys():
+        if cls.declared[name].absent is UNSET:  # or it is a user's setting of the same name
+            header["settings"].setdefault(name, _ABSENT[name])
 
 
-def _resolve_settings(cls: Any, header: dict[str, Any], codec: Codec) -> None:
+def _resolve_settings(family: list[str], header: dict[str, Any], codec: Codec) -> None:
     settings = header["settings"]
     has_maps = any(field.kind == "planes" and len(field.shape) == 3 for field in codec.fields)
     is_plain = not (has_maps or _images(codec) or settings["network"])
     width = 512 if any(min(sides) >= 36 for *sides, _ in _images(codec)) else 256
     meanings: dict[str, Any] = {"hidden": [64, 64] if is_plain or settings["network"] else [width]}
-    if issubclass(cls, agents.A2C | agents.PPO):
+    if "A2C" in family or "PPO" in family:
         meanings["shared_trunk"] = not is_plain
-    if issubclass(cls, agents.SAC):
+    if "SAC" in family:
         meanings["target_entropy"] = -float(codec.actions.width)
-    soft = next((tau for family, tau in _SOFT_TAU if issubclass(cls, family)), None)
+    soft = next((_SOFT_TAU[name] for name in family if name in _SOFT_TAU), None)
     if soft and (every := settings["target_update_every"]):
         meanings["tau"] = soft if every == 1 else 1.0
     header["derived"] = [name for name in meanings if settings[name] is None]
@@ -43,11 +80,7 @@ def _describe_state(header: dict[str, Any], arrays: dict[str, np.ndarray], codec
     names = [name.removeprefix("state/") for name in arrays if name.startswith("state/")]
     kinds = {name: "per_env" for name in names if name.startswith(_PER_ENV)}
     kinds |= {name: "replay" for name in names if name.startswith("replay/")}
-    resolved: dict[str, Any] = {
-        "dtype_policy": "float32",
-        "floatx": "float32",
-        "network_inputs": {},
-    }
+    resolved = {"dtype_policy": "float32", "floatx": "float32", "network_inputs": {}}
     # Keras's global channels_first made convolutions take an image's height for its channels.
     kernels = [a.shape for n, a in arrays.items() if n.startswith("state/network/") and a.ndim == 4]
     images = _images(codec)
@@ -103,12 +136,7 @@ def _widen_statistics(header: dict[str, Any], arrays: dict[str, np.ndarray], cod
 def _images(codec: Codec) -> list[tuple[int, ...]]:
     """The height, width and channels of each."""
     shapes = []
-    for field in codec.fields:
-        if field.kind == "image":
-            sides = [
-                size
-                for axis, size in enumerate(field.shape)
-                if axis not in (field.channel_axes or ())
-            ]
-            shapes.append((*sides, field.low.size // (sides[0] * sides[1])))
+    for field in (field for field in codec.fields if field.kind == "image"):
+        sides = [n for axis, n in enumerate(field.shape) if axis not in (field.channel_axes or ())]
+        shapes.append((*sides, field.low.size // (sides[0] * sides[1])))
     return shapes

@@ -1,0 +1,119 @@
+"""Saving as training goes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfagents_lite.errors import SettingError, TrainingWarning, callers_level
+from tfagents_lite.storage import restoring, saving
+from tfagents_lite.system import files
+from tfagents_lite.system.interrupts import uninterrupted
+from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.runtime import Runtime
+
+# Between a run folder's saves pass this many seconds, and this many times as long as one takes.
+KEEP_SECONDS, KEEP_FACTOR = 10.0, 50
+
+
+class Checkpoint(Callback):
+    """Saves the agent every period and when `fit` ends. `{steps}` in the path keeps each file.
+
+    Another run's agent at that path is kept beside it, as `NAME.earlier-1.agent`. Unless the
+    program handles SIGTERM itself, that signal saves too, and raises `SystemExit(143)`.
+    """
+
+    saved: Path | None = None
+
+    def __init__(
+        self, path: str | os.PathLike[str], every: int = 50_000, *, replay: bool = True
+    ) -> None:
+        super().__init__(every)
+        self.path, self._replay = file_path(path), replay
+
+    def writes_in(self, folder: str | os.PathLike[str]) -> bool:
+        return files.local_path(folder).resolve() in files.local_path(self.path).resolve().parents
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self.saved = None
+        files.require_writable(self.path)
+
+    def on_period(self, logs: Logs) -> None:
+        path, agent = self.path.replace("{steps}", str(self.agent.steps)), self.agent
+        self.saved = keep(agent._runtime, path, lambda to: agent.save(to, replay=self._replay))
+
+    def on_train_end(self, logs: Logs) -> None:
+        self.on_period(logs)
+
+
+class FolderKeeper:
+    """Sees to it that a run folder holds a recent agent. It goes by the clock, not by steps."""
+
+    def __init__(self, runtime: Runtime, folder: str | os.PathLike[str]) -> None:
+        self._runtime, self._path = runtime, files.local_path(folder) / "last.agent"
+        self._due = time.monotonic() + KEEP_SECONDS * self._path.exists()
+        self.saved: Path | None = None
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self) -> None:
+        runtime, began = self._runtime, time.monotonic()
+        try:
+            self.saved = keep(runtime, self._path, lambda to: saving.write(runtime, to, True))
+        except (OSError, SettingError) as error:  # nobody asked for it, so it ends no run
+            runtime.warn(f"{self._path} cannot be written.", str(error))
+        self._due = time.monotonic() + max(KEEP_SECONDS, KEEP_FACTOR * (time.monotonic() - began))
+
+
+@uninterrupted()
+def keep(runtime: Runtime, path: str | os.PathLike[str], save: Callable[[Path], Any]) -> Path:
+    """Save so that only this agent's own past is replaced. Returns where the new file is."""
+    target, notes = files.local_path(path), []
+    real, spare = target.resolve(), files.unplaced(target.resolve())
+    if real.is_file() and real.stat().st_size and not restoring.is_own_past(runtime, real):
+        names = (real.with_stem(f"{real.stem}.earlier-{n}") for n in itertools.count(1))
+        try:
+            kept = real.rename(next(name for name in names if not name.exists()))
+            notes.append(f"{path} held another run's work, which is kept as {kept}.")
+        except PermissionError:
+            notes.append(f"{path} is another run's and is locked, so this one is kept as {spare}.")
+            target = spare
+    try:
+        save(target)
+    except files.Locked as locked:
+        notes.append(str(locked))
+        target = spare
+    finally:  # afterwards, so that the file exists even where warnings are errors
+        if notes:
+            warnings.warn(" ".join(notes), TrainingWarning, stacklevel=callers_level())
+    return target
+
+
+@contextlib.contextmanager
+def say_where(savers: Sequence[Checkpoint | FolderKeeper]) -> Iterator[None]:
+    """An error that ends training names the files from which it can go on."""
+    try:
+        yield
+    except Exception as error:
+        if paths := [str(saver.saved) for saver in savers if saver.saved]:
+            note = f"The agent is saved in {' and '.join(paths)}; tfl.load goes on from there."
+            if sys.version_info >= (3, 11):
+                error.add_note(note)
+            else:
+                print(note, file=sys.stderr)
+        raise
+
+
+def file_path(path: Any) -> str:
+    """Refuses at once what would otherwise fail only after a period of training."""
+    if not isinstance(path, str | os.PathLike) or files.local_path(path).is_dir():
+        raise SettingError(f'Name a file to save to, such as "run/last.agent"; got {path!r}.')
+    return os.fspath(path)
