@@ -122,11 +122,11 @@ def test_episodes_end_at_flags_at_gaps_and_at_the_last_row():
         ({"rewards": 1.0}, "one row for each step"),
         ({"observations": [[0, 0]] * 4 + [[0, np.inf]] * 2}, "observations, row 4, holds inf"),
         ({"observations": [[0, 0]] * 5 + [[0]]}, r"row 5, has shape \(1,\)"),
-        ({"next_observations": [[0, 0]] * 5 + [[np.nan, 0]]}, "next_observations, row 5,"),
+        ({"next_observations": [[0, 0]] * 4 + [[np.nan, 0]] * 2}, "next_observations, row 4,"),
         ({"actions": [0, 3, 0, 0, 0, 0]}, r"actions, row 1, holds 3, which is outside Discrete"),
         ({"actions": [0, 0, 0.5, 0, 0, 0]}, "actions, row 2, holds 0.5"),
         ({"actions": [*"abcdef"]}, "row 0, is not numeric"),
-        ({"actions": [0, 0, 0, 0, 1.01, 0], "space": spaces.Box(-1, 1)}, "row 4, holds 1.01"),
+        ({"actions": [0, 0, 0, 0, 1.01, 0], "space": spaces.Box(-1, 1)}, "row 4, .*1.01.*clip_a"),
         ({"terminations": [0, 0, 0, 0, 0, 2]}, "terminations, row 5,"),
         ({"action_masks": [[1, 1, 1]] * 5 + [[1, 1, 0]]}, "row 5, .* mask forbids"),
     ],
@@ -210,15 +210,84 @@ def test_minari_gets_lossless_images_and_one_more_observation(minari):
     data.to_minari("group/pictures-v0", author="me")
     ended, cut = minari.load_dataset("group/pictures-v0")
     assert ended.terminations.tolist() == [0, 1] and len(ended.observations["picture"]) == 3
-    # Nobody logged what the last step led to, so its observation ends the episode.
-    assert cut.truncations.tolist() == [0, 1] and cut.rewards.tolist() == [2, 3]
-    assert data_equivalence(cut.observations, batched(NESTED, seen[2:]), exact=True)
+    # Nobody logged what the last step led to, so its observation stands in, and is marked.
+    assert cut.truncations.tolist() == [0, 0, 1] and cut.rewards.tolist() == [2, 3, 4]
+    assert data_equivalence(cut.observations, batched(NESTED, [*seen[2:], seen[4]]), exact=True)
+    back = tfl.Dataset.from_minari("group/pictures-v0").to_arrays()
+    assert "next_observations" not in back and data_equivalence(back, data.to_arrays(), exact=True)
 
     lossy = tfl.Dataset.from_minari(data.to_minari("jpeg-v0", jpeg_encoding=True))
-    assert lossy.to_arrays()["observations"]["picture"].shape == (4, 32, 32, 3)
+    assert lossy.to_arrays()["observations"]["picture"].shape == (5, 32, 32, 3)
     assert tfl.Dataset.from_minari(
         minari.load_dataset("jpeg-v0").filter_episodes(lambda e: e.id == 1)
-    ).episode_returns == [5]
+    ).episode_returns == [9]
+
+
+@pytest.mark.parametrize(
+    "action_space",
+    [
+        MIXED,
+        tfl.spaces.CompositeAction({"wait": [], "go": ["to"]}, {"to": tfl.spaces.Position(2, 3)}),
+        spaces.Tuple([spaces.Dict({"up/down": THREE}), BOX]),
+    ],
+)
+def test_our_spaces_and_any_keys_survive_minari(action_space, minari):
+    planes = tfl.spaces.FeaturePlanes({"owner": 3, "health": "scalar"}, (2, 3))
+    space = spaces.Dict({"km/h": BOX, "map": planes, "deep": spaces.Dict({1: THREE, 2: BOX})})
+    given = {"observations": samples(space, 4), "actions": samples(action_space, 4)}
+    data = tfl.Dataset.from_arrays(space, action_space, rewards=range(4), **given)
+    data.to_minari("own-v0")
+    back = tfl.Dataset.from_minari("own-v0")
+    assert len(data + back) == 8 and (back.observation_space, back.action_space) == (
+        space,
+        action_space,
+    )
+    assert data_equivalence(back.to_arrays(), data.to_arrays(), exact=True)
+
+
+def test_a_failed_write_frees_its_id_and_spares_an_earlier_one(minari):
+    with pytest.raises(TypeError, match="autor"):
+        plain().to_minari("plain-v0", autor="me")
+    with pytest.raises(TypeError, match="env type"):
+        plain().to_minari("plain-v0", env=3)
+    plain().to_minari("plain-v0")
+    with pytest.raises(SettingError, match="already has"):
+        plain().to_minari("plain-v0")
+    assert len(tfl.Dataset.from_minari("plain-v0")) == 6
+
+
+def foreign(minari, observation_space, action_space, **columns):
+    ends = {"rewards": [1.0, 2.0], "terminations": [False, True], "truncations": [False] * 2}
+    episode = minari.data_collector.EpisodeBuffer(**ends, **columns)
+    both = {"observation_space": observation_space, "action_space": action_space}
+    with pytest.warns(UserWarning):
+        return minari.create_dataset_from_buffers("foreign-v0", [episode], **both)
+
+
+def test_minari_masks_of_many_parts_keep_their_order(minari):
+    legal = np.arange(12) % 3
+    masks = tuple(np.eye(3, dtype=np.int8)[[option] * 3] for option in legal)
+    given = {"observations": np.zeros((3, 2)), "actions": np.array([legal] * 2)}
+    stored = foreign(
+        minari, BOX, spaces.MultiDiscrete([3] * 12), infos={"action_mask": masks}, **given
+    )
+    found = tfl.Dataset.from_minari(stored).to_arrays()["action_masks"]
+    assert found.reshape(2, 12, 3).argmax(2).tolist() == [legal.tolist()] * 2
+
+
+def test_refusals_of_minari_data_name_the_way_through(minari):
+    space = spaces.Dict(mission=spaces.Text(9), place=BOX)
+    seen = {"mission": ["go"] * 3, "place": np.ones((3, 2))}
+    stored = foreign(minari, space, BOX, observations=seen, actions=np.array([[1.001, 0.5]] * 2))
+    with pytest.raises(EnvError, match="observation_keys="):
+        tfl.Dataset.from_minari(stored)
+    with pytest.raises(SettingError, match="some of"):
+        tfl.Dataset.from_minari(stored, observation_keys="place")
+    with pytest.raises(EnvError, match="clip_actions=True"):
+        tfl.Dataset.from_minari(stored, observation_keys=["place"])
+    data = tfl.Dataset.from_minari(stored, observation_keys=["place"], clip_actions=True)
+    assert data.observation_space == spaces.Dict(place=BOX)
+    assert data.to_arrays()["actions"].tolist() == [[1, 0.5]] * 2
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "tf/CartPole-v1"])
@@ -238,6 +307,8 @@ def test_collect_records_the_episodes_that_evaluate_plays(env):
 def test_collect_refuses_what_it_cannot_record():
     with pytest.raises(EnvError, match="outside"):
         tfl.collect(lambda _: [3.0], "Pendulum-v1", 2)
+    clipped = tfl.collect(lambda _: [3.0], "Pendulum-v1", 2, clip_actions=True)
+    assert clipped.to_arrays()["actions"].tolist() == [[2], [2]]
     with pytest.raises(SettingError, match="one Gymnasium environment"):
         tfl.collect("random", gymnasium.make_vec("CartPole-v1", 2), 5)
     with pytest.raises(SettingError, match="one Gymnasium environment"):

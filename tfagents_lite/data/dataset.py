@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.data import minari_format
-from tfagents_lite.data.steps import (
-    FINAL,
-    GOING,
-    LOST,
-    TERMINATED,
-    Steps,
-    concatenate,
-    from_columns,
-)
+from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, Steps, concatenate, from_columns
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.spaces.description import reconcile
 from tfagents_lite.spaces.observations import codec_for
@@ -46,11 +39,15 @@ class Dataset:
         next_observations: Any = None,
         action_masks: Any = None,
         next_action_masks: Any = None,
+        episode_ids: Any = None,
+        times: Any = None,
+        clip_actions: bool = False,
     ) -> Dataset:
-        """From one row a step, in order of time: arrays, nests of them, or pandas columns.
+        """From one row a step: arrays, nests of them, or pandas columns.
 
-        An episode ends at a flag, at the last row, and where a next observation is not the next
-        row's observation. Without `rewards`, the data serves `imitate` only.
+        With `episode_ids` and `times`, rows may come in any order. An episode ends at a flag, at
+        its last row, and where a next observation is not the next row's observation.
+        Without `rewards`, the data serves `imitate` only.
         """
         if observations is None or actions is None:
             raise SettingError("A data set needs observations and actions.")
@@ -66,13 +63,21 @@ class Dataset:
             "next_observations": next_observations,
             "action_masks": action_masks,
             "next_action_masks": next_action_masks,
+            "episode_ids": episode_ids,
+            "times": times,
         }
-        return dataset_of(from_columns(codec, given))
+        return dataset_of(from_columns(codec, given, clip_actions))
 
     @classmethod
-    def from_minari(cls, dataset: Any) -> Dataset:
-        """From a `MinariDataset`, or the id of one on this machine."""
-        return dataset_of(minari_format.read(dataset))
+    def from_minari(
+        cls,
+        dataset: Any,
+        *,
+        observation_keys: Sequence[Any] | None = None,
+        clip_actions: bool = False,
+    ) -> Dataset:
+        """From a `MinariDataset` or a local id; with `observation_keys`, those fields only."""
+        return dataset_of(minari_format.read(dataset, observation_keys, clip_actions))
 
     def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
         """Write a new local Minari data set, without loss in images, and return it.
@@ -94,7 +99,7 @@ class Dataset:
             "actions": steps.read_actions(rows),
             "rewards": steps.rewards[rows] if steps.has_rewards else None,
             "terminations": kinds == TERMINATED,
-            "truncations": (kinds != TERMINATED) & (kinds != GOING),
+            "truncations": kinds > TERMINATED,
         }
         if is_complete := not (kinds == LOST).any():
             arrays["next_observations"] = steps.read_observations(rows + 1)

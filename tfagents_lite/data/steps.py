@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tfagents_lite.data import ordering
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces import columns, tree
 from tfagents_lite.spaces.observations import MASK_KEY, Codec
@@ -16,6 +17,7 @@ from tfagents_lite.spaces.observations import MASK_KEY, Codec
 # What a row is. After LOST, nobody logged what the step led to. FINAL is an observation alone.
 GOING, TERMINATED, TRUNCATED, LOST, FINAL = range(5)
 _REAL, _FLAG = spaces.Box(-np.inf, np.inf, ()), spaces.Discrete(2)
+Columns = dict[str, list[np.ndarray]]  # by keyword, one array for each leaf
 
 
 @dataclasses.dataclass
@@ -23,21 +25,25 @@ class Steps:
     """An episode of T steps takes T + 1 rows, so a step's next observation is the row after it."""
 
     codec: Codec
-    observations: list[np.ndarray]  # the codec's blocks
+    observations: list[np.ndarray]  # the codec's blocks, with no centre: large numbers stay float64
     actions: list[np.ndarray]  # one for each leaf, as they were logged
     rewards: np.ndarray
     kinds: np.ndarray
     has_rewards: bool
 
     @classmethod
-    def empty(cls, codec: Codec, rows: int, has_rewards: bool) -> Steps:
+    def empty(cls, codec: Codec, rows: int, has_rewards: bool, exact: bool = False) -> Steps:
         actions = [np.zeros((rows, *x.space.shape), x.space.dtype) for x in codec.actions.leaves]
         rewards, kinds = np.zeros(rows, np.float32), np.full(rows, FINAL, np.uint8)
-        return cls(codec, [*codec.empty(rows)], actions, rewards, kinds, has_rewards)
+        return cls(codec, [*codec.empty(rows, exact=exact)], actions, rewards, kinds, has_rewards)
 
     @property
     def arrays(self) -> list[np.ndarray]:
         return [*self.observations, *self.actions, self.rewards, self.kinds]
+
+    def resize(self, rows: int) -> None:
+        for array in self.arrays:
+            array.resize((rows, *array.shape[1:]), refcheck=False)
 
     def episodes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each one's first row and its number of steps."""
@@ -50,9 +56,7 @@ class Steps:
         codec, leaves = self.codec, {}
         paths = (path for path, _ in tree.leaves(codec.input_space, ""))
         for path, field in zip(paths, codec.fields, strict=True):
-            values = self.observations[field.block][rows, field.columns].reshape(-1, *field.shape)
-            values = values.astype(np.int64) + field.low if field.kind == "discrete" else values
-            leaves[path] = values.astype(field.space.dtype)
+            leaves[path] = field.read(self.observations[field.block][rows, field.columns])
         start, wanted = 0, tree.leaves(codec.observation_space, "")
         for path, space in (leaf for leaf in wanted if leaf[0] not in leaves):
             masks = self.read_masks(rows)[:, start : (start := start + int(np.prod(space.shape)))]
@@ -73,87 +77,74 @@ def concatenate(parts: Iterable[Steps], expected: int) -> Steps:
         whole = whole or Steps.empty(part.codec, expected, part.has_rewards)
         if part.codec.mask_source != whole.codec.mask_source:
             raise EnvError("Only some of the episodes have action masks; give them for all.")
+        if part.observations[0].dtype == np.float64:
+            whole.observations[0] = whole.observations[0].astype(np.float64, copy=False)
         rows = slice(used, used := used + len(part.kinds))
         if used > len(whole.kinds):
-            _resize(whole, used + used // 8)
+            whole.resize(used + used // 8)
         for target, source in zip(whole.arrays, part.arrays, strict=True):
             target[rows] = source
         whole.has_rewards &= part.has_rewards
     if whole is None:
         raise EnvError("A data set needs at least one step.")
-    _resize(whole, used)
+    whole.resize(used)
     return whole
 
 
-def _resize(steps: Steps, rows: int) -> None:
-    for array in steps.arrays:
-        array.resize((rows, *array.shape[1:]), refcheck=False)
-
-
-def from_columns(codec: Codec, given: Mapping[str, Any]) -> Steps:
+def from_columns(codec: Codec, given: Mapping[str, Any], clip_actions: bool = False) -> Steps:
     """From the keywords of `Dataset.from_arrays`, of which those left out are None or missing."""
-    found = _read(codec, {name: value for name, value in given.items() if value is not None})
-    now, following = found["observations"], found.get("next_observations")
-    count, masks, next_masks = (
-        len(now[0]),
-        found.get("action_masks"),
-        found.get("next_action_masks"),
-    )
-    terminated, ends = (
-        found[name][0] > 0 if name in found else np.zeros(count, bool)
-        for name in ("terminations", "truncations")
-    )
-    ends |= terminated
-    ends[-1] = True
-    for one, other in zip(now, following or (), strict=False):
-        for rows in columns.pieces(count - 1, one[0].size):
-            differs = one[1:][rows].astype(np.float32) != other[rows].astype(np.float32)
-            ends[rows] |= differs.reshape(len(differs), -1).any(1)  # a gap in the log
-    last = np.flatnonzero(ends)
-    is_known = following and bool(masks) == bool(next_masks)
-
-    steps = Steps.empty(codec, count + len(last), "rewards" in found)
-    places: np.ndarray = np.cumsum(ends) - ends
-    places += np.arange(count)
-    finals = places[last] + 1
-    steps.kinds[places] = GOING
-    steps.kinds[finals - 1] = np.where(
-        terminated[last], TERMINATED, TRUNCATED if is_known else LOST
-    )
-    steps.rewards[places] = found.get("rewards", [0])[0]
-    for target, leaf in zip(steps.actions, found["actions"], strict=True):
-        target[places] = leaf
-    for rows in columns.pieces(count, codec.float_width + codec.byte_width):
-        _write(steps, places[rows], [leaf[rows] for leaf in now])
-    for rows in columns.pieces(len(last), codec.float_width + codec.byte_width):
-        _write(steps, finals[rows], [leaf[last[rows]] for leaf in following or now])
+    given = {name: value for name, value in given.items() if value is not None}
+    found = _read(codec, given, clip_actions)
+    masks, next_masks = found.get("action_masks", []), found.get("next_action_masks", [])
     if masks:
         _require_legal(codec, masks[0], found["actions"])
-        final_masks = (next_masks or masks)[0][last]
-        is_dead = ~_has_options(codec, final_masks)  # harmless where an episode has ended
-        steps.observations[0][places, codec.mask_columns] = masks[0]
-        steps.observations[0][finals, codec.mask_columns] = np.where(
-            is_dead[:, None], 1, final_masks
-        )
+    found, kinds = _in_order(found, given)
+    now, following = found["observations"], found.get("next_observations", [])
+    count, last = len(kinds), np.flatnonzero(kinds)
+    is_exact = columns.are_large([*now, *following])
+    steps = Steps.empty(codec, count + len(last), "rewards" in found, is_exact)
+    places: np.ndarray = np.cumsum(kinds > GOING) - (kinds > GOING)
+    places += np.arange(count)
+    steps.kinds[places], steps.rewards[places] = kinds, found.get("rewards", [0])[0]
+    for target, leaf in zip(steps.actions, found["actions"], strict=True):
+        target[places] = leaf
+
+    # An episode's last observation stands in for an outcome that nobody logged.
+    known = last[~_blank(following, last)] if following else last[:0]
+    for leaves, sources, shift in [(now, range(count), 0), (now, last, 1), (following, known, 1)]:
+        for piece in columns.pieces(len(sources), codec.float_width + codec.byte_width):
+            rows = sources[piece] if shift else piece
+            for field, leaf in zip(codec.fields, leaves, strict=True):
+                block = steps.observations[field.block]
+                block[places[rows] + shift, field.columns] = field.stored(leaf[rows])
+    if masks:
+        final = np.nan_to_num(found["next_action_masks" if next_masks else "action_masks"][0][last])
+        final[~codec.actions.has_options(final)] = 1  # harmless where an episode has ended
+        steps.observations[0][places, codec.mask_columns] = found["action_masks"][0]
+        steps.observations[0][places[last] + 1, codec.mask_columns] = final
     return steps
 
 
-def _read(codec: Codec, given: Mapping[str, Any]) -> dict[str, list[np.ndarray]]:
+def _read(codec: Codec, given: Mapping[str, Any], clip_actions: bool) -> Columns:
     """Checked arrays of one length, by keyword."""
-    found = {}
+    found, sizes = {}, codec.actions.mask_sizes
     for name, value in given.items():
+        if blanks := name.startswith("next_"):
+            value = columns.arranged(value, given.get(name.removeprefix("next_")))
         if name.endswith("observations"):
-            found[name] = columns.split(codec.input_space, value, name)
+            found[name] = columns.split(codec.input_space, value, name, blanks=blanks)
             if codec.mask_source == "observation":
                 holder = spaces.Dict({MASK_KEY: codec.observation_space[MASK_KEY]})
-                own = tuple(columns.split(holder, value, name).values())
-                label = f"{name}[{MASK_KEY!r}]"
-                found[name.replace("observations", "action_masks")] = _masks(codec, own, label)
-        elif name.endswith("action_masks"):
-            found[name] = _masks(codec, value, name)
-        else:
-            space = {"actions": codec.actions.space, "rewards": _REAL}.get(name, _FLAG)
-            found[name] = columns.split(space, value, name, bounded=True)
+                value = tuple(columns.split(holder, value, name, blanks=blanks).values())
+                name = name.replace("observations", "action_masks")
+        if name.endswith("action_masks"):
+            found[name] = {name: columns.masks(sizes, value, name, blanks)}
+        elif name in ordering.KEYS:
+            found[name] = {name: ordering.ranks(value, name)}
+        elif name == "actions":
+            found[name] = _actions(codec, value, clip_actions)
+        elif name not in found:
+            found[name] = columns.split(_REAL if name == "rewards" else _FLAG, value, name)
     (first, count), *others = ((k, len(x)) for group in found.values() for k, x in group.items())
     for label, rows in others:
         if rows != count:
@@ -168,21 +159,49 @@ def _read(codec: Codec, given: Mapping[str, Any]) -> dict[str, list[np.ndarray]]
     return {name: [*group.values()] for name, group in found.items()}
 
 
-def _masks(codec: Codec, value: Any, where: str) -> dict[str, np.ndarray]:
-    """One array of flags, or a dict or tuple of one for each choice."""
-    if isinstance(value, Mapping):
-        value = tuple(value[key] for key in sorted(value, key=str) if value[key] is not None)
-    if isinstance(value, tuple):
-        value = [np.reshape(tree.as_array(part), (len(part), -1)) for part in value]
-        if len({len(part) for part in value}) != 1:
-            raise EnvError(f"The parts of {where} differ in their number of rows.")
-        value = np.concatenate(value, 1)
-    return columns.split(spaces.MultiBinary(sum(codec.actions.mask_sizes)), value, where)
+def _actions(codec: Codec, value: Any, clip: bool) -> dict[str, np.ndarray]:
+    found = columns.split(codec.actions.space, value, "actions")
+    for (label, values), leaf in zip(found.items(), codec.actions.leaves, strict=True):
+        found[label] = np.clip(values, leaf.low, leaf.high) if clip else values
+        try:
+            columns.split(leaf.space, found[label], label, bounded=True)
+        except EnvError as error:
+            hint = " clip_actions=True moves an action to the nearest bound."
+            raise EnvError(f"{error}{hint * (not clip)}") from None
+    return found
 
 
-def _has_options(codec: Codec, masks: np.ndarray) -> np.ndarray:
-    starts = np.cumsum([0, *codec.actions.mask_sizes[:-1]])
-    return np.asarray(np.maximum.reduceat(masks, starts, axis=1).all(1))
+def _in_order(found: Columns, given: Mapping[str, Any]) -> tuple[Columns, np.ndarray]:
+    """The rows of each episode together and in order of time, and the kind of each."""
+    terminated, truncated = (
+        found[name][0] > 0 if name in found else np.zeros(len(found["actions"][0]), bool)
+        for name in ("terminations", "truncations")
+    )
+    keys = {name: found[name][0] for name in ordering.KEYS if name in found}
+    order, ends = ordering.sort(keys, terminated | truncated)
+    found = {name: [leaf[order] for leaf in leaves] for name, leaves in found.items()}
+    following = found.get("next_observations", [])
+    if "times" not in keys:
+        ordering.require_rising_dates(given, order, ends)
+    if not (following or "episode_ids" in keys):
+        ordering.require_likely_flags(ends, order)
+    ends[-1] = True
+    is_lost = np.ones_like(ends)
+    if following:
+        is_blank = _blank(following, slice(None))
+        problem = "next_observations, row {row}, holds NaN, but no flag or id ends its episode."
+        ordering.require(ends | ~is_blank, order, problem)
+        ends |= ordering.gaps(zip(found["observations"], following, strict=True), order, ends)
+        if "action_masks" not in found or "next_action_masks" in found:
+            is_lost = _blank([*following, *found.get("next_action_masks", [])], slice(None))
+    kinds = ends * np.uint8(TRUNCATED)
+    kinds[ends & is_lost], kinds[terminated[order]] = LOST, TERMINATED
+    return found, kinds
+
+
+def _blank(leaves: list[np.ndarray], rows: Any) -> np.ndarray:
+    least = (leaf[rows].min(tuple(range(1, leaf.ndim))) for leaf in leaves)  # NaN if any value is
+    return np.any([np.isnan(values) for values in least], 0)
 
 
 def _require_legal(codec: Codec, masks: np.ndarray, actions: list[np.ndarray]) -> None:
@@ -192,9 +211,3 @@ def _require_legal(codec: Codec, masks: np.ndarray, actions: list[np.ndarray]) -
         flags = np.take_along_axis(masks[rows], taken.astype(np.int64) + starts, 1)
         problem = "actions, row {row}, holds an action that its action mask forbids."
         columns.require(flags > 0, problem, rows.start)
-
-
-def _write(steps: Steps, rows: np.ndarray, leaves: list[np.ndarray]) -> None:
-    for field, values in zip(steps.codec.fields, leaves, strict=True):
-        values = values - field.low if field.kind == "discrete" else values
-        steps.observations[field.block][rows, field.columns] = values.reshape(len(rows), -1)

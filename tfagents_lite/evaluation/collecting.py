@@ -29,10 +29,12 @@ def collect(
     explore: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Any = None,
+    clip_actions: bool = False,
 ) -> Dataset:
     """Record exactly `steps` steps of a policy. The last episode is truncated if need be.
 
-    The other arguments are those of `tfl.evaluate`, and one `seed` gives both the same episodes.
+    `clip_actions` is as in `Dataset.from_arrays`. The other arguments are those of `tfl.evaluate`,
+    and one `seed` gives both the same episodes.
     """
     steps = checks.checked("steps", steps, checks.integer())
     is_built = hasattr(env, "step") and not isinstance(env, type)
@@ -45,7 +47,7 @@ def collect(
             stack.callback(getattr(inner, "close", int))
         if maker.game or isinstance(inner, VectorEnv) or not hasattr(inner, "action_space"):
             raise SettingError("collect plays one Gymnasium environment: pass it, or its id.")
-        recorder = _Recorder(inner, steps)
+        recorder = _Recorder(inner, steps, clip_actions)
         with contextlib.suppress(_Enough):
             evaluate(policy, recorder, episodes=steps, seed=seed, explore=explore, max_steps=steps)
     parts = recorder.episodes[::-1]
@@ -58,10 +60,10 @@ class _Enough(Exception):
 
 
 class _Recorder(gymnasium.Env[Any, Any]):
-    def __init__(self, env: Any, steps: int) -> None:
+    def __init__(self, env: Any, steps: int, clip_actions: bool) -> None:
         self._env, self._batch, self._left = env, EnvList([env], owned=False), steps
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.spec = getattr(env, "spec", None)
+        self.spec, self._clip_actions = getattr(env, "spec", None), clip_actions
         self.episodes: list[Steps] = []
         self._codec: Codec | None = None
 
@@ -70,7 +72,7 @@ class _Recorder(gymnasium.Env[Any, Any]):
         """So that an agent sees it if this is the very environment that it trains on."""
         return getattr(self._env, "unwrapped", self._env)
 
-    def __deepcopy__(self, memo: Any) -> NoReturn:
+    def __reduce__(self) -> NoReturn:
         raise TypeError("a copy would keep the steps to itself")
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
@@ -119,4 +121,4 @@ class _Recorder(gymnasium.Env[Any, Any]):
             "action_masks": self._masks[:-1] or None,
             "next_action_masks": self._masks[1:] or None,
         }
-        self.episodes.append(from_columns(self._codec, given))
+        self.episodes.append(from_columns(self._codec, given, self._clip_actions))

@@ -16,6 +16,7 @@ from tfagents_lite.spaces import tree
 
 # Values that are looked at together, which bounds the memory that checking takes.
 PIECE = 2**18
+BLANKS = ("None", "nan", "<NA>", "NaT")  # how Python, NumPy and pandas print a missing value
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -24,14 +25,17 @@ def pieces(rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
-def split(space: Any, value: Any, where: str, bounded: bool = False) -> dict[str, np.ndarray]:
+def split(
+    space: Any, value: Any, where: str, bounded: bool = False, blanks: bool = False
+) -> dict[str, np.ndarray]:
     """A checked array `[rows, *shape]` for each leaf, by its label. Copies only where it must.
 
-    Only if `bounded` must the values of a Box lie within its bounds.
+    Only if `bounded` must the values of a Box lie within its bounds, and only with `blanks` may
+    values be missing, which are then NaN.
     """
     if isinstance(space, tree.LEAVES):
         array = numbers(value, space.shape or (), where)
-        _require_members(space, array, where, bounded)
+        _require_members(space, array, where, bounded, blanks)
         return {where: array}
     parts = tree.children(space)
     if isinstance(space, spaces.Tuple) and getattr(value, "shape", ())[1:] == (len(parts),):
@@ -43,8 +47,8 @@ def split(space: Any, value: Any, where: str, bounded: bool = False) -> dict[str
         if len(value) != len(parts):
             raise EnvError(f"{where} should be a tuple of {len(parts)} arrays, or a list of rows.")
     else:
-        return _split_rows(space, value, where, bounded)
-    found = (split(part, value[key], f"{where}[{key!r}]", bounded) for key, part in parts)
+        return _split_rows(space, value, where, bounded, blanks)
+    found = (split(part, value[key], f"{where}[{key!r}]", bounded, blanks) for key, part in parts)
     return {label: array for arrays in found for label, array in arrays.items()}
 
 
@@ -64,11 +68,12 @@ def numbers(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
         if array.dtype.kind in "fiub" and (is_flat or array.shape[1:] == shape or not len(array)):
             return array.reshape(len(array), *shape)
     rows = np.asarray(value) if hasattr(value, "__array__") else value
+    rows = (np.full(shape, np.nan) if _is_blank(row) else row for row in rows)
     members = (tree.member(row, shape, f"{where}, row {i},") for i, row in enumerate(rows))
     return np.array([member.reshape(shape) for member in members])
 
 
-def masks(sizes: Sequence[int], value: Any, where: str) -> np.ndarray:
+def masks(sizes: Sequence[int], value: Any, where: str, blanks: bool = False) -> np.ndarray:
     """Flags `[rows, options]`, from one mask a row, or a dict or tuple of one array a choice."""
     try:
         if isinstance(value, Mapping | tuple):
@@ -77,7 +82,7 @@ def masks(sizes: Sequence[int], value: Any, where: str) -> np.ndarray:
             value = [tree.flags(row) for row in value]
     except ValueError:
         raise EnvError(f"The parts of {where} differ in their number of rows.") from None
-    return split(spaces.MultiBinary(sum(sizes)), value, where)[where]
+    return split(spaces.MultiBinary(sum(sizes)), value, where, blanks=blanks)[where]
 
 
 def are_large(arrays: Iterable[np.ndarray]) -> bool:
@@ -94,7 +99,7 @@ def require(is_fine: np.ndarray, problem: str, start: int = 0) -> None:
 
 def require_one_order(given: Mapping[str, Any]) -> None:
     """Rows are paired by position, where a user of pandas may expect them to be paired by label."""
-    indexed = (found for name, value in given.items() for found in _indices(value, name))
+    indexed = (found for name, value in given.items() for found in indices(value, name))
     for (last, wanted), (name, index) in itertools.pairwise(indexed):
         # Other labels are fine: next observations are often the same table, a row later.
         if not index.equals(wanted) and index.isin(wanted).all() and wanted.isin(index).all():
@@ -102,12 +107,29 @@ def require_one_order(given: Mapping[str, Any]) -> None:
             require(index == wanted, f"{problem}. Sort them alike, or pass .to_numpy().")
 
 
-def _indices(value: Any, where: str) -> Iterator[tuple[str, Any]]:
+def arranged(value: Any, model: Any) -> Any:
+    """With its tables' columns in the order of those in `model`, where the names are the same."""
+    if isinstance(value, Mapping) and isinstance(model, Mapping):
+        return {key: arranged(part, model.get(key)) for key, part in value.items()}
+    if isinstance(value, tuple) and isinstance(model, tuple):
+        return (*map(arranged, value, model), *value[len(model) :])
+    own, wanted = (list(getattr(table, "columns", ())) for table in (value, model))
+    return value[wanted] if own != wanted and set(own) == set(wanted) else value
+
+
+def indices(value: Any, where: str) -> Iterator[tuple[str, Any]]:
+    """The index of each pandas table or column in a nest, with its label."""
     if hasattr(value, "iloc"):
         yield where, value.index
     elif isinstance(value, Mapping | tuple):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _indices(part, f"{where}[{key!r}]")
+            yield from indices(part, f"{where}[{key!r}]")
+
+
+def _is_blank(row: Any) -> bool:
+    if isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.dtype == object):
+        return any(map(_is_blank, row))
+    return not isinstance(row, np.ndarray) and str(row) in BLANKS
 
 
 def _require_rows(value: Any, where: str) -> None:
@@ -116,16 +138,24 @@ def _require_rows(value: Any, where: str) -> None:
         raise EnvError(f"{where} needs one row for each step, but is {value!r:.80}.")
 
 
-def _split_rows(space: Any, value: Any, where: str, bounded: bool) -> dict[str, np.ndarray]:
+def _split_rows(
+    space: Any, value: Any, where: str, bounded: bool, blanks: bool
+) -> dict[str, np.ndarray]:
     _require_rows(value, where)
-    rows = [tree.split(space, member, f"{where}, row {i},") for i, member in enumerate(value)]
+    nothing = [None] * len(tree.leaves(space, where))
+    rows = [
+        nothing if row is None else tree.split(space, row, f"{where}, row {i},")
+        for i, row in enumerate(value)
+    ]
     found: dict[str, np.ndarray] = {}
     for i, (path, leaf) in enumerate(tree.leaves(space, where)):
-        found |= split(leaf, [row[i] for row in rows], tree.label(where, path), bounded)
+        found |= split(leaf, [row[i] for row in rows], tree.label(where, path), bounded, blanks)
     return found
 
 
-def _require_members(space: Any, array: np.ndarray, where: str, bounded: bool) -> None:
+def _require_members(
+    space: Any, array: np.ndarray, where: str, bounded: bool, blanks: bool
+) -> None:
     is_box = isinstance(space, spaces.Box)
     low, high = (np.asarray(bound, np.float64) for bound in tree.bounds(space))
     is_whole = not is_box or (space.dtype.kind != "f" and (bounded or space.dtype.itemsize == 1))
@@ -145,6 +175,8 @@ def _require_members(space: Any, array: np.ndarray, where: str, bounded: bool) -
         is_fine = (values >= np.maximum(low, -_LARGEST)) & (values <= np.minimum(high, _LARGEST))
         if is_whole and values.dtype.kind == "f":
             is_fine &= values == np.floor(values)
+        if blanks:
+            is_fine |= np.isnan(values)
         if not is_fine.all():
             place = tuple(np.argwhere(~is_fine)[0])
             value = values[place]

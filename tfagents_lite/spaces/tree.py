@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -100,8 +101,11 @@ def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def as_array(value: Any) -> np.ndarray:
     array = np.asarray(value)
-    # Mixed numbers and bools, as in a pandas row, come as objects.
-    return np.array(array.tolist()) if array.dtype.kind == "O" else array
+    if array.dtype.kind != "O":
+        return array
+    array = np.array(array.tolist())  # mixed numbers and bools, as in a pandas row
+    is_exact = array.dtype.kind == "O" and all(isinstance(x, Number | np.bool_) for x in array.flat)
+    return array.astype(np.float64) if is_exact else array  # Decimal, as databases give
 
 
 def member(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
