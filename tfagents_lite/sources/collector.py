@@ -58,15 +58,13 @@ class Collector:
 
     def collect(self, steps: int, restart: bool) -> list[np.ndarray]:
         """The next rollout, after `steps` in all. The arrays are reused by the next call."""
-        plan, envs = self.plan, self._envs
+        envs = self._envs
         self.clear(steps)
         if restart:
-            path = (plan.seed, seeding.Stream.ENVIRONMENTS)
-            seeds = [seeding.derive(*path, copy, steps) % 2**31 for copy in plan.copies]
             if self._codec.float_width:  # what a player who has not joined yet is shown
                 self._current[0][:] = 0
                 self._current[0][:, self._codec.mask_columns] = 1
-            self.start(envs.reset(seeds))
+            self.start(envs.reset(self._seeds(steps)))
         for noise in self._noise(steps):
             if ended := self.add(envs.step(self.choose(noise))):
                 self._resetting -= self._begin(envs.restart(ended))
@@ -89,6 +87,13 @@ class Collector:
             self._outcomes[self.filled - 1, i, INFO:] = math.nan
         self.measures.restart()
         self._state[:], self._starting = 0, everyone
+
+    def restart_first(self, steps: int) -> None:
+        """Start a new episode in the first of a list of environments, which was lent out."""
+        self._begin(self._envs.reset(self._seeds(steps)[:1]))
+        self.measures.take(0)
+        self._state[0] = 0
+        self._starting.add(0)
 
     def choose(self, noise: np.ndarray | None = None) -> Sequence[Any]:
         """The actions for the current observations."""
@@ -186,6 +191,10 @@ class Collector:
         rows = [block[0] for block in self._codec.empty(1)]
         self._codec.write(rows, observation, self._mask(info), final)
         return all(map(np.array_equal, rows, self._current_rows[0]))
+
+    def _seeds(self, steps: int) -> list[int]:
+        path = (self.plan.seed, seeding.Stream.ENVIRONMENTS)
+        return [seeding.derive(*path, copy, steps) % 2**31 for copy in self.plan.copies]
 
     def _begin(self, starts: Iterable[Start]) -> set[int]:
         begun = set()
