@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import time
 from collections.abc import Sequence
 
@@ -18,7 +19,7 @@ class LivePlot(Callback):
     ) -> None:
         super().__init__(every)
         self._display = import_extra("IPython.display", "notebooks")
-        import_extra("matplotlib", "plot")
+        self._pyplot = import_extra("matplotlib.pyplot", "plot")
         self._metrics, self._seconds = metrics, seconds
 
     def on_train_begin(self, logs: Logs) -> None:
@@ -33,7 +34,9 @@ class LivePlot(Callback):
 
     def _draw(self) -> None:
         figure = plots.plot_history(self.agent.history, self._metrics, None, strict=False)
-        picture = self._display.Image(plots.take_png(figure))
+        figure.savefig(png := io.BytesIO(), format="png", dpi=90)
+        self._pyplot.close(figure)  # or it would be shown a second time
+        picture = self._display.Image(png.getvalue())
         if self._handle is None:
             self._handle = self._display.display(picture, display_id=True)
         else:

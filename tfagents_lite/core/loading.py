@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -43,33 +44,26 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
     with archive.opened(path) as (header, readers):
         arrays = {name: read() for name, read in readers.items() if not name.startswith("pieces/")}
         limit = _WEIGHT_FACTOR * sum(array.size for array in arrays.values()) + _WEIGHT_ALLOWANCE
-        try:
+        with _refusing(path):
             cls, stored_env = _agent_class(header), _stored_env(header)
             migrate(cls, header, arrays)
             with config.weight_limit(limit):
                 settings = _stored_settings(cls, header, overrides, arrays)
             origin = Origin(overrides, _resolved(cls, header, settings, overrides))
-        except Exception as error:
-            raise _refusal(path, error) from error
         _adapt(settings, header, stored_env, env, overrides)
         # The user's own code may make weights that it does not keep.
         if saving.is_built_in(cls) and isinstance(settings["network"], keras.Layer | None):
             origin.most_weights = limit
-        try:
+        is_callers_doing = overrides or env is not None
+        with _refusing(path, overrides, config.TooManyWeights if is_callers_doing else Exception):
             agent = _construct(cls, env, stored_env, settings, origin)
-        except Exception as error:
-            is_callers_doing = overrides or env is not None
-            if is_callers_doing and not isinstance(error, config.TooManyWeights):
-                raise
-            raise _refusal(path, error, overrides) from error
-        try:
+        with _refusing(path, overrides), contextlib.ExitStack() as on_failure:
+            on_failure.callback(agent.close)
             if difference := reconcile(stored_env.codec, runtime_of(agent).codec):
                 raise ValueError(difference)
             changed = {*overrides} | ({"n_envs"} - {*settings})
             restore(runtime_of(agent), header, arrays, readers, changed)
-        except Exception as error:
-            agent.close()
-            raise _refusal(path, error, overrides) from error
+            on_failure.pop_all()
     return agent
 
 
@@ -224,12 +218,15 @@ def _construct(
     return construct(cls, stored if env is None else env, settings, origin)
 
 
-def _refusal(path: Any, error: Exception, overrides: Any = None) -> LoadError:
-    if isinstance(error, LoadError):
-        return error
-    if isinstance(error, Error | config.TooManyWeights) or type(error) is ValueError:
+@contextlib.contextmanager
+def _refusing(path: Any, overrides: Any = None, caught: Any = Exception) -> Iterator[None]:
+    try:
+        yield
+    except LoadError:
+        raise
+    except caught as error:
         reason = first_line(error, 600).removesuffix(".")
-    else:
-        reason = f"its description is damaged ({type(error).__name__}: {first_line(error)})"
-    hint = " Overrides cannot change the shape of what was saved." if overrides else ""
-    return LoadError(f"Cannot load {path}: {reason}.{hint}")
+        if not (isinstance(error, Error | config.TooManyWeights) or type(error) is ValueError):
+            reason = f"its description is damaged ({type(error).__name__}: {reason})"
+        hint = " Overrides cannot change the shape of what was saved." if overrides else ""
+        raise LoadError(f"Cannot load {path}: {reason}.{hint}") from error

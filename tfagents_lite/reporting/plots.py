@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -95,14 +94,6 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     if target.suffix.lower()[1:] not in canvas.get_supported_filetypes():
         raise SettingError(f"A plot's name must end in .png, .svg or .pdf, not {target.name!r}.")
     return target
-
-
-def take_png(figure: Any) -> bytes:
-    """The figure as a PNG. It is closed, so that it is not shown a second time."""
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=90)
-    import_extra("matplotlib.pyplot", "plot").close(figure)
-    return picture.getvalue()
 
 
 def curve(history: Any) -> Curve:

@@ -35,3 +35,6 @@ class Callback:
 
     def on_train_end(self, logs: Logs) -> None:
         """Called as `fit` ends, also after Ctrl-C or an error."""
+
+    def _is_due(self, before: int, now: int) -> bool:
+        return now // self.every > before // self.every

@@ -46,31 +46,36 @@ class Checkpoint(Callback):
         files.require_writable(self.path)
 
     def on_period(self, logs: Logs) -> None:
-        path, agent = self.path.replace("{steps}", str(self.agent.steps)), self.agent
-        self.saved = keep(agent._runtime, path, lambda to: agent.save(to, replay=self._replay))
+        path = self.path.replace("{steps}", str(self.agent.steps))
+        self.saved = keep(self.agent._runtime, path, self._write)
 
     def on_train_end(self, logs: Logs) -> None:
         self.on_period(logs)
 
+    def _write(self, path: Path) -> None:
+        self.agent.save(path, replay=self._replay)
 
-class FolderKeeper:
-    """Sees to it that a run folder holds a recent agent. It goes by the clock, not by steps."""
 
-    def __init__(self, runtime: Runtime, folder: str | os.PathLike[str]) -> None:
-        self._runtime, self._path = runtime, files.local_path(folder) / "last.agent"
-        self._due = time.monotonic() + KEEP_SECONDS * self._path.exists()
-        self.saved: Path | None = None
+class FolderKeeper(Checkpoint):
+    """A run folder's own checkpoint. It goes by the clock, since steps may take any time."""
 
-    def is_due(self) -> bool:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        super().__init__(path := files.local_path(folder) / "last.agent", every=2**53)
+        self._due = time.monotonic() + KEEP_SECONDS * path.exists()
+
+    def _is_due(self, before: int, now: int) -> bool:
         return time.monotonic() >= self._due
 
-    def save(self) -> None:
-        runtime, began = self._runtime, time.monotonic()
+    def on_period(self, logs: Logs) -> None:
+        began = time.monotonic()
         try:
-            self.saved = keep(runtime, self._path, lambda to: saving.write(runtime, to, True))
+            super().on_period(logs)
         except (OSError, SettingError) as error:  # nobody asked for it, so it ends no run
-            runtime.warn(f"{self._path} cannot be written.", str(error))
+            self.agent._runtime.warn(f"{self.path} cannot be written.", str(error))
         self._due = time.monotonic() + max(KEEP_SECONDS, KEEP_FACTOR * (time.monotonic() - began))
+
+    def _write(self, path: Path) -> None:
+        saving.write(self.agent._runtime, path, replay=True)  # with no warning of what it lacks
 
 
 @uninterrupted()
@@ -98,7 +103,7 @@ def keep(runtime: Runtime, path: str | os.PathLike[str], save: Callable[[Path], 
 
 
 @contextlib.contextmanager
-def say_where(savers: Sequence[Checkpoint | FolderKeeper]) -> Iterator[None]:
+def say_where(savers: Sequence[Checkpoint]) -> Iterator[None]:
     """An error that ends training names the files from which it can go on."""
     try:
         yield

@@ -117,11 +117,8 @@ class Training:
         self._start, self._goal = course.position, course.position + length
         self._progress = Progress(verbose, length, course.unit)
         self._log = None if log_dir is None else RunLog(runtime, log_dir)
-        self._savers: list[Any] = [c for c in self._callbacks if isinstance(c, Checkpoint)]
-        self._keeper = None
-        if log_dir is not None and not any(c.writes_in(log_dir) for c in self._savers):
-            self._keeper = FolderKeeper(runtime, log_dir)
-            self._savers.append(self._keeper)
+        if log_dir is not None and not any(saver.writes_in(log_dir) for saver in self._savers()):
+            self._callbacks.append(FolderKeeper(log_dir))
         self._tables = tables(runtime.recorder.history)
         self.interrupts, self.info_search = Interrupts(), runtime.source.info_search
         self._speed, self._pace, self._looks_for_info = math.nan, 1, True
@@ -151,12 +148,10 @@ class Training:
         runtime.recorder.evaluation_names.clear()
         prepare() if prepare else self._course.prepare(self._goal)
         with contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(self.interrupts.installed(exits=bool(self._savers)))
-            cleanup.enter_context(say_where(self._savers))
+            cleanup.enter_context(self.interrupts.installed(exits=bool(self._savers())))
+            cleanup.enter_context(say_where(self._savers()))
             if self._log:
                 cleanup.enter_context(self._log)
-            if self._keeper:
-                cleanup.callback(self._keeper.save)
             begun: list[Callback] = []
             cleanup.callback(self._end, begun)
             for callback in self._callbacks:
@@ -177,6 +172,9 @@ class Training:
                     runtime.close()
                 raise
         self._check_health(at_end=True)
+
+    def _savers(self) -> list[Checkpoint]:
+        return [callback for callback in self._callbacks if isinstance(callback, Checkpoint)]
 
     def _end(self, callbacks: Sequence[Callback]) -> None:
         """In order, and each even if one before it raises: it may be the one that saves."""
@@ -230,9 +228,7 @@ class Training:
 
     def _report(self, before: int, now: int, episodes: int, logs: Logs) -> None:
         self._check_health(at_end=False)
-        due = [c for c in self._callbacks if now // c.every > before // c.every]
-        keeper = self._keeper if self._keeper and self._keeper.is_due() else None
-        if due or keeper:
+        if due := [callback for callback in self._callbacks if callback._is_due(before, now)]:
             with self.interrupts:
                 self._course.settle()
         for callback in self._callbacks:
@@ -245,8 +241,6 @@ class Training:
                 self._call(callback.on_period, logs)
         if self._log:
             self._log.update()
-        if keeper:
-            keeper.save()
 
     def _logs(self) -> dict[str, float]:
         latest = self._tables["metrics"].rows(-1)
