@@ -49,7 +49,7 @@ def test_values_are_read_as_people_type_them(arguments, name, expected):
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"), [("no", False), ("ON", True), ("640,480", (640, 480)), ("[x]", "[x]")]
+    ("text", "expected"), [("no", False), ("ON", True), ("640,480", (640, 480)), ("F", "F")]
 )
 def test_a_doubtful_reading_is_announced(text, expected):
     with pytest.warns(TrainingWarning, match="is read as"):

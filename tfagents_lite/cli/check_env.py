@@ -19,15 +19,14 @@ from tfagents_lite.system.quiet import import_tensorflow_quietly
 def run(line: parsing.CommandLine) -> None:
     line.text("env", None, "an id, or module:Id for an id, class or factory in that module")
     line.repeated("env_kwargs", "its arguments: name=value,name=value or a JSON object")
-    line.text("wrappers", None, "Gymnasium's by name, or module:name, with commas between them")
+    line.text("wrappers", None, "Gymnasium's by name, or module:name,...", values.wrappers)
     line.value("steps", 1000, "how many to play", checks.integer())
-    envs = line.parse(positional=True) + [line["env"]] * line.given("env")
+    envs = [*line.parse(positional=True), *line.given("env").values()]
     if len(envs) != 1:
         raise SettingError("check-env takes one environment, such as --env=CartPole-v1.")
     if envs[0].startswith("tf/") or ":" in envs[0]:  # these may load TensorFlow
         import_tensorflow_quietly()
-    wrappers = values.wrappers(line["wrappers"] or "")
-    source = EnvMaker(envs[0], values.keywords("env_kwargs", line["env_kwargs"]), wrappers)
+    source = EnvMaker(envs[0], line["env_kwargs"], line["wrappers"])
     if not source.tensor_env:
         source.only_batch().close()
     with warnings.catch_warnings():

@@ -10,15 +10,12 @@ from collections.abc import Iterator
 
 from tfagents_lite.cli.parsing import CommandLine
 from tfagents_lite.errors import SettingError, first_line, import_extra
-from tfagents_lite.settings import checks
+from tfagents_lite.reporting import plots
 
 
 def define_run_flags(line: CommandLine) -> None:
-    line.value("episodes", 20, "evaluation episodes behind each score", checks.integer())
-    line.switch("explore", False, "score the exploring policy and not the greedy one")
-    line.path("directory", None, "keeps each finished run; the same command then goes on from it")
-    line.path("plot", None, "a picture to write, such as results.png")
-    line.value("processes", None, "runs at a time; by default one per core", checks.integer(0))
+    line.text("directory", None, "keeps each finished run; the same command then goes on from it")
+    line.text("plot", None, "a picture to write, such as results.png", plots.check_destination)
     line.text("ray_address", None, "spread the runs over this Ray cluster: HOST:PORT or auto")
 
 

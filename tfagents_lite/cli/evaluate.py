@@ -5,17 +5,15 @@ Scores a saved agent's policy on whole episodes, and films one if asked.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tfagents_lite.cli import parsing, saved, values
 from tfagents_lite.errors import SettingError
+from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.reporting import video
 from tfagents_lite.settings import checks
-
-if TYPE_CHECKING:
-    from tfagents_lite.evaluation.evaluating import Evaluation
 
 
 def run(line: parsing.CommandLine) -> None:
@@ -25,9 +23,9 @@ def run(line: parsing.CommandLine) -> None:
     line.value("seed", None, "fixes the episodes", checks.integer(0))
     line.switch("explore", False, "score the exploring policy and not the greedy one")
     line.value("max_steps", None, "cut longer episodes", checks.integer())
-    line.path("video", None, "a .gif or .mp4 to write, of one episode")
-    line.text("info_keys", None, "info fields to report: NAME,... or NAME=sum,NAME=max,...")
-    line.text("wrappers", None, "Gymnasium's by name, or module:name; files do not store them")
+    line.text("video", None, "a .gif or .mp4 to write, of one episode")
+    line.text("info_keys", None, "to report: NAME,... or NAME=sum,NAME=max,...", values.info_keys)
+    line.text("wrappers", None, "Gymnasium's by name, or module:name,...", values.wrappers)
     line.text("opponent", None, "in a game: random, a run folder, a saved agent or a .tflite file")
     saved.define_flags(line)
     paths = line.parse(positional=True)
@@ -35,19 +33,12 @@ def run(line: parsing.CommandLine) -> None:
         raise SettingError("evaluate takes one run folder or saved agent: evaluate PATH.")
     if line["video"]:
         video.check_destination(line["video"])
-    kwargs = values.keywords("env_kwargs", line["env_kwargs"])
-    overrides: dict[str, Any] = {"env_kwargs": kwargs} if line.given("env_kwargs") else {}
-    if line["wrappers"]:
-        overrides["wrappers"] = values.wrappers(line["wrappers"])
-    keys = values.info_keys(line["info_keys"]) if line["info_keys"] else None
+    overrides = line.given("env_kwargs", "wrappers")
     with saved.open_named(line, paths[0], line["env"], **overrides) as agent:
         saved.require_env(agent)
-        options = {
-            name: line[name] for name in ("seed", "max_steps", "explore") if line[name] is not None
-        }
-        result = agent.evaluate(
-            episodes=line["episodes"], info_keys=keys, opponent=_opponent(line), **options
-        )
+        options = line.given("seed", "max_steps", "explore")
+        scoring = {"episodes": line["episodes"], "info_keys": line["info_keys"]}
+        result = agent.evaluate(opponent=_opponent(line), **scoring, **options)
         print(f"{type(agent).__name__} at step {agent.steps:,}: {describe(result)}")
         if line["video"]:
             print(f"Wrote {agent.record(line['video'], **options).path}")

@@ -10,10 +10,10 @@ from tfagents_lite.errors import SettingError
 
 
 def run(line: parsing.CommandLine) -> None:
-    line.path("output", None, "what to write, in place of the second argument")
+    line.text("output", None, "what to write, in place of the second argument")
     line.switch("explore", False, "write the exploring policy and not the greedy one")
     saved.define_flags(line)
-    paths = line.parse(positional=True) + [line["output"]] * line.given("output")
+    paths = [*line.parse(positional=True), *line.given("output").values()]
     if len(paths) != 2:
         raise SettingError("export takes a saved agent and what to write: export PATH x.tflite.")
     with saved.open_named(line, paths[0], None) as agent:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+from absl import flags
 
 from tfagents_lite import schedules
 from tfagents_lite.cli import parsing, values
@@ -15,11 +18,17 @@ from tfagents_lite.system.quiet import import_tensorflow_quietly
 if TYPE_CHECKING:
     from tfagents_lite.core.agent import Agent
 
+_READERS = {
+    **dict.fromkeys(("network", "optimizer"), values.named),
+    "info_keys": values.info_keys,
+    "wrappers": values.wrappers,
+}
+
 
 def agent_classes(text: str | None) -> list[type[Agent]]:
     """From names of built-in agents, or `module:Class`, with commas between them."""
     import_tensorflow_quietly()
-    return [cells.agent_class(values.imported(n) if ":" in n else n) for n in values.names(text)]
+    return [cells.agent_class(values.named(n)) for n in values.names(text)]
 
 
 def parse_with_settings(
@@ -34,23 +43,21 @@ def parse_with_settings(
         for name in cls.declared:
             if name not in without:
                 owners.setdefault(name, []).append(cls)
-    line.heading(
+    line.heading = (
         "Settings. A rate also takes linear:START,END,STEPS, the same for exponential and cosine,\n"
-        "inverse_time:START,STEPS or piecewise:STEP,VALUE,STEP,VALUE,...\n"
-        "A network, an optimizer or a wrapper may be given as module:name."
+        "inverse_time:START,STEPS or piecewise:STEP,VALUE,STEP,VALUE,... A network, an optimizer\n"
+        "or a wrapper may be given as module:name"
     )
     for name, having in owners.items():
         _define(line, name, having, len(having) == len(shown))
     try:
         line.parse()
-    except parsing.UnknownFlag as unknown:
-        known = {name for cls in shown for name in cls.declared}
-        for ours in FOREIGN_NAMES.get(unknown.name, "").split():
-            if ours in known:
-                raise parsing.UnknownFlag(unknown.name, f"Did you mean --{ours}?") from None
+    except flags.UnrecognizedFlagError as unknown:
+        meant = FOREIGN_NAMES.get(unknown.flagname, "").split()
+        if ours := [name for name in meant if any(name in cls.declared for cls in shown)]:
+            raise flags.UnrecognizedFlagError(unknown.flagname, suggestions=ours[:1]) from None
         raise
-    given = filter(line.given, owners)
-    return {name: _read(name, line[name], owners[name][0].declared[name]) for name in given}
+    return line.given(*owners)
 
 
 def spell(value: Any) -> str:
@@ -71,7 +78,7 @@ def _define(line: parsing.CommandLine, name: str, having: list[type[Agent]], all
     elif _is_switch(declaration):
         line.switch(name, None, text)
     else:
-        line.text(name, None, text)
+        line.text(name, None, text, _READERS.get(name) or functools.partial(_read, declaration))
 
 
 def _is_switch(declaration: Setting) -> bool:
@@ -80,19 +87,9 @@ def _is_switch(declaration: Setting) -> bool:
     return isinstance(declaration.default, bool)
 
 
-def _read(name: str, text: Any, declaration: Setting) -> Any:
-    if name == "env_kwargs":
-        return values.keywords(name, text)
-    if not isinstance(text, str):
-        return text
-    if name in ("network", "optimizer") and ":" in text:
-        return values.imported(text)
-    if name == "info_keys":
-        return values.info_keys(text)
-    if name == "wrappers":
-        return values.wrappers(text)
+def _read(declaration: Setting, text: str) -> Any:
     by_default = {int: checks.integer(), float: checks.number()}.get(type(declaration.default))
-    value = values.read(name, text, declaration.check or by_default)
+    value = values.read(declaration.name, text, declaration.check or by_default)
     if isinstance(declaration.default, tuple) and isinstance(value, str):
         return values.names(value)
     return value

@@ -22,7 +22,7 @@ MAX_NAMED = 3
 
 
 def run(line: parsing.CommandLine) -> None:
-    line.path("output", "curves.png", "the picture to write: .png, .svg or .pdf")
+    line.text("output", "curves.png", "the picture to write: .png, .svg or .pdf")
     line.text("metrics", None, "for one run: columns of metrics.csv, such as entropy,loss")
     found = (run for text in line.parse(positional=True) for run in _runs_in(text))
     runs = list(dict.fromkeys(found))

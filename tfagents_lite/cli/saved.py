@@ -28,7 +28,7 @@ def find(text: str) -> Path:
 
 def define_flags(line: parsing.CommandLine) -> None:
     line.text("imports", None, "modules that define the agent's class or register its layers")
-    line.text("network", None, "module:name of a network that the file could not store")
+    line.text("network", None, "module:name of one that the file lacks", values.imported)
 
 
 def open_named(line: parsing.CommandLine, text: str, env: str | None, **overrides: Any) -> Agent:
@@ -36,13 +36,7 @@ def open_named(line: parsing.CommandLine, text: str, env: str | None, **override
     path = find(text)
     for module in values.names(line["imports"]):
         values.imported(f"{module}:__name__")
-    if line["network"]:
-        overrides["network"] = values.imported(line["network"])
-    return load(path, env, overrides)
-
-
-def load(path: Path, env: str | None, overrides: dict[str, Any]) -> Agent:
-    return agents.load(path, env, **overrides)
+    return agents.load(path, env, **overrides, **line.given("network"))
 
 
 def require_env(agent: Agent) -> None:

@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from tfagents_lite import agents
 from tfagents_lite.callbacks import Callback, Checkpoint, Evaluate, StopAtReturn
 from tfagents_lite.cli import cluster, hyperparameters, parsing, saved
 from tfagents_lite.cli.evaluate import describe
@@ -75,8 +76,10 @@ def _define_flags(line: parsing.CommandLine) -> None:
     line.text("env", None, "an id, or module:Id for an id, class or factory in that module")
     line.value("steps", None, f"train until this total: the preset's, or {DEFAULT_STEPS:,}", count)
     line.switch("preset", True, "start from tuned settings, if this agent and env have them")
-    line.path("log_dir", None, "the run folder; by default a new one in runs/")
-    line.optional_text("resume", "go on from this run folder or file; alone, from --log_dir")
+    line.text("log_dir", None, "the run folder; by default a new one in runs/")
+    pairs = itertools.pairwise([*line.words, "--"])  # absl has no flag with an optional value
+    line.words = [word + "=" * (word == "--resume" and after[:2] == "--") for word, after in pairs]
+    line.text("resume", None, "go on from this run folder or file; alone, from --log_dir")
     line.value("checkpoint_every", 50_000, f"steps between saves of {saved.LAST}", count)
     line.switch("save_replay", True, f"keep the replay buffer in {saved.LAST}")
     line.value("evaluate_every", None, f"steps between evaluations that keep {saved.BEST}", count)
@@ -115,7 +118,7 @@ def _start(
 def _resume(
     line: parsing.CommandLine, path: Path, classes: list[type[Agent]], settings: dict[str, Any]
 ) -> Agent:
-    agent = saved.load(path, line["env"], settings)
+    agent = agents.load(path, line["env"], **settings)
     if classes and type(agent) is not classes[0]:
         raise SettingError(f"{path} holds {type(agent).__name__}, not {classes[0].__name__}.")
     saved.require_env(agent)
@@ -169,7 +172,7 @@ def _fit(
         )
     except KeyboardInterrupt:
         if last.is_saved:
-            kept = line.arguments(*(name for name in line if name not in ("resume", "log_dir")))
+            kept = line.spelled(*(name for name in line if name not in ("resume", "log_dir")))
             again = [*kept, f"--resume={folder}"]
             _say(f"To go on: tfagents-lite train {shlex.join(again)}")
         raise

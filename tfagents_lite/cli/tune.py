@@ -12,25 +12,16 @@ from typing import Any
 from tfagents_lite.cli import cluster, hyperparameters, parsing, values
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments import tune
-from tfagents_lite.reporting import plots
-from tfagents_lite.settings import checks
 from tfagents_lite.system import files
-
-_PASSED = "steps trials seeds seed episodes explore prune timeout directory processes"
 
 
 def run(line: parsing.CommandLine) -> None:
-    count, whole = checks.integer(), checks.integer(0)
     line.text("agent", None, "a name, or module:Class")
     line.text("env", None, "an id or module:Id; several, with commas, get one setting for all")
-    line.value("steps", 100_000, "each run's budget", count)
-    line.value("trials", None, "how many in all: 40, or as many as --timeout allows", count)
-    line.repeated("space", "name=(low,high), name=[choice,...] or module:name; else the agent's")
-    line.value("seeds", 5, "fresh seeds for the best few trials and the defaults", count)
-    line.value("seed", 0, "fixes the search", whole)
-    line.switch("prune", True, "stop trials whose training returns fall behind")
-    line.value("timeout", None, "seconds for this command", checks.number(above=True))
-    line.path("output", None, "the flag file; by default best.flags, in --directory if given")
+    names = "steps trials seeds seed episodes explore prune timeout processes"
+    passed = [*line.keywords_of(tune, names), "directory", "space"]
+    line.repeated("space", "name=(low,high), name=[choice,...] or module:name", _space)
+    line.text("output", None, "the flag file; by default best.flags, in --directory if given")
     cluster.define_run_flags(line)
     classes = hyperparameters.agent_classes(line.peek("agent"))
     fixed = hyperparameters.parse_with_settings(line, classes, without=["seed"])
@@ -38,15 +29,12 @@ def run(line: parsing.CommandLine) -> None:
         raise SettingError("tune needs one --agent, and --env.")
     output = line["output"] or files.local_path(line["directory"] or ".") / "best.flags"
     files.require_writable(output)
-    if line["plot"]:
-        plots.check_destination(line["plot"])
-    options = {name: line[name] for name in _PASSED.split()} | {"space": _space(line["space"])}
     with cluster.joined(line["ray_address"]) as backend:
-        result = tune(classes[0], envs, backend=backend, **options, **fixed)
+        result = tune(classes[0], envs, backend=backend, **line.given(*passed), **fixed)
     print(result.finals, "", result, sep="\n")
     found = {name: value for name, value in result.best.items() if name not in fixed}
     flags = [
-        *line.arguments("agent", *["env"] * (len(envs) == 1), *fixed),
+        *line.spelled("agent", *["env"] * (len(envs) == 1), *fixed),
         *(f"--{name}={hyperparameters.spell(value)}" for name, value in found.items()),
         f"--steps={line['steps']}",
         "--nopreset",

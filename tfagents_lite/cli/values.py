@@ -10,14 +10,21 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfagents_lite.errors import SettingError, TrainingWarning, first_line
 from tfagents_lite.settings import checks
 
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {
+    "true": True,
+    "false": False,
+    "none": None,
+    "null": None,
+    "inf": math.inf,
+    "-inf": -math.inf,
+}
 _ANSWERS = {"yes": True, "on": True, "no": False, "off": False}
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+"
 # Quoted text, a bracket, or what stands between a value and the next name=.
@@ -45,21 +52,16 @@ def accepts(check: checks.Check, value: Any) -> bool:
 
 def read(flag: str, text: str, check: checks.Check | None) -> Any:
     """A literal, but where the flag takes one number, a comma does not make a list."""
-    text = text.strip()
+    text, value = text.strip(), literal(text)
     if check is None or accepts(check, (1, 1)):
-        return literal(text)
+        return value
     is_whole = accepts(check, 1000) and not accepts(check, 1000.5)
     if is_whole and re.fullmatch(_THOUSANDS, text):
         return int(re.sub(r"[,'\s]", "", text))
-    if is_whole and re.fullmatch(r"[1-9]\d{0,2}\.000", text):
-        _warn(f"--{flag}={text} is read as {text[:-4]}. For thousands, leave out the point.")
-    if re.fullmatch(r"[-+]?[\d.]+(,[\d.]+)+(e[-+]?\d+)?", text, re.I) and not accepts(
-        check, literal(text)
-    ):
-        raise SettingError(
-            f"--{flag} must be one number, and {text} has a comma. Write it as in 1500 or 0.5."
-        )
-    return literal(text)
+    has_comma = re.search(r"^[-+\d.]+,\d", text) and not accepts(check, value)
+    if has_comma or (is_whole and re.fullmatch(r"[1-9]\d{0,2}\.000", text)):
+        raise SettingError(f"--{flag}={text} is ambiguous. Write one number, as in 1500 or 0.5.")
+    return value
 
 
 def names(text: str | None) -> list[str]:
@@ -73,7 +75,7 @@ def keywords(flag: str, texts: Sequence[str]) -> dict[str, Any]:
         if isinstance(whole := literal(text), dict):
             found.update(whole)
             continue
-        for pair in _pairs(text.strip().rstrip(";")):
+        for pair in _pairs(text.strip().rstrip(";,")):
             name, equals, value = map(str.strip, pair.partition("="))
             if not equals or not name:
                 raise SettingError(
@@ -83,11 +85,15 @@ def keywords(flag: str, texts: Sequence[str]) -> dict[str, Any]:
     return found
 
 
+def per_name(flag: str, read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Reads `name=value` pairs, or else one value for all."""
+    return lambda text: keywords(flag, [text]) if "=" in text else read(text)
+
+
 def info_keys(text: str) -> Any:
     """Names, or pairs such as `stockouts=sum`."""
     if "=" in text:
-        pairs = (p if "=" in p else f"{p}=last" for p in names(text))
-        return keywords("info_keys", list(pairs))
+        return keywords("info_keys", [p if "=" in p else f"{p}=last" for p in names(text)])
     return names(value) if isinstance(value := literal(text), str) else value
 
 
@@ -97,8 +103,8 @@ def wrappers(text: str) -> list[Any]:
     return [imported(name if ":" in name else f"gymnasium.wrappers:{name}") for name in listed]
 
 
-def policy(text: str) -> Any:
-    """A function as `module:name`; "random" and an exported policy's path stay text."""
+def named(text: str) -> Any:
+    """What `module:name` names. Other text, such as a built-in name or a path, stays text."""
     return imported(text) if re.search(r"..:\w+$", text) else text
 
 
@@ -126,32 +132,16 @@ def _pairs(text: str) -> Iterator[str]:
 
 
 def _keyword_value(flag: str, name: str, text: str) -> Any:
-    """Nothing says what type is wanted here, so each doubtful reading is announced."""
-    value, plain = literal(text), text.lower().rstrip(",")
-    given = f"--{flag}: {name}={text}"
-    if re.fullmatch(_THOUSANDS, text):
-        if re.search(r"\D0", text) or isinstance(value, str):
-            return int(re.sub(r"[,'\s]", "", text))
-        _warn(f"{given} is read as the list {value}. Write a number without a comma.")
-    elif re.fullmatch(r"[-+]?\d+,\d+", text):
-        _warn(f"{given} is read as {value!r}. Write a fraction as 0.5, and a list as [0,5].")
-    if value != text:
-        return value
-    if plain in _WORDS:
-        return _WORDS[plain]
-    if plain.lstrip("+-") == "inf":
-        return -math.inf if plain.startswith("-") else math.inf
-    if plain in _ANSWERS:
-        _warn(f"""{given} is read as {_ANSWERS[plain]}. For text, write '{name}="{text}"'.""")
-        return _ANSWERS[plain]
-    if re.match(r"\W*(true|false)\s*([^\w\s./-]|\s\w+\s*:)|[-+.\d]+[&|]\w+=", plain):
+    """Nothing says what type is wanted here, so a doubtful reading is announced."""
+    value, given = literal(text), f"--{flag}: {name}={text}"
+    if value == text and re.search(r"^[(\[{]|=|^\W*(true|false)[^\w./-]", text, re.I):
         raise SettingError(
             f"{given} is not one value. Write --{flag}=a=false,b=8x8, and text as 'a=\"text\"'."
         )
-    if plain in ("f", "n") or re.search(r"^[(\[{]|=|^(true|false|no|off)\s", plain):
-        _warn(f"{given} is read as the text {text!r}. Write values as in a=false,b=[1,2].")
+    if re.fullmatch(_THOUSANDS, text) and (value == text or re.search(r"\D0", text)):
+        return int(re.sub(r"[,'\s]", "", text))
+    if text.lower() in _ANSWERS or re.fullmatch(rf"{_THOUSANDS}|[-+]?\d+,\d+|[fn]", text, re.I):
+        value = _ANSWERS.get(text.lower(), value)
+        advice = 'Plain forms are false, 1500, 0.5, [0,5] and "text"'
+        warnings.warn(f"{given} is read as {value!r}. {advice}.", TrainingWarning, stacklevel=2)
     return value
-
-
-def _warn(text: str) -> None:
-    warnings.warn(text, TrainingWarning, stacklevel=2)

@@ -87,7 +87,6 @@ class Executor:
 
 class _Runner:
     def __init__(self) -> None:
-        limits.share_gpu()
         self._is_new = True
 
     def run(self, job: bytes) -> Any:

@@ -13,13 +13,13 @@ import time
 import traceback
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import cloudpickle
+import psutil
 
 from tfagents_lite.errors import SettingError, first_line, import_extra
 from tfagents_lite.sources.worker import Worker
-from tfagents_lite.system.limits import share_gpu
 
 # How long workers have to close their environments before they are killed.
 CLOSE_SECONDS = 5.0
@@ -39,20 +39,6 @@ class Died(Exception):
     """The worker's process is gone."""
 
 
-class Host(Protocol):
-    def submit(self, method: str, *arguments: Any) -> None:
-        """Start one call of a method of the object that is served."""
-
-    def result(self, timeout: float) -> Any:
-        """What that call returned. Raises `Died` or `TimeoutError`."""
-
-    def ask_to_close(self) -> None: ...
-
-    def wait_until_closed(self, timeout: float) -> None: ...
-
-    def kill(self) -> None: ...
-
-
 def stop(hosts: Sequence[Host]) -> None:
     """Let all close their environments at once, then end them, even after a second Ctrl-C."""
     deadline = time.monotonic() + CLOSE_SECONDS
@@ -65,6 +51,11 @@ def stop(hosts: Sequence[Host]) -> None:
             host.wait_until_closed(max(deadline - time.monotonic(), 0))
 
 
+def _share_gpu() -> None:
+    """Before TensorFlow starts in a process of ours; it would claim all of a GPU's memory."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
 class _Terminated(BaseException):
     """Not an `Exception`, which an environment might catch."""
 
@@ -74,7 +65,7 @@ def _serve(pipe: Any, served: Callable[[], Any]) -> None:
         if serving:
             raise _Terminated
 
-    share_gpu()
+    _share_gpu()
     serving, worker, parent = True, served(), multiprocessing.parent_process()
     assert parent
     if _HAS_GROUPS:
@@ -113,19 +104,11 @@ def _follow(parent: Any) -> None:
 
 def _kill_with_descendants(process: Any) -> None:
     # If a finished worker's number now belongs to another process, the group is not ours either.
-    if _HAS_GROUPS and (process.is_alive() or not _exists(process.pid)):
+    if _HAS_GROUPS and (process.is_alive() or not psutil.pid_exists(process.pid)):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     process.kill()
     process.join()
-
-
-def _exists(pid: int) -> bool:
-    try:
-        os.getpgid(pid)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 def _end_unclosed(process: Any) -> None:
@@ -138,6 +121,8 @@ def _end_unclosed(process: Any) -> None:
 
 
 class ProcessHost:
+    """`submit` starts a method of the served object; `result` may raise `Died` or time out."""
+
     def __init__(self, served: Callable[[], Any] = Worker) -> None:
         # Never fork: TensorFlow's threads do not survive it.
         context = multiprocessing.get_context("spawn")
@@ -200,17 +185,16 @@ def joined_ray() -> Any:
     return ray
 
 
-class _RayWorker(Worker):
-    def __init__(self) -> None:
-        share_gpu()
-        super().__init__()
-
-
 class RayHost:
-    def __init__(self, served: Callable[[], Any] = _RayWorker, retries: int = 0) -> None:
+    def __init__(self, served: Any = Worker, retries: int = 0) -> None:
+        class Actor(served):
+            def __init__(self) -> None:
+                _share_gpu()
+                super().__init__()
+
         self._ray = joined_ray()
         options = {"max_restarts": retries, "max_task_retries": retries}
-        actors = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", **options)(served)
+        actors = self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD", **options)(Actor)
         self._actor = actors.remote()
         self._pending: Any = None
         self._job = self._current_job()
@@ -254,4 +238,5 @@ class RayHost:
         return context.get_node_id(), context.get_job_id()
 
 
+Host = ProcessHost | RayHost
 HOSTS: dict[str, Callable[[], Host]] = {"process": ProcessHost, "ray": RayHost}

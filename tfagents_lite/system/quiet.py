@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import io
 import os
 import sys
@@ -35,8 +34,8 @@ def quiet_stderr() -> Iterator[None]:
 
 def import_tensorflow_quietly() -> None:
     """For processes that the package owns. Some start-up lines ignore TensorFlow's log level."""
-    if "tfagents_lite.agents" not in sys.modules:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        with quiet_stderr():
-            importlib.import_module("tfagents_lite.agents")
-            importlib.import_module("tensorflow").constant(0)  # looks for devices
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with quiet_stderr():
+        import tensorflow as tf
+
+        tf.constant(0)  # looks for devices
