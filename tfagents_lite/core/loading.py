@@ -136,7 +136,7 @@ def _resolved(
     cls: type[Agent], header: Mapping[str, Any], settings: dict[str, Any], overrides: Any
 ) -> dict[str, Any]:
     """What the agent's None settings stood for. In `settings` they become None again."""
-    resolved = dict(header["resolved"])
+    resolved = {**header["meanings"], **header["facts"], **header["progress"]}
     for name in header["derived"]:
         declared = cls.declared[name]
         if declared.follows not in overrides:

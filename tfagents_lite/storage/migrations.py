@@ -31,6 +31,8 @@ _ABSENT = {
     "stacked_frames": False,
     "wrappers": [],
 }
+_FACTS = ("floatx", "dtype_policy", "image_data_format", "network_inputs", "most_joined")
+_PROGRESS = ("offline_updates", "conservative_updates", "rehearsal")
 _PER_ENV = ("envs/", "delay/held/", "reward_scaler/running/")
 _SOFT_TAU = {"GaussianQ": 0.1, "NStepQ": 0.3, "DQN": 0.03}
 
@@ -49,7 +51,8 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         _describe_state(header, arrays, codec)
         _widen_statistics(header, arrays, codec)
     if header["version"] < 3:
-        header["resolved"].setdefault("most_joined", 2**53)  # all weights were one vector
+        # Before "most_joined", optimizers saw all weights as one vector.
+        header.update(split_resolved({"most_joined": 2**53, **header.pop("resolved")}))
         # Which other files such a one came from is not known.
         header["lineage"] = {f"{header['run_id']}@{arrays['state/steps']}": 1}
         past = (name for name in arrays if name.startswith("state/envs/past/weights/"))
@@ -57,6 +60,12 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
     for name in _ABSENT.keys() & cls.declared.keys():
         if cls.declared[name].absent is UNSET:  # or it is a user's setting of the same name
             header["settings"].setdefault(name, _ABSENT[name])
+
+
+def split_resolved(resolved: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    facts = {name: resolved.pop(name) for name in _FACTS if name in resolved}
+    progress = {name: resolved.pop(name) for name in _PROGRESS if name in resolved}
+    return {"facts": facts, "progress": progress, "meanings": resolved}
 
 
 def _resolve_settings(family: list[str], header: dict[str, Any], codec: Codec) -> None:

@@ -25,6 +25,7 @@ from tfagents_lite.parts.state import Kind, State
 from tfagents_lite.reporting.history import tables
 from tfagents_lite.spaces.description import describe_codec
 from tfagents_lite.storage import archive, setting_values
+from tfagents_lite.storage.migrations import split_resolved
 from tfagents_lite.system import seeding
 
 RUNNING = "running_episodes"
@@ -102,7 +103,7 @@ def write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str,
         ),
         "exploration": runtime.generator.bit_generator.state,
         "derived": [n for n in context.resolved if context.values.get(n, True) is None],
-        "resolved": {n: value for n, value in context.resolved.items() if n not in context.values},
+        **split_resolved({n: v for n, v in context.resolved.items() if n not in context.values}),
         "trainable": {name: trainable_flags(model) for name, model in context.models().items()},
         "undecayed": [updater.undecayed() for updater in context.updaters],
         "kinds": {
