@@ -88,7 +88,9 @@ class Relay(AECEnv):
         if self.terminations[mover] or self.truncations[mover]:
             return self._was_dead_step(action)
         self.time += 1
-        self._cumulative_rewards[mover] = int(action)
+        self.rewards = {agent: int(action) * (agent == mover) for agent in self.agents}
+        self._cumulative_rewards[mover] = 0
+        self._accumulate_rewards()
         if self.time == 3:
             self.terminations["a"] = True
             self._join("c")

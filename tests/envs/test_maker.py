@@ -14,19 +14,12 @@ from tfagents_lite.errors import EnvError, SettingError
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
 
 
-@pytest.mark.parametrize("n_envs", [1, 3])
-def test_a_factory_that_returns_one_instance_is_refused(n_envs):
+def test_a_factory_that_returns_one_instance_is_refused():
     env = Walk()
     for factory in (lambda: env, lambda: TimeLimit(env, 9)):
         with pytest.raises(EnvError, match="same environment twice"):
-            tfl.A2C(factory, n_envs=n_envs)
+            tfl.A2C(factory, n_envs=3)
     assert not env.closed
-
-
-def test_a_factory_that_returns_one_vector_environment_is_refused():
-    env = SyncVectorEnv([Walk] * 2)
-    with pytest.raises(EnvError, match="same environment twice"):
-        tfl.DQN(lambda: env)
 
 
 def test_a_factory_must_return_environments_with_one_action_space():
@@ -40,17 +33,21 @@ def test_a_factory_must_return_environments_with_one_action_space():
 def test_close_closes_what_the_agent_made_and_fit_makes_it_again():
     made = []
 
-    def factory():
-        made.append(Walk())
-        return made[-1]
+    class Simulated(Walk):
+        def __init__(self):
+            made.append(self)
 
-    for env in (factory, lambda: SyncVectorEnv([factory] * 2)):
+        def close(self):
+            made.remove(self)
+
+    for env in (Simulated, lambda: SyncVectorEnv([Simulated] * 2)):
         agent = Scribe(env)
         agent.close()
-        assert all(env.closed for env in made)
+        agent.evaluate(episodes=1)
+        assert not made
         agent.collect()
         agent.evaluate(episodes=1)
-        assert sum(not env.closed for env in made) == 2
+        assert len(made) == 2
         agent.close()
     own = Walk()
     Scribe(own, n_envs=1).close()
@@ -159,8 +156,6 @@ def test_an_agent_that_cannot_serve_a_space_names_one_that_can(agent, actions, m
 
 @pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "LunarLander-v3"])
 def test_gymnasiums_own_environments_are_taken_unwrapped(env_id):
-    if env_id.startswith("Lunar"):
-        pytest.importorskip("Box2D")
     agent = Scribe(env_id, n_envs=1)
     steps = agent.collect()
     assert ("mask" in steps) == (env_id == "Taxi-v4")

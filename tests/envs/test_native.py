@@ -10,7 +10,7 @@ import tfagents_lite as tfl
 from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
 from tfagents_lite.envs.batches import as_batch
 from tfagents_lite.envs.maker import discover_codec
-from tfagents_lite.errors import EnvError, TrainingWarning
+from tfagents_lite.errors import EnvError
 from tfagents_lite.sources.collector import Collector
 
 SHORT = {"max_num_frames_per_episode": 20, "img_height": 36, "img_width": 36}
@@ -28,11 +28,13 @@ def envpool():
     return pytest.importorskip("envpool")
 
 
-def collect(env, length):
+def collect(env, length, action=0):
     batch = as_batch(env, owned=False)
     layout = Layout(discover_codec(batch, 0), 0, ())
     plan = Plan("", layout, length, range(batch.size), batch.size, 0, 0)
-    collector = Collector(plan, batch, lambda _, state, noise: (np.zeros((batch.size, 1)), state))
+    collector = Collector(
+        plan, batch, lambda _, state, noise: (np.full((batch.size, 1), action), state)
+    )
     rows = collector.collect(0, restart=True)
     return layout.observations(rows, following=True)[0], rows[0][..., layout.outcome]
 
@@ -47,13 +49,34 @@ def test_ale_ends_on_the_true_final_observation(ale, mode, period):
 
 def test_ale_is_evaluated_and_filmed(ale, tmp_path):
     agent = tfl.A2C(ale.AtariVectorEnv("pong", 2, **SHORT), seed=0, run_eagerly=True)
-    with pytest.warns(TrainingWarning, match="training's own environments"):
-        assert agent.evaluate(episodes=3).lengths.tolist() == [5, 5, 5]
+    assert agent.evaluate(episodes=3).lengths.tolist() == [5, 5, 5]
     assert Image.open(agent.record(tmp_path / "a.gif").path).size == (36, 36)
     made = gymnasium.make_vec("ALE/Pong-v5", 2, **SHORT)
     assert agent.evaluate(made, episodes=1).lengths.tolist() == [5]
     with pytest.raises(EnvError, match="batch_size"):
         tfl.A2C(ale.AtariVectorEnv("pong", 2, batch_size=1))
+
+
+BREAKOUT = {"img_height": 36, "img_width": 36, "noop_max": 0, "stack_num": 1}
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_lost_life_ends_no_evaluation_and_costs_no_step(ale, mode):
+    def length(make=ale.AtariVectorEnv, game="breakout", **option):
+        env = make(game, 1, autoreset_mode=mode, **BREAKOUT, **option)
+        return tfl.evaluate(lambda _: 1, env, episodes=1).lengths[0]
+
+    def made(game, size, **options):
+        return gymnasium.make_vec("ALE/Breakout-v5", size, repeat_action_probability=0, **options)
+
+    assert length(life_loss_info=True) == length(made, episodic_life=True) == length() > 100
+    with pytest.raises(EnvError, match="With episodic_life"):
+        length(episodic_life=True)
+    env = ale.AtariVectorEnv("breakout", 1, autoreset_mode=mode, life_loss_info=True, **BREAKOUT)
+    outcomes = collect(env, 130, action=1)[1][:, 0]
+    ends = np.flatnonzero(outcomes[:, TERMINATED] * outcomes[:, VALID])
+    assert len(ends) == 5
+    assert np.flatnonzero(outcomes[:, VALID] == 0).tolist() == [ends[-1] + 1] * (mode == "NextStep")
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1"])

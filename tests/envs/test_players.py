@@ -57,9 +57,15 @@ def test_a_step_runs_from_turn_to_turn_and_holds_only_the_players_own_move():
     np.testing.assert_array_equal(then, np.maximum(now - 5, 0))
     np.testing.assert_array_equal(outcomes[..., TERMINATED], then == 0)
     result = np.where(now == 1, 1, np.where(then == 0, -1, 0))
-    np.testing.assert_array_equal(outcomes[..., REWARD], 0.25 * (now - 1 - then) + result)
-    now, _, _, outcomes = collect(lambda: Nim(3, stones=11), 1, 60, always(0), two)
-    assert set(now[outcomes[..., FIRST] > 0]) == {11, 9, 7}  # every seat
+    later = outcomes[..., FIRST] == 0
+    assert (outcomes[..., REWARD] == 0.25 * (now - 1 - then) + result)[later].all()
+    now, _, _, outcomes = collect(lambda: Nim(3, stones=11, tip=0.25), 1, 60, always(0), two)
+    first = outcomes[..., FIRST] > 0  # in every seat, with the tips from before its first move
+    assert {*zip(now[first], outcomes[first][:, REWARD], strict=True)} == {
+        (11, 1),
+        (9, 1.5),
+        (7, 2),
+    }
 
 
 def test_players_leave_and_join_a_turn_based_game():
@@ -105,6 +111,61 @@ def test_a_parallel_game_is_scored_by_its_players_mean():
     assert result.info["time"][0] == (2 + 5 + 1 + 5) / 4 and not len(result.outcomes)
     against = tfl.evaluate(lambda _: 1, Shifts, episodes=3, opponent=lambda _: 0)
     assert against.returns.tolist() == [2, 30, 300] and against.wins == 3
+
+
+class Lingering(Nim):
+    def _was_dead_step(self, action):
+        self.agent_selection = "ab"[self.agent_selection == "a"]
+        self._clear_rewards()
+
+
+class Hoarding(Nim):
+    def step(self, action):
+        mover, kept = self.agent_selection, self._cumulative_rewards[self.agent_selection]
+        super().step(action)
+        if action is not None:
+            self._cumulative_rewards[mover] += kept
+
+
+class Withholding(Nim):
+    def _accumulate_rewards(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("game", "message"),
+    [(Lingering, "still in agents"), (Hoarding, "has paid it"), (Withholding, "has paid it")],
+)
+def test_a_game_that_breaks_pettingzoos_contract_is_refused(game, message):
+    with pytest.raises(EnvError, match=message):
+        tfl.evaluate("random", game(stones=11, tip=1), max_steps=50)
+    with pytest.raises(EnvError, match=message):
+        tfl.check_env(game(stones=11, tip=1), steps=20)
+
+
+def test_what_a_parallel_game_pays_a_player_without_a_move_is_not_dropped():
+    class Generous(Shifts):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return (
+                observations,
+                {**rewards, **{2: {"late": 7}, 5: {"early": 3}}.get(self.time, {})},
+                *rest,
+            )
+
+    assert tfl.evaluate(lambda _: 0, Generous, episodes=1).mean == pytest.approx(10 / 3)
+    with pytest.warns(TrainingWarning, match="pays 'early' after their last move"):
+        outcomes = collect(Generous, 3, 5, always(0))[3]
+    assert outcomes[:, 1, REWARD].tolist() == [0, 0, 7, 0, 0]
+
+
+@pytest.mark.parametrize("move", [0, 9, -1])
+def test_an_opponents_illegal_move_is_an_error_and_no_win(move):
+    def first_free(observation, mask):
+        return np.flatnonzero(mask)[0]
+
+    with pytest.raises(EnvError, match=f"opponent in seat 1, the move {move} is illegal"):
+        tfl.evaluate(first_free, "aec/classic/tictactoe-v3", opponent=lambda _: move)
 
 
 def test_refusals():

@@ -4,14 +4,12 @@ import functools
 import os
 import signal
 import sys
-import threading
 
 import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces, wrappers
-from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import tfagents_lite as tfl
@@ -25,56 +23,6 @@ from tfagents_lite.spaces.observations import Codec
 
 # Forking a process that runs TensorFlow's threads is harmless for environments that never call it.
 Async = functools.partial(AsyncVectorEnv, context="fork")
-
-
-class Forgetful(Clock, EzPickle):
-    def __init__(self):
-        Clock.__init__(self)
-        EzPickle.__init__(self)
-
-
-def test_a_changed_instance_is_evaluated_as_it_is():
-    core = Forgetful()
-    env = wrappers.TransformReward(core, lambda reward: reward + core.t)
-    agent = Tally(env, n_envs=1)
-    core.scale, step = 3, core.step
-    core.step = lambda action: step(action)
-    assert agent.evaluate(episodes=1).mean == agent.evaluate(env, episodes=1).mean == 4 * RETURN
-    assert core.t == 0, "training's episode is untouched"
-
-
-def test_box2d_keeps_a_changed_gravity():
-    pytest.importorskip("Box2D")
-    env = gymnasium.make("LunarLander-v3")
-    agent = Tally(env, n_envs=1)
-    env.unwrapped.gravity = -1
-    light = agent.evaluate("LunarLander-v3", episodes=1, seed=0, env_kwargs={"gravity": -1})
-    assert agent.evaluate(episodes=1, seed=0).mean == light.mean
-
-
-def test_a_part_that_cannot_be_copied_is_named_unless_reset_replaces_it():
-    class Locking(Forgetful):
-        def __init__(self):
-            super().__init__()
-            self.lasting = threading.Lock()
-
-        def reset(self, **options):
-            self.passing = threading.Lock()
-            return super().reset(**options)
-
-    with pytest.warns(TrainingWarning, match="inside lasting, which cannot be copied"):
-        Tally(Locking(), n_envs=1).evaluate(episodes=1)
-
-
-def test_a_change_to_a_factorys_products_is_evaluated_too():
-    made = []
-    agent = Tally(lambda: made.append(Clock()) or made[-1])
-    made[0].scale = 2
-    agent.fit(10, verbose=0)
-    assert agent.evaluate(episodes=1).mean == 2 * RETURN
-    made[0].scale = 3
-    assert agent.evaluate(episodes=1).mean == 3 * RETURN
-    assert [change.name for change in agent._runtime.maker.acquired.changes] == ["scale"]
 
 
 @pytest.mark.parametrize("vector", [SyncVectorEnv, Async])

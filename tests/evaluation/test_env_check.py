@@ -40,6 +40,9 @@ UNSEEDED = np.random.default_rng(0)
     ("env", "finding"),
     [
         (changed(observe=lambda self: [1, 1]), "Observations never changed"),
+        (changed(action_space=spaces.Discrete(1)), "nothing to choose"),
+        (changed(action_space=spaces.Box(1, 1, ())), "nothing to choose"),
+        (changed(action_masks=lambda self: [0, 1]), "nothing to choose"),
         (changed(observation_space=spaces.Box(0, 2, (2,))), "left the bounds"),
         (changed(lambda o, r, *rest: (o, 0, *rest)), "Every reward was 0"),
         (changed(lambda o, r, *_: (o % 9, r, False, False, {})), "No episode ended"),

@@ -153,14 +153,13 @@ def test_evaluation_shares_the_actor_with_training_but_not_its_recurrent_state()
     assert_same(train(True), train(False))
 
 
-def test_an_instance_that_cannot_be_copied_is_used_only_on_request():
+@pytest.mark.parametrize("given", [False, True])
+def test_an_instance_that_cannot_be_copied_is_borrowed(given):
     env = Walk()
     env.lock = threading.Lock()
     agent = Scribe(env, n_envs=1)
     agent.collect()
-    with pytest.raises(EnvError, match=r"cannot be copied.*env="):
-        agent.evaluate()
-    assert len(agent.evaluate(env, episodes=2).returns) == 2
+    assert len(agent.evaluate(env if given else None, episodes=2).returns) == 2
     steps = agent.collect()
     assert_same(steps["next_observations"][..., 0], steps["observations"][..., 0] + 1)
     assert steps["first"][32].all()

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from tests.training.clockwork import Clock, Tally
-from tfagents_lite.errors import EnvError, MissingExtraError, SettingError
+from tfagents_lite.errors import EnvError, MissingExtraError, SettingError, TrainingWarning
 
 SHADES = list(range(0, 240, 30))
 
@@ -57,10 +57,24 @@ def test_filming_the_training_instance_leaves_its_episode_alone(tmp_path):
     assert env.t == 5
 
 
+def test_an_environment_that_draws_only_if_made_to_is_filmed_with_a_warning(tmp_path):
+    class Studio(Clock):
+        def __init__(self, render_mode=None):
+            super().__init__()
+            if render_mode:
+                self.camera = super().render
+
+        def render(self):
+            return self.camera()
+
+    with pytest.warns(TrainingWarning, match="films a new one"):
+        assert len(frames(Tally(Studio).record(tmp_path / "a.gif").path)) == len(SHADES)
+
+
 def test_a_failure_is_explained_and_keeps_the_earlier_file(agent, tmp_path, monkeypatch):
     (path := tmp_path / "a.gif").write_text("earlier")
     with pytest.raises(EnvError, match="render_mode"):
-        agent.record(path, Clock())
+        agent.record(path, type("Blind", (Clock,), {"render": lambda self: None}))
     with pytest.raises(SettingError, match=r"\.gif or \.mp4"):
         agent.record(tmp_path / "a.avi")
     monkeypatch.setitem(sys.modules, "PIL.Image", None)

@@ -39,6 +39,44 @@ class Dial(gymnasium.Env):
         return os.getpid()
 
 
+class Market(Dial):
+    """Pays the sum of `prices`, which `rise` after each step."""
+
+    def __init__(self, rise=0):
+        self.prices, self.rise = [1], rise
+
+    def step(self, action):
+        pay = sum(self.prices)
+        self.prices[0] += self.rise
+        return 1, pay, True, False, {"pid": os.getpid(), "lock": threading.Lock()}
+
+    def add(self, price):
+        self.prices.append(price)
+        return sum(self.prices)
+
+    def render(self):
+        return np.zeros((2, 2, 3), np.uint8)
+
+
+class Sealed(Market):
+    """Cannot be copied, nor used once closed."""
+
+    def __init__(self, rise=0):
+        super().__init__(rise)
+        self.lock = threading.Lock()
+
+    def close(self):
+        self.prices = None
+
+
+class RunningMean(gymnasium.RewardWrapper):
+    total = count = 0
+
+    def reward(self, reward):
+        self.total, self.count = self.total + reward, self.count + 1
+        return reward - self.total / self.count
+
+
 class Remote(gymnasium.Wrapper):
     """CartPole that takes orders through files in a folder, and reports there.
 

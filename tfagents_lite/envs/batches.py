@@ -234,7 +234,7 @@ class VectorBatch:
         if native.is_native(self._env):
             seed = native.seed_for(self._env, seeds)
         core: Any = self._env.unwrapped
-        starts = self._separate(*_reset(self._env, seed=seed))
+        starts = self._latest = self._separate(*_reset(self._env, seed=seed))
         self.action_space = self._env.single_action_space
         self.observation_space = self._env.single_observation_space
         if self._standard and (late := core.call("action_space")[0]) != core.single_action_space:
@@ -291,6 +291,30 @@ class VectorBatch:
         return list(zip(range(self.size), singles, own, strict=True))
 
 
+class LivesBatch(VectorBatch):
+    """An `AtariVectorEnv` with `life_loss_info`, which flags a lost life but resets nothing."""
+
+    def __init__(self, env: VectorEnv, owned: bool, whole_games: bool) -> None:
+        super().__init__(env, owned)
+        self._whole_games = whole_games
+
+    def step(self, actions: Sequence[Any]) -> Iterator[Any]:
+        before, self._alive = self._latest, set()
+        for i, (*seen, terminated, truncated, info) in enumerate(super().step(actions)):
+            if not truncated and 0 < self._latest[i][2]["lives"] < before[i][2]["lives"]:
+                self._alive.add(i)
+            yield (
+                *seen,
+                terminated and not (self._whole_games and i in self._alive),
+                truncated,
+                info,
+            )
+
+    def restart(self, ended: Sequence[int]) -> Iterator[Start]:
+        yield from (self._latest[i] for i in ended if i in self._alive)
+        yield from super().restart([i for i in ended if i not in self._alive])
+
+
 Batch = EnvList | VectorBatch | ParallelBatch
 
 
@@ -302,11 +326,19 @@ def batch_of(envs: Sequence[Any], owned: bool) -> Batch:
     return EnvList([*map(Seat, envs)] if kind else envs, owned)
 
 
-def as_batch(env: Any, owned: bool) -> Batch:
+def as_batch(env: Any, owned: bool, whole_games: bool = False) -> Batch:
     """One environment or one vector environment. `close` closes it only if it is `owned`."""
     native.require_usable(env)
     if not isinstance(env, VectorEnv):
         return batch_of([env], owned)
     if isinstance(env.unwrapped, SyncVectorEnv):
         require_distinct(env.unwrapped.envs)
+    if (option := native.life_option(env.unwrapped)) == "life_loss_info":
+        return LivesBatch(env, owned, whole_games)
+    if option and whole_games:
+        raise EnvError(
+            "With episodic_life, this AtariVectorEnv ends a game at its first lost life, so it has "
+            "no game's score. Use life_loss_info=True in its place, make it with "
+            "gymnasium.make_vec, or evaluate with env= one that has neither."
+        )
     return SyncBatch(env, owned) if type(env) is SyncVectorEnv else VectorBatch(env, owned)

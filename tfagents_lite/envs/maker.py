@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import difflib
 import functools
@@ -10,14 +11,14 @@ import math
 import re
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from tfagents_lite.envs import arcade, steering
+from tfagents_lite.envs import arcade, lending, steering
 from tfagents_lite.envs.batches import Batch, as_batch, batch_of, require_distinct
 from tfagents_lite.envs.built_in import BUILT_IN, make_built_in
 from tfagents_lite.envs.players import games
@@ -52,8 +53,9 @@ class EnvMaker:
         self.env_id: str | None = None
         self.factory: Callable[..., Any] | None = None
         self.instance: Any = None
-        self.acquired = steering.Acquired()
-        self.watch = steering.Watch(self.acquired)
+        self.live: list[Any] = []  # what training steps in this process
+        self.changes: list[steering.Request] = []  # all that `agent.envs` has called and set
+        self._kept: dict[int, Any] = {}  # by copy, what goes on after `close`
         self.statistics_names: list[str] = []
         self.game: str | None = None  # which kind of PettingZoo's
         self.players = self.seats = 1  # in each environment, and the copies that those fill
@@ -86,8 +88,7 @@ class EnvMaker:
             self._spare = first
         if not self.factory or isinstance(first, VectorEnv | TensorFlowEnv):
             self.instance = first
-        self.statistics_names = steering.statistics_names(first)
-        self._makes_new = isinstance(env, str | type)
+        self.statistics_names = [n for n in sorted(steering.STATISTICS) if steering.has(first, n)]
         spec = getattr(first, "spec", None)
         self.name = self.env_id or getattr(spec, "id", None) or type(_core(first)).__name__
         if kind := games.kind_of(first):
@@ -123,15 +124,16 @@ class EnvMaker:
             env, kwargs = self._env, {**self.kwargs, **more}
         if wrappers is None and (isinstance(env, str | arcade.Atari) or _is_factory(env)):
             wrappers = self._wrappers
-        return EnvMaker(env, kwargs, wrappers)
+        try:
+            return EnvMaker(env, kwargs, wrappers)
+        except Exception:
+            if self.live and _recipe(env, kwargs or {}, wrappers or ()) == self.recipe():
+                return self  # a simulator that allows one instance, which training has
+            raise
 
     def recipe(self) -> tuple[Any, ...]:
         """Equal for two makers that were told the same."""
-        plain = (str, int, float)
-        given = {"": self._env, **self.kwargs}.items()
-        return *((k, v if isinstance(v, plain) else id(v)) for k, v in given), *map(
-            id, self._wrappers
-        )
+        return _recipe(self._env, self.kwargs, self._wrappers)
 
     def is_same_task(self, other: EnvMaker) -> bool:
         """Whether returns on both compare. In a game, those depend on the other players."""
@@ -141,25 +143,39 @@ class EnvMaker:
         """The environments to train on."""
         self.require()
         if self.factory is None:
+            self.live = [self.instance]
             return as_batch(self.instance, owned=False)
         is_vector = self.instance is not None
-        size = 1 if is_vector else math.ceil(size / self.seats)
-        envs = [] if self._spare is None else [self._spare]
-        self._spare = None
-        # A second call shows a factory that hands out one object, before evaluation meets it.
-        envs += [self.factory() for _ in range(max(size, 2 - self._makes_new) - len(envs))]
+        envs = [self._open(0)]
+        try:
+            envs.extend(map(self._open, range(1, 1 if is_vector else math.ceil(size / self.seats))))
+        except Exception as error:
+            batch_of(envs, owned=True).close()
+            raise EnvError(
+                f"Cannot make a further {self.name}: {first_line(error)}. If its simulator allows "
+                f"no more, pass n_envs={len(envs) * self.seats}."
+            ) from error
         require_distinct(envs)
-        for surplus in envs[size:]:
-            as_batch(surplus, owned=True).close()
-        for copy, env in enumerate(envs[:size]):
-            self.acquired.give(env, copy)
-        self.watch.follow(() if self._makes_new or is_vector else envs[:size])
-        return as_batch(envs[0], owned=True) if is_vector else batch_of(envs[:size], owned=True)
+        self.live, self._kept = envs, {}
+        return as_batch(envs[0], owned=True) if is_vector else batch_of(envs, owned=True)
 
-    def shares_instance(self, other: EnvMaker) -> bool:
-        """Whether both are the same built environment, under whatever wrappers."""
-        built = [source.instance for source in (self, other) if source.instance is not None]
-        return len(built) == 2 and _core(built[0]) is _core(built[1])
+    def keep(self) -> None:
+        """Before the live environments are closed."""
+        if self.factory:
+            self._kept, self.live = dict(enumerate(map(lending.survivor, self.live))), []
+
+    @contextlib.contextmanager
+    def lend_while_closed(self, render: bool) -> Iterator[Any]:
+        with contextlib.ExitStack() as stack:
+            env = self._open(0) if self.factory else self.instance
+            if self.factory and env is not self._kept.get(0):
+                stack.callback(as_batch(env, owned=True).close)
+            yield stack.enter_context(lending.lend(env, render, lambda: None))
+
+    def holds(self, env: Any) -> bool:
+        """Whether training steps this very environment, under whatever wrappers."""
+        ours = {id(_core(part)) for live in self.live for part in steering.parts(live)}
+        return any(id(_core(part)) in ours for part in steering.parts(env))
 
     def first_product(self) -> Any:
         """The one environment of a source that is not trained on."""
@@ -168,12 +184,24 @@ class EnvMaker:
     def only_batch(self) -> Batch:
         return as_batch(self.first_product(), owned=self.factory is not None)
 
+    def _open(self, copy: int) -> Any:
+        if (kept := self._kept.get(copy)) is not None:
+            return kept
+        assert self.factory
+        env, self._spare = self.factory() if self._spare is None else self._spare, None
+        return steering.replay(self.changes, env, copy)
+
+
+def _recipe(env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) -> tuple[Any, ...]:
+    given, plain = {"": env, **kwargs}.items(), (str, int, float)
+    return *((k, v if isinstance(v, plain) else id(v)) for k, v in given), *map(id, wrappers)
+
 
 def discover_codec(batch: Batch, seed: int) -> Codec:
     """The encoding for a batch. It takes one reset to see whether `info` holds masks."""
     # Refuse unusable spaces before any of the environment's code runs.
     Codec(batch.observation_space, batch.action_space, None)
-    _, _, info = next(batch.reset([seed] * batch.size))
+    _, observation, info = next(batch.reset([seed] * batch.size))
     space = batch.observation_space  # reset may have replaced the spaces
     can_mask = Codec(space, batch.action_space, None).actions.mask_sizes
     source = None
@@ -181,7 +209,9 @@ def discover_codec(batch: Batch, seed: int) -> Codec:
         source = "observation"
     elif MASK_KEY in info:
         source = "method" if batch.has_mask_method else "info"
-    return Codec(space, batch.action_space, source)
+    codec = Codec(space, batch.action_space, source)
+    codec.settle_on(observation)
+    return codec
 
 
 def is_safe_id(env_id: str) -> bool:

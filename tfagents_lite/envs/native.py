@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +14,8 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from tfagents_lite.envs.info import info_of
 from tfagents_lite.errors import EnvError
+
+_LIFE_OPTIONS: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 
 
 def is_pool(env: Any) -> bool:
@@ -45,60 +49,41 @@ def seed_for(env: Any, seeds: Sequence[int]) -> Any:
     return None if is_pool(env.unwrapped) else np.array(seeds)
 
 
-def one_like(env: Any) -> gymnasium.Env | None:
-    """One new environment with the same task; None if nothing says how `env` was made."""
+def life_option(core: Any) -> str | None:
+    """ALE does not tell whether it has "episodic_life" or "life_loss_info", so lose a life once."""
+    if is_ale(core) and core not in _LIFE_OPTIONS:
+        _LIFE_OPTIONS[core], actions = None, copy.deepcopy(core.action_space)
+        lives = core.reset(seed=0)[1]["lives"][0]
+        actions.seed(0)
+        for _ in range(5000 if lives > 1 else 0):
+            *_, terminated, truncated, info = core.step(actions.sample())
+            if terminated[0]:
+                goes_on = core.step(actions.sample())[4]["lives"][0] < lives
+                _LIFE_OPTIONS[core] = "life_loss_info" if goes_on else "episodic_life"
+            if terminated[0] or truncated[0] or info["lives"][0] < lives:
+                break
+    return _LIFE_OPTIONS[core] if is_ale(core) else None
+
+
+def one_like(env: Any, factory: Any = None) -> Any:
+    """Python cannot change a bare one, so a new one is a faithful copy. None if there is none."""
     if is_pool(env):
         return _PoolCopy(env)
     if is_ale(env) and env.spec is not None:  # gymnasium.make_vec has noted the arguments
-        own = ("num_envs", "batch_size", "vectorization_mode")
-        arguments = {name: value for name, value in env.spec.kwargs.items() if name not in own}
-        return FirstCopy(type(env)(num_envs=1, **{**arguments, "autoreset_mode": "NextStep"}))
-    return None
+        own = ("num_envs", "batch_size", "vectorization_mode", "episodic_life", "life_loss_info")
+        return type(env)(num_envs=1, **{k: v for k, v in env.spec.kwargs.items() if k not in own})
+    return factory() if factory and is_ale(env) else None
 
 
-class FirstCopy(gymnasium.Env):
-    """The first copy of a vector environment. Any others repeat its actions."""
-
-    render_mode = "rgb_array"
-
-    def __init__(self, vector: Any) -> None:
-        self._vector = vector
-        self.observation_space = vector.single_observation_space
-        self.action_space = vector.single_action_space
-        self._batch_space = batch_space(self.observation_space, 1)
-        self.metadata = {"render_fps": 15 if "Atari" in type(vector.unwrapped).__name__ else 30}
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        seeds = None if seed is None else seed_for(self._vector, [seed] * self._vector.num_envs)
-        observations, infos = self._vector.reset(seed=seeds)
-        return self._first(observations), info_of(infos, 0)
-
-    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        space, size = self.action_space, self._vector.num_envs
-        empty: Any = create_empty_array(space, size)
-        actions = concatenate(space, [action] * size, empty)
-        observations, rewards, terminated, truncated, infos = self._vector.step(actions)
-        return self._first(observations), rewards[0], terminated[0], truncated[0], info_of(infos, 0)
-
-    def render(self) -> Any:
-        core = self._vector.unwrapped
-        if is_ale(core):  # it shows nothing but its observations
-            return self._observation[-1]
-        if core.render_mode != "rgb_array":
-            raise NotImplementedError
-        return core.render(env_ids=0)[0]
-
-    def _first(self, observations: Any) -> Any:
-        self._observation = next(iterate(self._batch_space, observations))
-        return self._observation
-
-
-class _PoolCopy(FirstCopy):
-    """Takes a seed by becoming a new pool of one."""
+class _PoolCopy(gymnasium.Env):
+    """One environment of a pool's task, which takes a seed by becoming a new pool of one."""
 
     def __init__(self, pool: Any) -> None:
-        super().__init__(pool)
-        self._original = pool
+        self._original = self._vector = pool
+        self.observation_space = pool.single_observation_space
+        self.action_space = pool.single_action_space
+        self._batch_space = batch_space(self.observation_space, 1)
+        self.metadata = {"render_fps": 15 if "Atari" in type(pool).__name__ else 30}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         pool = self._original
@@ -108,4 +93,13 @@ class _PoolCopy(FirstCopy):
             self._vector = type(pool)(type(pool.spec)(config))
             drawing = {n: v for n, v in vars(pool).items() if n.startswith("_render_")}
             vars(self._vector).update(drawing, _render_mode="rgb_array")
-        return super().reset()
+        observations, infos = self._vector.reset()
+        return next(iterate(self._batch_space, observations)), info_of(infos, 0)
+
+    def step(self, action: Any) -> Any:
+        empty: Any = create_empty_array(self.action_space, 1)
+        seen, *rest, infos = self._vector.step(concatenate(self.action_space, [action], empty))
+        return next(iterate(self._batch_space, seen)), *(x[0] for x in rest), info_of(infos, 0)
+
+    def render(self) -> Any:
+        return self._vector.render(env_ids=0)[0]

@@ -31,7 +31,7 @@ def open_envs(
     codec = discover_codec(batch, values["seed"] % 2**31)
     if values["workers"]:
         batch.close()
-    source.watch.accept()
+        source.live = []
     return codec, None if values["workers"] else batch
 
 

@@ -1,11 +1,8 @@
-"""Reaching into environments through their wrappers, and giving new ones what the old ones had."""
+"""Reaching into environments through their wrappers."""
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
@@ -13,7 +10,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from tfagents_lite.errors import SettingError
 
 # Where NormalizeObservation and NormalizeReward, plain or vector, keep their statistics.
-OBSERVATION_STATISTICS, REWARD_STATISTICS = "obs_rms", "return_rms"
+OBSERVATION_STATISTICS = "obs_rms"
+STATISTICS = {OBSERVATION_STATISTICS, "return_rms"}
 
 
 class Request(NamedTuple):
@@ -33,11 +31,24 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(inner)] if hasattr(inner, "step") and inner is not env else [env]
 
 
+def parts(env: Any) -> list[Any]:
+    """The layers, and those of each member if it is a `SyncVectorEnv`."""
+    found = layers(env)
+    members = found[-1].envs if isinstance(found[-1], SyncVectorEnv) else ()
+    return [*found, *(layer for member in members for layer in layers(member))]
+
+
 def owner(env: Any, name: str) -> Any:
     having = [layer for layer in layers(env) if hasattr(layer, name)]
     # PettingZoo's wrappers pass on reading an attribute, but would keep a new value to themselves.
     own = [x for x in having if name in getattr(x, "__dict__", ()) or hasattr(type(x), name)]
     return next(iter(own or having), None)
+
+
+def has(env: Any, name: str) -> bool:
+    if isinstance(core := layers(env)[-1], AsyncVectorEnv) and owner(env, name) is None:
+        return all(core.call("has_wrapper_attr", name))
+    return any(hasattr(part, name) for part in parts(env))
 
 
 def send(env: Any, request: Request, first: int = 0) -> list[Any]:
@@ -69,88 +80,22 @@ def send(env: Any, request: Request, first: int = 0) -> list[Any]:
     return [found(*arguments, **keywords) if callable(found) else found] * size
 
 
-def send_to_all(envs: Sequence[Any], request: Request, first: int = 0) -> tuple[list[Any], bool]:
-    """The answers, and whether the request seems to have changed the environments."""
-    before = snapshot(envs[0])
-    answers = [answer for i, env in enumerate(envs) for answer in send(env, request, first + i)]
-    return answers, answers[0] is None or snapshot(envs[0]) != before
+def send_to_all(envs: Sequence[Any], request: Request, first: int = 0) -> list[Any]:
+    return [answer for i, env in enumerate(envs) for answer in send(env, request, first + i)]
+
+
+def replay(changes: Sequence[Request], env: Any, first: int) -> Any:
+    """Do to a new environment what was done to the one that it replaces."""
+    if not all(change.values for change in changes):
+        env.reset(seed=0)  # a method may count on what reset sets up
+    for change in changes:
+        send(env, change, first)
+    return env
 
 
 def snapshot(env: Any) -> list[tuple[str, Any]]:
     """Differs once an attribute has been given another value."""
     return [
         (name, repr(value) if isinstance(value, float | int | str) else id(value))
-        for name, value in _attributes(env)
+        for name, value in vars(env).items()
     ]
-
-
-def statistics_names(env: Any) -> list[str]:
-    # By the class's name, as other libraries have their own copies of it.
-    names = [name for name, value in _attributes(env) if type(value).__name__ == "RunningMeanStd"]
-    if isinstance(core := layers(env)[-1], AsyncVectorEnv):
-        usual = OBSERVATION_STATISTICS, REWARD_STATISTICS
-        names += [name for name in usual if all(core.call("has_wrapper_attr", name))]
-    return names
-
-
-def read(env: Any, names: Iterable[str]) -> dict[str, Any]:
-    """Attributes of the first copy."""
-    return {name: send(env, Request(name))[0] for name in names}
-
-
-def _attributes(env: Any) -> list[tuple[str, Any]]:
-    found = layers(env)
-    if isinstance(found[-1], SyncVectorEnv):
-        found += layers(found[-1].envs[0])
-    return [item for layer in found for item in getattr(layer, "__dict__", {}).items()]
-
-
-@dataclasses.dataclass
-class Acquired:
-    """What the training environments have that their factory would not give a new one."""
-
-    changes: list[Request] = dataclasses.field(default_factory=list)
-    statistics: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-    def keep(self, change: Request) -> None:
-        # An earlier value of the attribute matters only if a call has seen it.
-        for index in reversed(range(len(self.changes) if change.values else 0)):
-            if not self.changes[index].values:
-                break
-            if self.changes[index].name == change.name:
-                del self.changes[index]
-        self.changes.append(change)
-        self.statistics.pop(change.name, None)
-
-    def give(self, env: Any, first: int = 0) -> Any:
-        if not all(change.values for change in self.changes):
-            env.reset(seed=0)  # a method may count on what reset sets up
-        for change in self.changes:
-            send(env, change, first)
-        for name, statistics in self.statistics.items():
-            send(env, Request(name, values=[copy.deepcopy(statistics)]))
-        return env
-
-
-class Watch:
-    """Notices numbers and text set between rollouts, by a user who kept a factory's products."""
-
-    def __init__(self, acquired: Acquired) -> None:
-        self._acquired = acquired
-        self.follow(())
-
-    def follow(self, envs: Sequence[Any]) -> None:
-        self._envs = envs
-        self.accept()
-
-    def accept(self) -> None:
-        """What has changed since `look` was the environments' own doing."""
-        self._seen = dict(reversed(_attributes(self._envs[0]))) if self._envs else {}
-
-    def look(self) -> None:
-        before = self._seen
-        self.accept()
-        for name, value in self._seen.items():
-            if value is not before.get(name) and isinstance(value, numbers.Number | str):
-                values = [getattr(owner(env, name), name, value) for env in self._envs]
-                self._acquired.keep(Request(name, values=values))

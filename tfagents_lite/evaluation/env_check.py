@@ -13,8 +13,10 @@ import numpy as np
 from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.maker import EnvMaker, discover_codec
+from tfagents_lite.envs.players.match import game_in
 from tfagents_lite.envs.players.seat import Opponent, seats_in
 from tfagents_lite.errors import TrainingWarning
+from tfagents_lite.evaluation.evaluating import evaluate
 from tfagents_lite.settings import checks
 from tfagents_lite.sources.collector import Collector
 
@@ -57,6 +59,10 @@ def check_env(
         collector = Collector(plan, envs, draw)
         first = [rows.copy() for rows in collector.collect(0, restart=True)]
         second = collector.collect(0, restart=True)
+        if seats_in(envs):  # training leaves a game as the learner's part in it ends
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", TrainingWarning)
+                evaluate("random", game_in(envs), episodes=2, max_steps=steps)
     findings = _findings(layout, first)
     if not impurity and not all(map(np.array_equal, first, second)):
         findings.append(
@@ -84,6 +90,16 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
             findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
         if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
             findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
+    actions = layout.codec.actions
+    can_vary = any(not leaf.sizes and (leaf.low < leaf.high).any() for leaf in actions.leaves)
+    if not can_vary and max(actions.sizes, default=1) == 1:
+        findings.append(f"{actions.space} has one action, so there is nothing to choose. Widen it.")
+    elif layout.codec.mask_source and not can_vary and actions.mask_sizes == actions.sizes:
+        masks = layout.observations(rows)[0][is_real][:, layout.codec.mask_columns]
+        if (masks.sum(1) == len(actions.sizes)).all():
+            findings.append(
+                "Every mask left one action, so there is nothing to choose. 1 is legal."
+            )
     outcomes, steps = rows[0][..., layout.outcome][is_real], len(is_real)
     rewards = outcomes[..., REWARD]
     if not outcomes[..., [TERMINATED, TRUNCATED]].any():

@@ -17,14 +17,14 @@ import numpy as np
 
 from tfagents_lite.acting.exported import load_policy
 from tfagents_lite.acting.policy import Policy
-from tfagents_lite.envs import native
-from tfagents_lite.envs.batches import Batch, EnvList
+from tfagents_lite.envs.batches import Batch
 from tfagents_lite.envs.info import Measures
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.players.match import game_in
+from tfagents_lite.envs.separate import open_alone
 from tfagents_lite.errors import SettingError, first_line
-from tfagents_lite.evaluation.playing import Episodes, Player, host_round
+from tfagents_lite.evaluation.playing import Episodes, Player, host_round, mask_in
 from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import MASK_KEY
@@ -82,9 +82,7 @@ def evaluate(
     check_opponent(opponent, source)
     if source.tensor_env:
         return _play_tensors(wanted, source, make_player)
-    with contextlib.closing(source.only_batch()) as envs:
-        if single := native.one_like(source.instance):  # which can be seeded
-            envs = EnvList([single], owned=False)
+    with open_alone(source) as envs:
         return play(wanted, envs, functools.partial(make_player, envs), source.name)
 
 
@@ -156,11 +154,6 @@ def _play_tensors(wanted: Episodes, source: EnvMaker, make_player: Any) -> Evalu
     return wanted.score(play_round, size, env.max_episode_steps, measures)
 
 
-def _mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
-    is_observed = isinstance(observation, Mapping) and MASK_KEY in observation
-    return (observation if is_observed else info).get(MASK_KEY)
-
-
 class _FunctionPlayer:
     def __init__(self, function: Any, size: int) -> None:
         self._functions, self._actions = [function] * size, [None] * size
@@ -176,7 +169,7 @@ class _FunctionPlayer:
     def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
         function, parameter = self._functions[copy], self._mask_parameter
         # One of ours finds a mask in the observation itself.
-        mask = info.get(MASK_KEY) if isinstance(function, Policy) else _mask_in(observation, info)
+        mask = info.get(MASK_KEY) if isinstance(function, Policy) else mask_in(observation, info)
         if parameter is None:
             self._actions[copy] = function(observation)
         elif parameter.kind is parameter.POSITIONAL_ONLY:
@@ -211,7 +204,7 @@ class _RandomPlayer:
         if self._seed is not None:  # only now, as reset may have replaced the space
             self._space = _own_copy(self._envs.action_space, self._seed)
             self._generator, self._seed = np.random.default_rng(self._seed), None
-        mask = _mask_in(observation, info)
+        mask = mask_in(observation, info)
         if mask is None or not (actions := self._codec).mask_sizes:
             self._actions[copy] = self._space.sample()
         else:

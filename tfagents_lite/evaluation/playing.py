@@ -18,6 +18,9 @@ from tfagents_lite.envs.players.match import Match
 from tfagents_lite.errors import EnvError, TrainingWarning, callers_level
 from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.settings import checks
+from tfagents_lite.spaces import tree
+from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces.observations import MASK_KEY
 from tfagents_lite.system import seeding
 
 DEFAULT_MAX_STEPS = 30_000
@@ -85,20 +88,24 @@ class Episodes:
         """The policy takes each seat in turn or, without an opponent, all of them at once."""
         size = len(games.players_of(game))
         measures, outcomes = Measures(self.info_keys, size), []
+        actions = ActionCodec(games.shared_spaces(game)[1])
         players = [make_player(1), *((make_opponent or make_player)(1) for _ in range(size - 1))]
 
         def play_round(index: int, count: int, cap: int) -> np.ndarray:
             own = index % size if make_opponent else 0
 
             def choose(seat: int, observation: Any, info: Any, is_new: bool) -> Any:
-                player = players[seat - own]
+                player, is_opponent = players[seat - own], make_opponent and seat != own
                 if is_new:
                     player.begin(seeding.derive(self.key(index), seat, match.moves[seat]))
                 try:
                     player.see(0, observation, info)
-                    return player.act()[0]
+                    action = player.act()[0]
+                    if is_opponent:  # many games would count it as our win
+                        _require_legal(actions, action, mask_in(observation, info))
+                    return action
                 except EnvError as error:
-                    who = "the opponent" if make_opponent and seat != own else "the policy"
+                    who = "the opponent" if is_opponent else "the policy"
                     raise EnvError(f"for {who} in seat {seat}, {error}") from None
 
             match = Match(game, choose, measures)
@@ -150,6 +157,23 @@ class Episodes:
             warnings.warn(problem, TrainingWarning, stacklevel=callers_level())
         seeds = tuple(map(self.reset_seed, range(self.count)))
         return Evaluation(rows[RETURN], rows[LENGTH].astype(np.int64), info, seeds)
+
+
+def mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
+    is_observed = isinstance(observation, Mapping) and MASK_KEY in observation
+    return (observation if is_observed else info).get(MASK_KEY)
+
+
+def _require_legal(actions: ActionCodec, action: Any, mask: Any) -> None:
+    values = tree.split(actions.space, action, "action")
+    codes = actions.encode([np.asarray(value)[None] for value in values])[0]
+    sizes = actions.mask_sizes
+    flags = np.ones(sum(sizes)) if mask is None or not sizes else actions.flatten_mask(mask)
+    for code, options in zip(
+        codes, np.split(flags, np.cumsum(sizes, dtype=int))[:-1], strict=False
+    ):
+        if code not in np.flatnonzero(options):
+            raise EnvError(f"the move {action!r:.80} is illegal")
 
 
 class _Single(EnvList):

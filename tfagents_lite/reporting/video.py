@@ -10,17 +10,19 @@ import itertools
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from tfagents_lite.acting.policy import Policy
-from tfagents_lite.envs.batches import Batch, EnvList
+from tfagents_lite.envs import native
+from tfagents_lite.envs.batches import Batch, EnvList, Start
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players.match import Match, game_in
-from tfagents_lite.envs.separate import Run, open_separate
+from tfagents_lite.envs.separate import open_separate
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces.observations import MASK_KEY
@@ -47,7 +49,7 @@ class Video:
 
 
 def record(
-    run: Run,
+    run: Any,
     policy: Policy,
     path: str | os.PathLike[str],
     env: Any,
@@ -58,21 +60,33 @@ def record(
     target = check_destination(path)
     episodes = checks.checked("episodes", episodes, checks.integer())
     max_steps = checks.checked("max_steps", max_steps, checks.integer())
-    with _renderable(run, run.maker.variant(env)) as envs:
-        seeds = [int(x) >> 1 for x in np.random.SeedSequence(seed).generate_state(episodes)]
-        if (shown := game_in(envs)) is not None:
-            frames = _game_frames(shown, policy, seeds, max_steps)
-        elif isinstance(envs, EnvList):
-            shown, frames = envs.envs[0], _frames(envs, policy, seeds, max_steps)
-        else:
-            raise EnvError(
-                'Pass one environment with render_mode="rgb_array" as env=, not a VectorEnv.'
-            )
-        fps = getattr(shown, "metadata", {}).get("render_fps") or 30
-        write = _write_gif if target.suffix.lower() == ".gif" else _write_mp4
-        with replacing(target) as file:
-            write(file, frames, fps)
-    return Video(target)
+    seeds = [int(x) >> 1 for x in np.random.SeedSequence(seed).generate_state(episodes)]
+
+    def film(source: EnvMaker) -> Video:
+        with _renderable(run, source) as envs, replacing(target) as file:
+            game = game_in(envs)
+            frames = (_game_frames if game else _frames)(game or envs, policy, seeds, max_steps)
+            shown = game or envs.envs[0]
+            fps = getattr(shown, "metadata", {}).get("render_fps")
+            write = _write_gif if target.suffix.lower() == ".gif" else _write_mp4
+            write(file, frames, fps or (15 if native.is_ale(shown) else 30))
+        return Video(target)
+
+    source = run.maker.variant(env)
+    try:
+        return film(source)
+    except _NoPicture as error:
+        try:  # it may set up its drawing only as it is made
+            drawing = source.variant(None, {"render_mode": "rgb_array"})
+        except Exception:
+            raise error from error.__cause__
+    if source is run.maker:
+        run.warn(
+            f"{source.name} draws only if it is made to, so this films a new one, without any "
+            "change that training's have had.",
+            'Train with env_kwargs={"render_mode": "rgb_array"}.',
+        )
+    return film(drawing)
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
@@ -105,7 +119,7 @@ def _write_mp4(file: IO[bytes], frames: Iterator[np.ndarray], fps: float) -> Non
         file.write(path.read_bytes())
 
 
-def _renderable(run: Run, source: EnvMaker) -> contextlib.AbstractContextManager[Batch]:
+def _renderable(run: Any, source: EnvMaker) -> contextlib.AbstractContextManager[Batch]:
     if source.tensor_env:
         return contextlib.closing(
             EnvList([source.tensor_env.as_gymnasium("rgb_array")], owned=True)
@@ -125,41 +139,57 @@ def _game_frames(game: Any, policy: Policy, seeds: list[int], cap: int) -> Itera
 
     for seed in seeds:
         for _ in Match(game, choose).play(seed, cap):
-            with quiet_stderr():
-                frame = _render(game)
-            yield frame
+            yield _render(game)
 
 
-def _frames(envs: EnvList, policy: Policy, seeds: list[int], cap: int) -> Iterator[Any]:
+def _frames(envs: Batch, policy: Policy, seeds: list[int], cap: int) -> Iterator[Any]:
+    """Of the first copy. Those of a vector environment must play along."""
+    envs = EnvList(envs.envs[:1], owned=False) if isinstance(envs, EnvList) else envs
+    policies, actions = [copy.copy(policy) for _ in range(envs.size)], [None] * envs.size
+
+    def begin(starts: Iterable[Start]) -> list[Any]:
+        seen = []
+        for index, observation, info in starts:
+            policies[index].reset()
+            actions[index] = policies[index](observation, action_mask=info.get(MASK_KEY))
+            seen.append(observation)
+        return seen
+
     for seed in seeds:
-        policy.reset()
-        _, observation, info = next(envs.reset([seed]))
-        with quiet_stderr():  # SDL complains as it starts without a display, which it does not need
-            first = _render(envs.envs[0])
-        yield first
+        yield _render(envs.envs[0], begin(envs.reset([seed] * envs.size))[0])
         for _ in range(cap):
-            action = policy(observation, action_mask=info.get(MASK_KEY))
-            observation, _, terminated, truncated, info = next(envs.step([action]))
-            yield _render(envs.envs[0])
-            if terminated or truncated:
+            results = list(envs.step(actions))
+            yield _render(envs.envs[0], results[0][0])
+            ended = [index for index, result in enumerate(results) if any(result[2:4])]
+            if 0 in ended:
                 break
+            for index, (observation, *_, info) in enumerate(results):
+                if index not in ended:
+                    actions[index] = policies[index](observation, action_mask=info.get(MASK_KEY))
+            begin(envs.restart(ended) if ended else ())
 
 
-def _render(env: Any) -> np.ndarray:
-    advice = 'Pass env= with render_mode="rgb_array" and a render method that returns pixels.'
-    if getattr(env, "render_mode", "rgb_array") is None:
-        raise EnvError(f"The environment draws no pictures. {advice}")
+class _NoPicture(EnvError):
+    def __init__(self, cause: str = "") -> None:
+        super().__init__(
+            f"The environment draws no pictures{cause}. Pass env= with "
+            'render_mode="rgb_array" and a render method that returns pixels.'
+        )
+
+
+def _render(env: Any, observation: Any = None) -> np.ndarray:
     try:
-        frame = np.array(env.render())
-    except NotImplementedError as error:
-        raise EnvError(f"The environment draws no pictures. {advice}") from error
+        if native.is_ale(getattr(env, "unwrapped", env)):  # it shows nothing but its observations
+            frame = np.array(observation[-1])
+        else:
+            with quiet_stderr():  # SDL complains without a display, which it does not need
+                frame = np.array(env.render()[0] if isinstance(env, VectorEnv) else env.render())
     except Exception as error:
-        if "pygame" not in str(error):
-            raise
-        import_extra("pygame", "video")
-        raise EnvError(first_line(error)) from error
+        if "pygame" in str(error):
+            import_extra("pygame", "video")
+        raise _NoPicture(f" ({type(error).__name__}: {first_line(error)})") from error
     if frame.ndim not in (2, 3):
-        raise EnvError(f"render returned no picture. {advice}")
+        raise _NoPicture
     if frame.dtype.kind in "fb" and frame.max() <= 1:
         frame = frame * 255
     frame = np.atleast_3d(frame).astype(np.uint8)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.litert import LiteRTActor
 from tfagents_lite.data.layout import Plan
-from tfagents_lite.envs import steering
-from tfagents_lite.envs.batches import Batch, is_broken
+from tfagents_lite.envs import lending, steering
+from tfagents_lite.envs.batches import Batch, EnvList, is_broken
 from tfagents_lite.envs.maker import EnvMaker
-from tfagents_lite.envs.players import games
 from tfagents_lite.envs.players.seat import seats_in
 from tfagents_lite.parts.state import Part
 from tfagents_lite.sources.collector import Collector
@@ -21,15 +21,24 @@ from tfagents_lite.sources.self_play import PastCopies
 
 
 class LocalSource(Part):
+    """`actor` gives the exploring actor of the moment. `past` are a turn-based game's opponents."""
+
     def __init__(
-        self, plan: Plan, maker: EnvMaker, envs: Batch | None, acting: Callable[[], Acting]
+        self,
+        plan: Plan,
+        maker: EnvMaker,
+        envs: Batch | None,
+        actor: Callable[[], Any],
+        past: Any = ...,
     ) -> None:
-        self._plan, self._maker, self._envs, self._acting = plan, maker, envs, acting
+        if past is ...:  # `actor` is still the runtime's way to its Acting
+            acting, past = actor, None
+            actor = lambda: acting().actor(plan.n_envs, explore=True)  # noqa: E731
+            if maker.game == "aec":
+                past = PastCopies(acting(), acting().agent.part_context.state())
+        self._plan, self._maker, self._envs, self._actor, self.past = plan, maker, envs, actor, past
         self._collector: Collector | None = None
-        self.past: PastCopies | None = None
-        if maker.game == games.TURNS:
-            agent: Any = acting().agent
-            self.past = PastCopies(acting(), agent.part_context.state())
+        self._disturbed: set[str] = set()  # "first" or "all": whose episodes evaluation has ended
 
     def named_state(self) -> Mapping[str, Any]:
         return {"past": self.past}
@@ -41,8 +50,10 @@ class LocalSource(Part):
         return self._envs
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
-        actor = self._acting().actor(self._plan.n_envs, explore=True)
+        actor = self._actor()
         actor.set_weights(weights)
+        disturbed, self._disturbed = self._disturbed, set()
+        restart |= "all" in disturbed
         envs = self.envs() if restart or self._envs is None else self._envs
         if self._collector is None:
             self._collector, restart = Collector(self._plan, envs, actor), True
@@ -51,14 +62,9 @@ class LocalSource(Part):
             self.past.prepare(weights, steps, isinstance(actor, LiteRTActor))
             for seat in seats_in(envs):
                 seat.draw = self.past.draw
-        self._maker.watch.look()
-        try:
-            rows = self._collector.collect(steps, restart)
-        finally:
-            self._maker.watch.accept()
-        if names := self._maker.statistics_names:
-            self._maker.acquired.statistics = steering.read(envs.envs[0], names)
-        return rows
+        if disturbed and not restart:
+            self._collector.restart_first(steps)
+        return self._collector.collect(steps, restart)
 
     def renew(self, plan: Plan) -> None:
         self._plan = plan
@@ -67,8 +73,15 @@ class LocalSource(Part):
         if self._collector:
             self._collector.renew(plan)
 
-    def send(self, request: steering.Request) -> tuple[list[Any], bool]:
+    def send(self, request: steering.Request) -> list[Any]:
         return steering.send_to_all(self.envs().envs, request)
+
+    def lend(self, render: bool, env: Any = None) -> contextlib.AbstractContextManager[Any]:
+        if env is None and self._envs is None:
+            return self._maker.lend_while_closed(render)
+        is_first = env is None and isinstance(self.envs(), EnvList)
+        disturb = functools.partial(self._disturbed.add, "first" if is_first else "all")
+        return lending.lend(self._maker.live[0] if env is None else env, render, disturb)
 
     def info_search(self) -> tuple[set[str], set[str]]:
         if self._collector is None:
@@ -77,7 +90,6 @@ class LocalSource(Part):
 
     def close(self) -> None:
         envs, self._envs, self._collector = self._envs, None, None
-        self._maker.watch.look()
-        self._maker.watch.follow(())
         if envs:
-            envs.close()
+            with contextlib.closing(envs):
+                self._maker.keep()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,11 +21,14 @@ class Source(Protocol):
     def renew(self, plan: Plan) -> None:
         """Act from now on as the agent does today, with this plan's amount of noise."""
 
-    def send(self, request: Request) -> tuple[list[Any], bool]:
-        """Each environment's answer, and whether they seem to have been changed."""
+    def send(self, request: Request) -> list[Any]:
+        """Each environment's answer."""
+
+    def lend(self, render: bool, env: Any = None) -> AbstractContextManager[Any]:
+        """A copy of the first environment, or of `env` among them, or else that one itself."""
 
     def info_search(self) -> tuple[set[str], set[str]]:
         """The `info_keys` that have never been found, and the keys that were there instead."""
 
     def close(self) -> None:
-        """Let go of environments and processes. The next `collect` gets new ones."""
+        """Let go of environments and processes. The next `collect` opens them again."""

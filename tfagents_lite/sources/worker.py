@@ -12,8 +12,9 @@ import gymnasium
 import numpy as np
 
 from tfagents_lite.acting.litert import LiteRTActor
-from tfagents_lite.envs import steering
+from tfagents_lite.envs import lending, steering
 from tfagents_lite.envs.batches import EnvList
+from tfagents_lite.envs.copying import Snapshot
 from tfagents_lite.errors import WorkerError
 from tfagents_lite.sources.collector import Collector
 
@@ -44,7 +45,9 @@ class Worker:
     def __init__(self) -> None:
         self._envs: list[Any] = []
         self._collector: Collector | None = None
-        self._is_open = False
+        self._is_open = self._is_disturbed = False
+        self._loan = contextlib.ExitStack()
+        self._lent: EnvList | None = None
 
     def prepare(
         self,
@@ -52,10 +55,10 @@ class Worker:
         factory: bytes,
         model: bytes,
         registry: Mapping[str, bytes],
-        acquired: bytes,
+        past: bytes,
     ) -> None:
         """Runs none of the user's code, so its answer says just that the worker has started."""
-        self._pickled, self._model, self._registry = (plan, factory, acquired), model, registry
+        self._pickled, self._model, self._registry = (plan, factory, past), model, registry
         if self._is_open:  # a setting has changed, and the episodes go on
             self._plan = cloudpickle.loads(plan)
         if self._collector:
@@ -63,26 +66,61 @@ class Worker:
             self._collector.renew(self._plan)
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> Any:
-        """The rows, the search for info keys, and the wrappers' pickled statistics."""
+        """The rows, and the search for info keys."""
         try:
             envs = self._opened()
             if self._collector is None:
                 self._actor, restart = LiteRTActor(self._model), True
                 self._collector = Collector(self._plan, EnvList(envs, owned=False), self._actor)
-                self._statistics_names = steering.statistics_names(envs[0])
             self._actor.set_weights(weights)
+            if self._is_disturbed and not restart:
+                self._collector.restart_first(steps)
+            self._is_disturbed = False
             rows, measures = self._collector.collect(steps, restart), self._collector.measures
-            statistics = steering.read(envs[0], self._statistics_names)
-            return rows, (measures.missing, measures.offered), cloudpickle.dumps(statistics)
+            return rows, (measures.missing, measures.offered)
         except Exception as error:
             return Failure(error)
 
-    def send(self, request: bytes) -> bytes | Failure:
+    def serve(self, call: bytes) -> bytes | Failure:
+        """One of the methods below, whose arguments and results may need cloudpickle."""
         try:
-            envs, first = self._opened(), self._plan.copies.start
-            return cloudpickle.dumps(steering.send_to_all(envs, cloudpickle.loads(request), first))
+            name, *arguments = cloudpickle.loads(call)
+            return cloudpickle.dumps(getattr(self, name)(*arguments))
         except Exception as error:
             return Failure(error)
+
+    def send(self, request: steering.Request) -> list[Any]:
+        return steering.send_to_all(self._opened(), request, self._plan.copies.start)
+
+    def lend(self, render: bool) -> tuple[int | None, float | None]:
+        """Gives the time limit and the frame rate of what `play` will play."""
+        loan = lending.lend(self._opened()[0], render, lambda: setattr(self, "_is_disturbed", True))
+        env = self._loan.enter_context(loan)
+        self._lent = EnvList([env], owned=False)
+        limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        return limit, getattr(env, "metadata", {}).get("render_fps")
+
+    def play(self, name: str, *arguments: Any) -> Any:
+        if self._lent is None:
+            raise WorkerError("The worker whose environment was being played has died. Try again.")
+        if name == "render":
+            return self._lent.envs[0].render()
+        *result, info = next(getattr(self._lent, name)(*arguments))
+        return *result, _plain(info)
+
+    def take_back(self) -> None:
+        self._lent = None
+        self._loan.close()
+
+    def keep(self) -> dict[int, bytes]:
+        """By copy, the environments that a later worker can go on with."""
+        kept = {}
+        for index, env in enumerate(self._envs if self._is_open else ()):
+            with contextlib.suppress(Exception):
+                snapshot = Snapshot(env)
+                snapshot.restore()
+                kept[self._plan.copies[index]] = cloudpickle.dumps(snapshot)
+        return kept
 
     def close(self) -> None:
         envs, self._envs = self._envs, []
@@ -94,10 +132,13 @@ class Worker:
     def _opened(self) -> list[Any]:
         if not self._is_open:
             self.close()  # an earlier attempt may have made a few
-            self._plan, factory, acquired = map(cloudpickle.loads, self._pickled)
+            self._plan, factory, (changes, kept) = map(cloudpickle.loads, self._pickled)
             for copy in self._plan.copies:
-                self._envs.append(self._make(factory))
-                acquired.give(self._envs[-1], copy)
+                if copy in kept:
+                    self._envs.append(cloudpickle.loads(kept[copy]).restore())
+                else:
+                    self._envs.append(self._make(factory))
+                    steering.replay(changes, self._envs[-1], copy)
             self._is_open = True
         return self._envs
 
@@ -111,3 +152,10 @@ class Worker:
                     with contextlib.suppress(Exception):
                         gymnasium.registry[env_id] = cloudpickle.loads(spec)
         return factory()
+
+
+def _plain(info: Any) -> Any:
+    """Without objects of the user's, which no measure reads and no pipe may carry."""
+    if isinstance(info, Mapping):
+        return {key: _plain(value) for key, value in info.items()}
+    return info if type(info).__module__ in ("builtins", "numpy", "decimal") else None

@@ -6,8 +6,9 @@ import contextlib
 import dataclasses
 import itertools
 import time
+import types
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -57,37 +58,73 @@ class WorkerPool:
         self._timeout, self._allowed = settings["worker_timeout"], settings["worker_restarts"]
         self._hosts: list[hosts.Host] = []
         self._preparations: list[tuple[Any, ...]] = []
+        self._kept: dict[int, bytes] = {}  # by copy, the environments as `close` found them
         self._deaths = 0
         self._search = set[str](), set[str]()
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
         answers = self._ask("collect", weights, steps, restart)
-        shares, searches, statistics = zip(*answers, strict=True)
+        for failure in (answer for answer in answers if isinstance(answer, Failure)):
+            self.close()
+            failure.reraise()
+        shares, searches = zip(*answers, strict=True)
         missing, offered = zip(*searches, strict=True)
         self._search = set.intersection(*missing), set.union(*offered)
-        self._maker.acquired.statistics = cloudpickle.loads(statistics[0])
         return [np.concatenate(arrays, axis=1) for arrays in zip(*shares, strict=True)]
 
     def renew(self, plan: Plan) -> None:
         self._plan, self._preparations = plan, []
 
-    def send(self, request: Request) -> tuple[list[Any], bool]:
-        pickled = hosts.pickled(request, "That cannot be sent to workers", "Pass plain values.")
-        replies = self._ask("send", pickled)
-        for reply in replies:
-            if isinstance(reply, Failure):
-                reply.reraise()
-        shares, changed = zip(*map(cloudpickle.loads, replies), strict=True)
-        return [answer for share in shares for answer in share], any(changed)
+    def send(self, request: Request) -> list[Any]:
+        return [answer for share in self._serve("send", request) for answer in share]
+
+    @contextlib.contextmanager
+    def lend(self, render: bool, env: Any = None) -> Iterator[Any]:
+        def first(*call: Any) -> Any:
+            return self._serve(*call, workers=1)[0]
+
+        with contextlib.ExitStack() as stack:
+            if not self._hosts and not self._kept:  # a worker would only make a new one
+                yield stack.enter_context(self._maker.lend_while_closed(render))
+                return
+            if not self._hosts:
+                stack.callback(self.close)
+            limit, rate = first("lend", render)
+            stack.callback(lambda: self._hosts and first("take_back"))
+            yield types.SimpleNamespace(
+                observation_space=self._plan.layout.codec.observation_space,
+                action_space=self._plan.layout.codec.actions.space,
+                spec=types.SimpleNamespace(max_episode_steps=limit),
+                metadata={"render_fps": rate},
+                reset=lambda seed=None: first("play", "reset", [seed])[1:],
+                step=lambda action: first("play", "step", [action]),
+                render=lambda: first("play", "render"),
+            )
 
     def info_search(self) -> tuple[set[str], set[str]]:
         return self._search
 
     def close(self) -> None:
+        try:
+            for host in self._hosts:
+                with contextlib.suppress(Exception):  # its environments are then made anew
+                    host.submit("keep")
+                    self._kept.update(host.result(self._timeout))
+        finally:
+            self._stop()
+
+    def _stop(self) -> None:
         running, self._hosts = self._hosts, []
         hosts.stop(running)
 
-    def _ask(self, *call: Any) -> list[Any]:
+    def _serve(self, *call: Any, workers: int | None = None) -> list[Any]:
+        pickled = hosts.pickled(call, "That cannot be sent to workers", "Pass plain values.")
+        replies = self._ask("serve", pickled, workers=workers)
+        for failure in (reply for reply in replies if isinstance(reply, Failure)):
+            failure.reraise()
+        return [*map(cloudpickle.loads, replies)]
+
+    def _ask(self, *call: Any, workers: int | None = None) -> list[Any]:
         try:
             if not self._hosts:
                 self._deaths, self._preparations = 0, []
@@ -96,13 +133,17 @@ class WorkerPool:
                 self._hosts.extend(self._new_host() for _ in self._shares[len(self._hosts) :])
                 for index in range(len(self._hosts)):
                     self._prepare(index)
-            for host in self._hosts:
+            asked = self._hosts[:workers]
+            for host in asked:
                 host.submit(*call)
             deadline = time.monotonic() + self._timeout
-            return [self._wait(index, call, deadline) for index in range(len(self._hosts))]
+            answers = [self._wait(index, call, deadline) for index in range(len(asked))]
+            if workers is None:  # all have opened their environments, which now move on
+                self._kept = {}
+            return answers
         except BaseException:
             # The others are in the middle of a rollout that nobody will read.
-            self.close()
+            self._stop()
             raise
 
     def _pickle_preparations(self) -> list[tuple[Any, ...]]:
@@ -116,9 +157,10 @@ class WorkerPool:
 
     def _prepare(self, index: int) -> None:
         seconds = max(self._timeout, START_SECONDS)
-        acquired = cloudpickle.dumps(self._maker.acquired)
+        kept = {copy: self._kept[copy] for copy in self._shares[index] if copy in self._kept}
+        past = cloudpickle.dumps((self._maker.changes, kept))
         while True:
-            self._hosts[index].submit("prepare", *self._preparations[index], acquired)
+            self._hosts[index].submit("prepare", *self._preparations[index], past)
             try:
                 return self._hosts[index].result(seconds)
             except TimeoutError:
@@ -133,7 +175,7 @@ class WorkerPool:
         while True:
             try:
                 # Replacing an earlier worker may have used up the time of one that has finished.
-                result = self._hosts[index].result(max(deadline - time.monotonic(), 1.0))
+                return self._hosts[index].result(max(deadline - time.monotonic(), 1.0))
             except TimeoutError:
                 raise WorkerError(
                     f"Worker {index} gave no answer within worker_timeout={self._timeout:g} "
@@ -144,10 +186,6 @@ class WorkerPool:
                 self._prepare(index)
                 self._hosts[index].submit(*call)
                 deadline = time.monotonic() + self._timeout
-                continue
-            if isinstance(result, Failure) and call[0] == "collect":
-                result.reraise()
-            return result
 
     def _replace(self, index: int, death: hosts.Died) -> None:
         self._deaths += 1

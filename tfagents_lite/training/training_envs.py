@@ -20,15 +20,11 @@ class TrainingEnvs:
 
     def call(self, name: str, /, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
         """Call a method of each environment or of a wrapper around it, and return the results."""
-        request = Request(name, arguments, keywords)
-        answers, changed = self._send(request)
-        if changed:
-            self._runtime.maker.acquired.keep(request)
-        return tuple(answers)
+        return tuple(self._change(Request(name, arguments, keywords)))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Each environment's attribute."""
-        return tuple(self._send(Request(name))[0])
+        return tuple(self._send(Request(name)))
 
     def set_attr(self, name: str, values: Any) -> None:
         """Set an attribute everywhere. A list or tuple holds one value for each environment."""
@@ -41,16 +37,22 @@ class TrainingEnvs:
         request = Request(
             name, values=list(values) if isinstance(values, list | tuple) else [values]
         )
-        existed = all(self._send(request)[0])
-        self._runtime.maker.acquired.keep(request)
-        if not existed:
+        if not all(self._change(request)):
             self._runtime.warn(
                 f"{self._runtime.maker.name} had no attribute {name!r}, so it may never read it.",
                 "Check the spelling, or define it in __init__.",
             )
 
-    def _send(self, request: Request) -> tuple[list[Any], bool]:
+    def _change(self, request: Request) -> list[Any]:
+        answers, changes = self._send(request), self._runtime.maker.changes
+        if request.values and changes and changes[-1].values and changes[-1].name == request.name:
+            changes.pop()  # nothing has seen the earlier value
+        changes.append(request)
+        return answers
+
+    def _send(self, request: Request) -> list[Any]:
         if request.name in ("reset", "step", "close") and not request.values:
             raise SettingError(f"The agent calls {request.name} itself; see agent.close().")
         self._runtime.maker.require()
-        return self._runtime.source.send(request)
+        answers = self._runtime.source.send(request)
+        return answers[0] if isinstance(answers, tuple) else answers

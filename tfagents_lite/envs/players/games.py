@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import difflib
 import functools
+import math
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tfagents_lite.envs.info import ABSENT
+from tfagents_lite.envs.info import ABSENT, number
 from tfagents_lite.errors import EnvError, first_line, import_extra
 
 TURNS, PARALLEL = "aec", "parallel"
@@ -91,14 +93,46 @@ def shared_spaces(game: Any) -> tuple[Any, Any]:
     return game.observation_space(first), game.action_space(first)
 
 
-def last(game: Any) -> Outcome:
-    """In a turn-based game, for the player whose turn it is."""
-    observation, reward, terminated, truncated, info = game.last()
-    is_gone = terminated and observation is None
-    return Outcome(ABSENT if is_gone else observation, reward, terminated, truncated, info or {})
+class Turns:
+    """One turn-based game from its reset, with an account of its own of what each is `owed`."""
+
+    def __init__(self, game: Any, **arguments: Any) -> None:
+        self._game = game
+        self.owed: dict[Any, float] = collections.defaultdict(float)
+        game.reset(**arguments)
+        self.owed.update(game._cumulative_rewards)
+
+    def last(self) -> Outcome:
+        """For the player whose turn it is."""
+        observation, reward, terminated, truncated, info = self._game.last()
+        player, reward = self._game.agent_selection, number("reward", reward)
+        if not math.isclose(reward, paid := self.owed.pop(player, 0.0), rel_tol=1e-4, abs_tol=1e-4):
+            raise EnvError(
+                f"last() gives {player!r} a reward of {reward:g}, but `rewards` has paid it "
+                f"{paid:g} since its move. In step, set _cumulative_rewards[agent] = 0 for the "
+                "mover, fill rewards anew for everyone, and call _accumulate_rewards()"
+            )
+        self._is_out = terminated or truncated
+        is_gone = terminated and observation is None
+        return Outcome(
+            ABSENT if is_gone else observation, reward, terminated, truncated, info or {}
+        )
+
+    def step(self, action: Any) -> None:
+        """After `last`. The action is None for a player who has finished."""
+        game, player = self._game, self._game.agent_selection
+        game.step(action)
+        if self._is_out and player in game.agents:
+            raise EnvError(
+                f"{player!r} has finished, but is still in agents after step(None). Begin step "
+                "with: if it has terminated or been truncated, return self._was_dead_step(action)"
+            )
+        for paid, reward in _checked(game, game.rewards).items():
+            self.owed[paid] += reward
 
 
 Starts = dict[Any, tuple[Any, Mapping[str, Any]]]
+Paid = dict[Any, float]
 
 
 def begin(game: Any, **arguments: Any) -> Starts:
@@ -111,8 +145,8 @@ def begin(game: Any, **arguments: Any) -> Starts:
     return _starts(game, game.agents, *result)
 
 
-def advance(game: Any, actions: Mapping[Any, Any]) -> tuple[dict[Any, Outcome], Starts]:
-    """Step a parallel game. Gives the outcomes of those who moved, and who is to move next."""
+def advance(game: Any, actions: Mapping[Any, Any]) -> tuple[dict[Any, Outcome], Starts, Paid]:
+    """Step a parallel game. Gives the movers' outcomes, who moves next, and what others got."""
     result = game.step(dict(actions))
     if not (isinstance(result, tuple) and [isinstance(x, Mapping) for x in result] == [True] * 5):
         raise EnvError(
@@ -120,7 +154,7 @@ def advance(game: Any, actions: Mapping[Any, Any]) -> tuple[dict[Any, Outcome], 
             "dict by player"
         )
     observations, rewards, terminations, truncations, infos = result
-    listed, outcomes = set(game.agents), {}
+    listed, outcomes, paid = set(game.agents), {}, _checked(game, rewards)
     for player in actions:
         truncated = truncations.get(player, False)
         # One that has left without a flag has no future either.
@@ -128,9 +162,7 @@ def advance(game: Any, actions: Mapping[Any, Any]) -> tuple[dict[Any, Outcome], 
         if player not in observations and not terminated:
             raise EnvError(f"step gave no observation for {player!r}")
         observation, info = observations.get(player, ABSENT), infos.get(player) or {}
-        outcomes[player] = Outcome(
-            observation, rewards.get(player, 0.0), terminated, truncated, info
-        )
+        outcomes[player] = Outcome(observation, paid.pop(player, 0.0), terminated, truncated, info)
     # Some games go on listing those who have finished.
     moving = [
         player
@@ -138,7 +170,15 @@ def advance(game: Any, actions: Mapping[Any, Any]) -> tuple[dict[Any, Outcome], 
         if not (terminations.get(player) or truncations.get(player))
         and (player in observations or player in actions)
     ]
-    return outcomes, _starts(game, moving, observations, infos)
+    return outcomes, _starts(game, moving, observations, infos), paid
+
+
+def _checked(game: Any, rewards: Mapping[Any, Any]) -> Paid:
+    """Those that are not 0."""
+    paid = {p: value for p, reward in rewards.items() if (value := number("reward", reward))}
+    for stranger in paid.keys() - set(game.possible_agents):
+        raise EnvError(f"rewards pays {stranger!r}, who is not in possible_agents")
+    return paid
 
 
 def _starts(game: Any, players: Any, observations: Any, infos: Any) -> Starts:

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tfagents_lite.envs.info import Measures, number
+from tfagents_lite.envs.info import Measures
 from tfagents_lite.envs.players import games, seat
 
 # (seat, observation, info, whether the player has just entered the game) -> action
@@ -40,34 +40,37 @@ class Match:
 
     def _in_turns(self, seed: int, cap: int) -> Iterator[None]:
         game = self._game
-        game.reset(seed=seed)
+        turns = games.Turns(game, seed=seed)
         yield
         while game.agents:
-            player, turn = game.agent_selection, games.last(game)
-            index, is_out = self._seats[player], turn.terminated or turn.truncated
+            index, turn = self._seats[game.agent_selection], turns.last()
+            is_out = turn.terminated or turn.truncated
             self.is_cut = self.moves[index] >= cap and not is_out
             self._note(index, turn, is_out or self.is_cut)
             if self.is_cut:
-                for other in (other for other in game.agents if other != player):
-                    waiting = game._cumulative_rewards[other]  # what `last` would give it
-                    self.returns[self._seats[other]] += number("reward", waiting)
-                return
-            game.step(None if is_out else self._move(index, turn.observation, turn.info))
+                break
+            turns.step(None if is_out else self._move(index, turn.observation, turn.info))
             if not is_out:
                 yield
+        self._pay(turns.owed)
 
     def _at_once(self, seed: int, cap: int) -> Iterator[None]:
         moving = games.begin(self._game, seed=seed)
         yield
         for step in range(1, cap + 1):
             actions = {p: self._move(self._seats[p], *start) for p, start in moving.items()}
-            outcomes, moving = games.advance(self._game, actions)
+            outcomes, moving, others = games.advance(self._game, actions)
+            self._pay(others)
             for player, outcome in outcomes.items():
                 self._note(self._seats[player], outcome, player not in moving or step == cap)
             yield
             if not moving:
                 return
         self.is_cut = True
+
+    def _pay(self, rewards: games.Paid) -> None:
+        for player, reward in rewards.items():
+            self.returns[self._seats[player]] += reward
 
     def _move(self, index: int, observation: Any, info: Mapping[str, Any]) -> Any:
         is_new = index not in self._playing
@@ -76,7 +79,7 @@ class Match:
         return self._choose(index, observation, info, is_new)
 
     def _note(self, index: int, outcome: games.Outcome, last: bool) -> None:
-        self.returns[index] += number("reward", outcome.reward)
+        self.returns[index] += outcome.reward
         if index in self._playing:
             if self._measures:
                 self._measures.add(index, outcome.info, last)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfagents_lite.envs.info import ABSENT
 from tfagents_lite.envs.players import games
-from tfagents_lite.errors import EnvError
+from tfagents_lite.errors import EnvError, TrainingWarning
 
 # A copy whose player is not in the game ends at every step, as one that waits for a reset does.
 _IDLE = games.Outcome(ABSENT, 0.0, True, False, {})
@@ -26,9 +28,12 @@ class ParallelBatch:
                 raise EnvError("The factory made games with different players or spaces.")
         self.size = len(envs) * len(self._players)
         self._moving: list[games.Starts] = [{} for _ in envs]
+        # What a player got while it had no move goes with its next one.
+        self._owed: list[Any] = [collections.Counter() for _ in envs]
 
     def reset(self, seeds: Sequence[int]) -> Iterator[Any]:
         for index, env in enumerate(self.envs):
+            self._owed[index].clear()
             self._moving[index] = games.begin(env, seed=seeds[index * len(self._players)])
         return self.restart(range(self.size))
 
@@ -36,7 +41,21 @@ class ParallelBatch:
         for index, env in enumerate(self.envs):
             seats = enumerate(self._players, index * len(self._players))
             moves = {p: actions[copy] for copy, p in seats if p in self._moving[index]}
-            outcomes, self._moving[index] = games.advance(env, moves)
+            outcomes, self._moving[index], others = games.advance(env, moves)
+            owed = self._owed[index]
+            owed.update(others)
+            for player in owed.keys() & outcomes.keys():
+                total = outcomes[player].reward + owed.pop(player)
+                outcomes[player] = outcomes[player]._replace(reward=total)
+            if owed and not self._moving[index]:
+                warnings.warn(
+                    f"The game pays {', '.join(map(repr, owed))} after their last move. Evaluation "
+                    "counts that, but nothing can be learnt from it: keep them in agents until "
+                    "they have been paid.",
+                    TrainingWarning,
+                    stacklevel=2,
+                )
+                owed.clear()
             yield from (outcomes.get(player, _IDLE) for player in self._players)
 
     def restart(self, ended: Sequence[int]) -> Iterator[Any]:

@@ -57,19 +57,21 @@ class Seat:
         if seed is not None:
             self._generator = np.random.default_rng([seed, 1])  # not the game's own numbers
         for _ in range(1000):  # a game may end before the seat's first turn
-            self.env.reset(seed=seed)
+            self._turns = games.Turns(self.env, seed=seed)
             self._player, seed = self.env.agent_selection, None
             if self.draw:
                 self._player = self._players[self._generator.integers(len(self._players))]
                 self._opponent = self.draw(self._generator)
             if (turn := self._next_turn()) and not (turn.terminated or turn.truncated):
+                self._early = turn.reward  # paid before its first move, so it goes with that
                 return turn.observation, turn.info
         raise EnvError("A thousand games in a row ended before the player's first turn.")
 
     def step(self, action: Any) -> games.Outcome:
-        self.env.step(action)
+        self._turns.step(action)
+        early, self._early = self._early, 0.0
         if turn := self._next_turn():
-            return turn
+            return turn._replace(reward=turn.reward + early)
         raise EnvError(
             f"{self._player!r} left without the last turn that shows it the game's end. Keep it "
             "in agents until it has called step(None)"
@@ -83,11 +85,11 @@ class Seat:
         for _ in range(PATIENCE):
             if not game.agents:
                 return None
-            player, turn = game.agent_selection, games.last(game)
+            player, turn = game.agent_selection, self._turns.last()
             if player == self._player:
                 return turn
             is_out = turn.terminated or turn.truncated
-            game.step(None if is_out else self._opponent.move(player, turn, self._generator))
+            self._turns.step(None if is_out else self._opponent.move(player, turn, self._generator))
         raise EnvError(f"{self._player!r} had no turn in {PATIENCE:,} moves; check agent_selection")
 
 
