@@ -146,11 +146,10 @@ def test_an_error_in_a_subprocess_reaches_the_caller_and_nothing_is_left_running
     assert set(multiprocessing.active_children()) <= before
 
 
-def test_a_refused_copy_leaves_the_pipes_of_a_vector_environment_open():
+def test_a_borrowed_vector_environment_keeps_its_pipes_open():
     env = VectorWrapper(AsyncVectorEnv([Walk] * 2))
     agent = Scribe(env)
-    with pytest.raises(EnvError, match="cannot be copied"):
-        agent.evaluate()
+    assert len(agent.evaluate(episodes=3).returns) == 3
     gc.collect()
     assert agent.collect()["rewards"].any()
     env.close()

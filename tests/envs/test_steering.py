@@ -60,6 +60,8 @@ def test_evaluation_sees_trainings_statistics_frozen(make, tmp_path):
     agent.evaluate(episodes=2)
     expected = (np.arange(7) - statistics.mean) / np.sqrt(statistics.var)
     np.testing.assert_allclose(seen[-7:], expected, atol=1e-5)
+    agent.evaluate(make, episodes=2)
+    np.testing.assert_allclose(seen[-7:], expected, atol=1e-5)
     with pytest.warns(TrainingWarning, match="saved agent does not hold.*normalize_observations"):
         agent.save(tmp_path / "a.agent")
     with pytest.warns(TrainingWarning, match="starts from nothing"):

@@ -4,6 +4,7 @@ import sys
 import imageio.v2 as imageio
 import numpy as np
 import pytest
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from PIL import Image, ImageSequence
 
 from tests.training.clockwork import Clock, Tally
@@ -69,6 +70,11 @@ def test_an_environment_that_draws_only_if_made_to_is_filmed_with_a_warning(tmp_
 
     with pytest.warns(TrainingWarning, match="films a new one"):
         assert len(frames(Tally(Studio).record(tmp_path / "a.gif").path)) == len(SHADES)
+
+
+def test_the_first_copy_of_a_vector_environment_is_filmed(agent, tmp_path):
+    env = VectorWrapper(SyncVectorEnv([Clock] * 2))
+    assert [shade for shade, _ in frames(agent.record(tmp_path / "a.gif", env).path)] == SHADES
 
 
 def test_a_failure_is_explained_and_keeps_the_earlier_file(agent, tmp_path, monkeypatch):

@@ -43,9 +43,9 @@ class Snapshot:
 
 
 def closers(env: Any) -> list[Any]:
-    """The `close` methods that the user's classes add."""
+    """The `close` and `__del__` methods that the user's classes add."""
     kinds = [kind for part in parts(env) for kind in type(part).__mro__ if not _is_library(kind)]
-    return [vars(kind)["close"] for kind in kinds if "close" in vars(kind)]
+    return [vars(k)[name] for k in kinds for name in ("close", "__del__") if name in vars(k)]
 
 
 def _releases_something(close: FunctionType) -> bool:
