@@ -19,7 +19,7 @@ def open_separate(run: Any, source: EnvMaker, render: bool = False) -> Iterator[
     source.require()
     is_own, names = source is run.maker, run.maker.statistics_names
     if is_own and (twin := native.one_like(source.instance, source.factory)):
-        opened = contextlib.closing(twin)
+        opened: Any = contextlib.closing(twin)
     elif is_own or run.maker.holds(source.first_product()):
         opened = run.source.lend(render, None if is_own else source.first_product())
     else:

@@ -183,7 +183,8 @@ def _render(env: Any, observation: Any = None) -> np.ndarray:
             frame = np.array(observation[-1])
         else:
             with quiet_stderr():  # SDL complains without a display, which it does not need
-                frame = np.array(env.render()[0] if isinstance(env, VectorEnv) else env.render())
+                drawn: Any = env.render()
+            frame = np.array(drawn[0] if isinstance(env, VectorEnv) else drawn)
     except Exception as error:
         if "pygame" in str(error):
             import_extra("pygame", "video")
