@@ -1,7 +1,10 @@
+import functools
 import json
 import multiprocessing
 import os
 import threading
+import time
+from pathlib import Path
 
 import gymnasium
 import keras
@@ -10,7 +13,7 @@ import pytest
 
 import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Tally
-from tfagents_lite.errors import LoadError, SettingError, WorkerError
+from tfagents_lite.errors import LoadError, SettingError, TrainingWarning, WorkerError
 from tfagents_lite.experiments import comparing, executors
 from tfagents_lite.experiments.cells import make_cells
 from tfagents_lite.settings import presets
@@ -165,7 +168,7 @@ def test_agents_are_kept_and_scored_on_another_environment_exploring(tmp_path, r
 
 def test_a_folder_from_before_a_setting_existed_goes_on(tmp_path, runs):
     tfl.compare(Tally, Clock, seeds=1, directory=tmp_path, **QUICK)
-    (path,) = tmp_path.rglob("*.json")
+    (path,) = tmp_path.rglob("seed-*.json")
     old = json.loads(path.read_text())
     del old["info"], old["conditions"]["explore"], old["conditions"]["wrappers"]
     old["conditions"]["since_removed"] = 1
@@ -174,6 +177,68 @@ def test_a_folder_from_before_a_setting_existed_goes_on(tmp_path, runs):
     with pytest.raises(SettingError, match="was run with explore=False"):
         tfl.compare(Tally, Clock, seeds=1, directory=tmp_path, explore=True, **QUICK)
     assert len(runs) == 1
+
+
+def test_no_agent_is_built_more_often_than_a_refusal_needs(monkeypatch, tmp_path):
+    built, build = [], Tally.build
+    monkeypatch.setattr(Tally, "build", lambda agent: built.append(agent.gamma) or build(agent))
+    monkeypatch.setattr(presets, "table", lambda: {"Tally": {"CartPole-v1": {"steps": 10}}})
+    tfl.compare(Tally, [Clock, "CartPole-v1"], seeds=1, **QUICK)
+    assert len(built) == 2 + 1  # the runs, and whether the settings fit the preset
+    tfl.tune(Tally, Clock, trials=1, seeds=1, **QUICK)
+    assert len(built) == 3 + 2
+
+
+class Licensed(Clock):
+    """A simulator that allows one instance on the machine."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self._licence = Path(folder, "licence")
+        self._licence.mkdir()
+
+    def reset(self, **options):
+        time.sleep(0.3 * bool(multiprocessing.parent_process()))  # so that runs overlap
+        return super().reset(**options)
+
+    def close(self):
+        self._licence.rmdir()
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_simulator_that_allows_one_instance(is_built, tmp_path):
+    env = Licensed(tmp_path) if is_built else functools.partial(Licensed, tmp_path)
+    options = {**QUICK, "seeds": 2, "n_envs": 1, "processes": 2 * is_built}
+    rows = {"a": Tally, "b": Tally, "c": "random"}
+    comparison = tfl.compare(rows, env, evaluate_on=env, directory=tmp_path / "c", **options)
+    assert [cell.median for cell in comparison.values()] == [RETURN] * 3
+    assert tfl.tune(Tally, env, trials=2, directory=tmp_path / "t", **options).score == RETURN
+    assert (tmp_path / "licence").exists() == is_built
+
+
+def test_one_environment_of_ones_own_means_one_run_at_a_time(monkeypatch):
+    monkeypatch.setattr(executors.limits, "cores", lambda: 8)
+
+    def size(env, processes, **settings):
+        cells = make_cells(Tally, env, settings, 1, 1, False)
+        return executors.Executor(processes, "process", cells).size
+
+    assert (size(Clock, None, n_envs=1), size(Clock, 3, n_envs=1)) == (1, 3)
+    assert size(Clock, None) == size("CartPole-v1", None, n_envs=1) == 8
+
+
+def test_only_other_shapes_count_towards_replacing_a_process():
+    rows = [{"gamma": 0.9, "epochs": 1}, {"epochs": 1, "gamma": 0.5}, {"gamma": 0.5, "epochs": 2}]
+    first, second, third = (make_cells("PPO", Clock, row, 1, 1, False)[0].shape for row in rows)
+    assert first == second != third
+
+
+@pytest.mark.long
+def test_a_run_that_cannot_start_beside_another_is_made_alone(tmp_path):
+    options = {**QUICK, "seeds": 3, "n_envs": 1, "processes": 2}
+    with pytest.warns(TrainingWarning, match="one at a time"):
+        (cell,) = tfl.compare(Tally, functools.partial(Licensed, tmp_path), **options).values()
+    assert cell.scores.tolist() == [RETURN] * 3
 
 
 def test_a_diverged_seed_is_scored_and_reported():
@@ -194,7 +259,7 @@ def test_a_diverged_seed_is_scored_and_reported():
         ({"agents": [Tally, Tally]}, "same name"),
         ({"agents": {"a": (Tally, 3)}}, "pair"),
         ({"agents": [Tally, "SAC"]}, "SAC"),
-        ({"envs": Clock()}, "id or a factory"),
+        ({"envs": [Clock, 3]}, "env must be"),
         ({"steps": None}, "needs steps"),
         ({"seeds": [1, 1]}, "different seeds"),
         ({"seed": 1}, "choose them with seeds"),
@@ -223,7 +288,7 @@ def test_a_process_takes_several_runs_and_its_death_loses_no_finished_one(
     def telling():
         return Clock(os.getpid() * (os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true"))
 
-    monkeypatch.setattr(executors, "JOBS_PER_PROCESS", 5)
+    monkeypatch.setattr(executors, "SHAPES_PER_PROCESS", 2)
     envs = {"id": registered, "pid": telling, "fatal": Fatal}
     options = {**QUICK, "seeds": 3, "processes": 1, "directory": tmp_path}
     with pytest.raises(WorkerError, match=r"process died \(exit code 1"):
@@ -232,5 +297,5 @@ def test_a_process_takes_several_runs_and_its_death_loses_no_finished_one(
     del envs["fatal"]
     comparison = tfl.compare(Tally, envs, **options)
     assert comparison["Tally", "id"].solved == 1
-    first, second, recycled = np.round(comparison["Tally", "pid"].scores / RETURN)
+    recycled, first, second = np.round(comparison["Tally", "pid"].scores / RETURN)
     assert os.getpid() != first == second != recycled

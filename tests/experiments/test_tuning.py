@@ -7,6 +7,7 @@ import time
 from types import SimpleNamespace
 
 import numpy as np
+import optuna
 import pytest
 import scipy.stats
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -15,7 +16,7 @@ import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.experiments import cells, comparing, pruning
+from tfagents_lite.experiments import cells, comparing, search, store
 from tfagents_lite.experiments.search_space import Space
 from tfagents_lite.settings import checks
 
@@ -54,9 +55,9 @@ def world(monkeypatch):
                 judge.on_period({"steps": steps, "recent_return": score})
         return {"seed": seed, "score": score, "reward_threshold": None, "curve": [], "warnings": []}
 
-    monkeypatch.setattr(pruning, "run_trial", run)
+    monkeypatch.setattr(search, "run_trial", run)
     monkeypatch.setattr(comparing, "run_trial", run)
-    monkeypatch.setattr(cells.Cell, "rehearse", lambda cell: None)
+    monkeypatch.setattr(store, "fingerprint", lambda cells, **more: {})
     return world
 
 
@@ -73,6 +74,48 @@ def test_declared_ranges_become_distributions_and_fixed_settings_are_left_out():
     found = Space(Dial, given, {}).distributions
     assert [getattr(one, "log", None) for one in found.values()] == [True, False, True, None]
     assert found["activation"] == CategoricalDistribution(["elu"])
+
+
+def test_a_range_takes_its_type_from_the_setting():
+    class Loose(Dial):
+        weight: float = tfl.setting(default=1, help="typed as a whole number")
+        count = tfl.setting(default=2, help="with no annotation")
+        share = tfl.setting(default=None, help="", check=checks.optional(checks.number()))
+
+    real = {"gamma": (0, 1), "knob": (1, 3), "weight": (1, 3), "share": (0, 1)}
+    real["max_grad_norm"] = np.int64(1), np.float32(2)
+    whole = {"n_envs": (2.0, 8.0), "notches": (1e1, 1e2), "count": (1.5, 4.0), "hidden": (8, 1e2)}
+    for given, kind in ((real, FloatDistribution), (whole, IntDistribution)):
+        assert {type(one) for one in Space(Loose, given, {}).distributions.values()} == {kind}
+    given = {"entropy_weight": (0, 1), "epochs": (1.0, 4.0)}
+    assert Space(tfl.PPO, given, {}).distributions == {
+        "entropy_weight": FloatDistribution(0, 1),
+        "epochs": IntDistribution(1, 4),
+    }
+
+
+def test_the_default_search_comes_to_shapes_late(world):
+    tfl.tune("PPO", Clock, trials=18, seeds=1, **QUICK)
+    has_shapes = [{"rollout_length", "epochs"} <= run.settings.keys() for run in world.runs[:18]]
+    assert has_shapes == [False] * 16 + [True] * 2 and "gamma" in world.runs[1].settings
+    assert (
+        "epochs"
+        in tfl.tune("PPO", Clock, trials=2, space={"epochs": [1]}, **QUICK).study.trials[1].params
+    )
+
+
+def test_optuna_opens_a_search_and_half_a_line_loses_nothing(world, tmp_path):
+    result = tune(trials=3, seeds=1, directory=tmp_path)
+    with (tmp_path / "trials.log").open("a") as file:
+        file.write('{"op_code":4,"wor')
+    world.runs.clear()
+    tune(trials=4, seeds=1, directory=tmp_path)
+    assert sum(run.is_trial for run in world.runs) == 1
+    backend = optuna.storages.journal.JournalFileBackend(str(tmp_path / "trials.log"))
+    kept = optuna.load_study(study_name=None, storage=optuna.storages.JournalStorage(backend))
+    assert [(t.params, t.value) for t in kept.trials[:3]] == [
+        (t.params, t.value) for t in result.study.trials
+    ]
 
 
 def test_the_search_starts_at_the_defaults_prunes_and_finds_the_peak(world, tmp_path):
@@ -191,7 +234,8 @@ def test_real_trials_that_diverge_or_are_refused_are_poor_ones():
 
 def test_a_real_run_that_falls_behind_ends_early():
     (cell,) = cells.make_cells(Dial, Clock, {}, 100, 1, False)
-    outcome = pruning.run_candidate([cell], 0, [{3: RETURN, 4: RETURN + 1}])
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(RETURN + 1, n_warmup_steps=4))
+    outcome = search.run_candidate([cell], 0, [study.ask()])
     assert (outcome["state"], outcome["curves"][0][-1]) == ("pruned", (4, RETURN))
 
 

@@ -26,7 +26,6 @@ from tfagents_lite.experiments.cells import agent_class
 from tfagents_lite.reporting.progress import verbosity
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.system import files
-from tfagents_lite.training.callback import Logs
 
 DEFAULT_AGENT, DEFAULT_STEPS = "A2C", 100_000
 
@@ -161,7 +160,7 @@ def _fit(
         callbacks += [Evaluate(every, best_path=folder / saved.BEST, explore=explore, **options)]
     elif line["stop_at"] is not None:
         callbacks += [StopAtReturn(line["stop_at"])]
-    last = _Last(folder / saved.LAST, line["checkpoint_every"], replay=line["save_replay"])
+    last = Checkpoint(folder / saved.LAST, line["checkpoint_every"], replay=line["save_replay"])
     _say(f"{agent!r}: training to step {total:,} in {folder}")
     try:
         agent.fit(
@@ -170,22 +169,12 @@ def _fit(
             log_dir=folder,
             verbose=line["verbose"],
         )
-    except KeyboardInterrupt:
-        if last.is_saved:
+    finally:
+        if last.saved:
+            _say(f"Saved {last.saved} at step {agent.steps:,}.")
+        if last.saved and isinstance(sys.exc_info()[1], KeyboardInterrupt):
             kept = line.spelled(*(name for name in line if name not in ("resume", "log_dir")))
-            again = [*kept, f"--resume={folder}"]
-            _say(f"To go on: tfagents-lite train {shlex.join(again)}")
-        raise
-
-
-class _Last(Checkpoint):
-    is_saved = False
-
-    def on_train_end(self, logs: Logs) -> None:
-        super().on_train_end(logs)
-        self.is_saved = True
-        if not files.unplaced(Path(self.path)).exists():
-            _say(f"Saved {self.path} at step {self.agent.steps:,}.")
+            _say(f"To go on: tfagents-lite train {shlex.join([*kept, f'--resume={folder}'])}")
 
 
 def _say(text: str) -> None:

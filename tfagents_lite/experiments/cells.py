@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -14,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
-from tfagents_lite.errors import SettingError
+from tfagents_lite.errors import Error, SettingError
 from tfagents_lite.evaluation.evaluating import Evaluable
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.settings.declaring import resolve
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from tfagents_lite.core.agent import Agent
 
 _FOR_POLICIES = ("env_kwargs", "wrappers", "info_keys")
+_KNOWN_PACKAGES = ("gymnasium.", "tfagents_lite.", "ale_py.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Cell:
     settings: dict[str, Any]
     steps: int
     episodes: int
-    preset: bool
+    preset: bool = False
     evaluate_on: Any = None
     explore: bool = False
     keep: bool = False
@@ -52,27 +52,55 @@ class Cell:
         spec = _spec(scored)
         return spec.reward_threshold if spec else None
 
-    def rehearse(self) -> None:
+    @property
+    def is_built(self) -> bool:
+        """Whether runs take turns on an instance. A TensorFlow environment holds no state."""
+        envs = (env for env in (self.env, self.evaluate_on) if hasattr(env, "step"))
+        return any(not isinstance(env, type | Atari | TensorFlowEnv) for env in envs)
+
+    @property
+    def wants_one_instance(self) -> bool:
+        """As a user asks for a simulator of their own that allows no more."""
+        is_ours = str(getattr(_spec(self.env), "entry_point", "")).startswith(_KNOWN_PACKAGES)
+        return self.settings.get("n_envs") == 1 and not is_ours
+
+    @property
+    def shape(self) -> str:
+        """Equal for cells whose agents share programs: of a real number, only 0 differs."""
+        plain = {n: bool(v) if isinstance(v, float) else v for n, v in self.settings.items()}
+        return repr((self.agent, self.env_name, sorted(plain.items())))
+
+    def open(self, **more: Any) -> Agent:
+        try:
+            return self.agent(self.env, **self.settings, **more)
+        except Exception as error:
+            if not isinstance(error, Error):
+                vars(error)["while_opening"] = True  # an executor then tries the run alone
+            raise
+
+    def rehearse(self, build: bool) -> None:
         """A cell that cannot be built should say so now, and not after hours of other cells."""
-        if not self.is_fixed:
-            self.agent(self.env, **self.settings).close()
+        if build and not self.is_fixed and not self.preset:  # `_with_preset` has seen to those
+            self.open().close()
         if self.evaluate_on is not None and not (maker := EnvMaker(self.evaluate_on)).tensor_env:
             maker.only_batch().close()
 
 
 def built_in_agents() -> dict[str, type[Agent]]:
-    module = importlib.import_module("tfagents_lite.agents")
-    return {name: getattr(module, name) for name in module.__all__}
+    from tfagents_lite import agents  # only now, as it loads TensorFlow
+
+    return {name: getattr(agents, name) for name in agents.__all__}
 
 
 def agent_class(agent: Any) -> type[Agent]:
     """A class from itself or from its name, in which case, "-" and "_" do not matter."""
+    from tfagents_lite.core.agent import Agent
+
     known = built_in_agents()
     if isinstance(agent, str):
         plain = agent.strip().lower().replace("_", "").replace("-", "")
         agent = {name.lower(): cls for name, cls in known.items()}.get(plain, agent)
-    base = importlib.import_module("tfagents_lite.core.agent").Agent
-    if not (isinstance(agent, type) and issubclass(agent, base)):
+    if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise SettingError(
             f"An agent must be one of {', '.join(known)} or a subclass of Agent; got {agent!r:.80}."
         )
@@ -90,23 +118,20 @@ def make_cells(
     explore: bool = False,
     keep: bool = False,
 ) -> list[Cell]:
+    steps = checks.checked("steps", steps, checks.optional(checks.integer()))
+    episodes = checks.checked("episodes", episodes, checks.integer())
     entrants, envs = _entrants(agents), _environments(envs)
     classes: list[Any] = [entrant for entrant, _ in entrants.values() if isinstance(entrant, type)]
     for name in shared:
         if name not in _FOR_POLICIES and not any(name in cls.declared for cls in classes):
             resolve(next(iter(classes), agent_class("A2C")), {name: None})  # raises, with advice
             raise SettingError(f"{name} is a setting, and none of these policies is trained.")
-    if not isinstance(evaluate_on, Mapping):
-        evaluate_on = dict.fromkeys(envs, evaluate_on)
-    if unknown := [name for name in evaluate_on if name not in envs]:
-        raise SettingError(f"evaluate_on names {unknown[0]!r}, which is not in {', '.join(envs)}.")
+    evaluate_on = by_environment("evaluate_on", evaluate_on, envs)
     options: dict[str, Any] = {"keep": keep, "paired": len(classes) < len(entrants)}
     options["explore"] = checks.checked("explore", explore, checks.flag)
     cells = []
     for env_name, env in envs.items():
         options["evaluate_on"] = other = evaluate_on.get(env_name)
-        if other is not None:
-            _environments([other])
         options["specs"] = tuple(filter(None, map(_spec, (env, other))))
         for label, (entrant, own) in entrants.items():
             is_class = isinstance(entrant, type)
@@ -115,28 +140,37 @@ def make_cells(
             given = {**{n: v for n, v in shared.items() if n in takes}, **own}
             if "seed" in given:
                 raise SettingError("compare sets each run's seed; choose them with seeds.")
-            has_preset = is_class and use_presets and isinstance(env, str)
-            found = _fitting_preset(entrant, env, given, steps) if has_preset else None
-            budget, settings, _ = found or (None, given, env)
-            if (budget := (steps or budget) if is_class else 0) is None:
+            budget = (steps or 0) * is_class
+            cell = Cell(label, entrant, env_name, env, given, budget, episodes, **options)
+            cells.append(_with_preset(cell) if is_class and use_presets else cell)
+            if is_class and not cells[-1].steps:
                 raise SettingError(f"{label} on {env_name} uses no preset, so it needs steps.")
-            arguments = label, entrant, env_name, env, settings, budget, episodes, bool(found)
-            cells.append(Cell(*arguments, **options))
     return cells
 
 
-def _fitting_preset(
-    agent: type[Agent], env: str, given: dict[str, Any], steps: int | None
-) -> presets.Preset | None:
-    found = presets.find(agent.__name__, env, given)
-    if found is None or found.env != env:  # all play the same environment
-        return None
-    if steps and given:
-        try:
-            agent(env, **found.settings).close()
-        except SettingError:  # a new preset must not stop a comparison that ran without it
-            return None
-    return found
+def by_environment(name: str, value: Any, envs: Collection[str]) -> Mapping[str, Any]:
+    """From one value for all, or a dict of some."""
+    if not isinstance(value, Mapping):
+        return {} if value is None else dict.fromkeys(envs, value)
+    if unknown := [env for env in value if env not in envs]:
+        raise SettingError(f"{name} names {unknown[0]!r}, which is not in {', '.join(envs)}.")
+    return value
+
+
+def _with_preset(cell: Cell) -> Cell:
+    found = isinstance(cell.env, str) and presets.find(cell.agent.__name__, cell.env, cell.settings)
+    if not found or found.env != cell.env:  # all play the same environment
+        return cell
+    steps = cell.steps or found.steps
+    tuned = dataclasses.replace(cell, settings=found.settings, steps=steps, preset=True)
+    try:
+        if cell.settings:
+            tuned.open().close()
+    except SettingError:
+        if not cell.steps:
+            raise
+        return cell  # a new preset must not stop a comparison that ran without it
+    return tuned
 
 
 def _spec(env: Any) -> EnvSpec | None:
@@ -192,12 +226,6 @@ def _environments(envs: Any) -> Mapping[str, Any]:
         envs = _named(names, "envs")
     if not envs:
         raise SettingError("Name at least one environment.")
-    for env in envs.values():
-        # A TensorFlow environment holds no state, so runs can share one.
-        if not (isinstance(env, str | Atari | TensorFlowEnv) or callable(env)):
-            raise SettingError(
-                f"Each run builds its own environment: pass an id or a factory, not {env!r:.80}."
-            )
     return {str(name): env for name, env in envs.items()}
 
 

@@ -1,144 +1,195 @@
-"""The trials of one search, and Optuna's view of them."""
+"""The trials of one search. Optuna draws, prunes and keeps them."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import threading
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.trial import TrialState
+from optuna.storages import journal
+from optuna.trial import FrozenTrial, TrialState
 
-from tfagents_lite.experiments.pruning import FIRST_PRUNED_TENTH, Bars, Outcome
+from tfagents_lite.errors import SettingError
+from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.search_space import Space
+from tfagents_lite.experiments.trial import DIVERGED, run_trial
 from tfagents_lite.system import seeding
+from tfagents_lite.training.callback import Callback, Logs
 
-RANDOM_TRIALS = 8
-FINISHED_BEFORE_PRUNING = 5
-
-
-@dataclasses.dataclass
-class Candidate:
-    """One trial. Number 0 is the defaults."""
-
-    number: int
-    settings: dict[str, Any]
-    params: dict[str, Any]
-    distributions: dict[str, Any]
-    outcome: Outcome | None = None
-
-    def stored_params(self) -> dict[str, float]:
-        return {n: self.distributions[n].to_internal_repr(v) for n, v in self.params.items()}
+RANDOM_TRIALS, FINISHED_BEFORE_PRUNING, FIRST_PRUNED_TENTH = 8, 5, 4
+JOURNAL = "trials.log"
 
 
 class Search:
-    def __init__(self, space: Space, tasks: int, seed: int) -> None:
-        self._space, self._tasks, self._seed = space, tasks, seed
-        self.candidates: dict[int, Candidate] = {}
+    """`trials` by number; 0 is the defaults. A finished one's `user_attrs` hold its outcome."""
 
-    def add(self, number: int, stored_params: dict[str, float] | None = None) -> Candidate:
-        """A new trial, or one that an earlier call drew."""
-        if number == 0:
-            params = self._space.default_params()
-            found = Candidate(0, {}, params, {n: self._space.distributions[n] for n in params})
+    def __init__(self, space: Space, tasks: int, seed: int, folder: Path | None) -> None:
+        self._space, self._tasks, self._seed = space, tasks, seed
+        self._kept = _study(_journal(folder / JOURNAL) if folder else None)
+        self.trials = {trial.user_attrs["number"]: trial for trial in self._kept.trials}
+
+    def draw(self, number: int, sampler: Any = None, names: Any = None) -> None:
+        if number:
+            # Groups, because the defaults, or a function's trials, may lack some parameters.
+            options = dict.fromkeys(("multivariate", "group", "constant_liar"), True)
+            seed = seeding.derive(self._seed, number) % 2**32
+            with _quietly():
+                tpe = optuna.samplers.TPESampler(
+                    seed=seed, n_startup_trials=RANDOM_TRIALS, **options
+                )
+            drawn = self._space.draw(self.study(sampler or tpe), number, names)
         else:
-            with quiet_optuna():
-                if stored_params is None:
-                    seed = seeding.derive(self._seed, number) % 2**32
-                    study = self.study(optuna.samplers.TPESampler(seed=seed, **_TPE))
-                else:
-                    study = optuna.create_study(sampler=_Replay(stored_params))
-                trial, settings = self._space.draw(study)
-            found = Candidate(number, settings, trial.params, trial.distributions)
-        self.candidates[number] = found
-        return found
+            drawn = self._space.defaults()
+        self.trials[number] = optuna.create_trial(
+            state=TrialState.RUNNING, params=drawn.params, distributions=drawn.distributions
+        )
+
+    def finish(self, number: int, outcome: dict[str, Any]) -> None:
+        self.trials[number].user_attrs = {**outcome, "number": number}
+        self._kept.add_trial(self._scaled(self.trials[number], self.scale()))
+
+    def adopt(self, files: Sequence[dict[str, Any]]) -> None:
+        """Format 1 had a file for each trial, with the parameters as Optuna's own numbers."""
+        for file in files:
+            self.draw(file["number"], _Replay(file["params"]), file["params"])
+            self.trials[file["number"]].user_attrs = {**file["outcome"], **file}
+
+    def settings(self, number: int) -> dict[str, Any]:
+        return self._space.settings(self.trials[number].params, number) if number else {}
 
     def study(self, sampler: Any = None) -> optuna.Study:
         """Made anew each time, because each trial may change the scale of every task."""
-        with quiet_optuna():
-            study = optuna.create_study(direction="maximize", sampler=sampler)
-        low, span = self.scale()
-        for _, candidate in sorted(self.candidates.items()):
-            state, value, curve, notes = TrialState.RUNNING, None, dict[int, float](), {}
-            if outcome := candidate.outcome:
-                # Optuna ranks a pruned trial by how far it got, so one without a curve is last.
-                state, notes = TrialState.PRUNED, {n: outcome[n] for n in ("state", "scores")}
-                if outcome["state"] == "complete":
-                    state, value = TrialState.COMPLETE, float(self.combined(outcome["scores"]))
-                for task, points in enumerate(outcome["curves"]):
-                    curve |= {10 * task + t: (v - low[task]) / span[task] for t, v in points}
-            study.add_trial(
-                optuna.create_trial(
-                    state=state,
-                    value=value,
-                    params=candidate.params,
-                    distributions=candidate.distributions,
-                    intermediate_values=curve,
-                    user_attrs=notes,
-                )
-            )
+        study, scale = _study(sampler=sampler), self.scale()
+        study.add_trials(self._scaled(trial, scale) for _, trial in sorted(self.trials.items()))
         return study
 
-    def ranked(self) -> list[Candidate]:
-        """The trials that ran to their end, best first."""
-        ranks = {c.number: (-self.combined(o["scores"]), c.number) for c, o in self._complete()}
-        return [self.candidates[number] for number in sorted(ranks, key=ranks.__getitem__)]
+    def judges(self) -> list[optuna.Trial]:
+        """One for each task. They prune below the median, or lower if several can end a trial."""
+        least, judges = FINISHED_BEFORE_PRUNING, []
+        share = 100 * 0.5 ** (1 / self._tasks)
+        pruner = optuna.pruners.PercentilePruner(
+            share, least, FIRST_PRUNED_TENTH, n_min_trials=least
+        )
+        for task in range(self._tasks):
+            study, curves = _study(pruner=pruner), (o["curves"][task] for o in self._complete())
+            study.add_trials(
+                optuna.create_trial(value=0, intermediate_values=dict(c)) for c in curves
+            )
+            judges.append(study.ask())
+        return judges
+
+    def ranked(self) -> list[dict[str, Any]]:
+        """The outcomes of the trials that ran to their end, best first."""
+        scale = self.scale()
+        return sorted(self._complete(), key=lambda o: -self.combined(o["scores"], scale))
 
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
         """Per task, the score that counts as 0, and the distance to that which counts as 1."""
-        scores = [outcome["scores"] for _, outcome in self._complete()]
+        scores = [outcome["scores"] for outcome in self._complete()]
         if self._tasks == 1 or not scores:
             return np.zeros(self._tasks), np.ones(self._tasks)
         low, high = np.percentile(scores, [10, 100], axis=0)  # one disaster must not set it
         return low, np.where(high > low, high - low, np.where(high, abs(high), 1.0))
 
-    def combined(self, scores: Any) -> np.ndarray:
+    def combined(self, scores: Any, scale: Any) -> np.ndarray:
         """One score from one for each task, along the last axis."""
-        low, span = self.scale()
-        scaled = (np.asarray(scores) - low) / span
+        scaled = (np.asarray(scores) - scale[0]) / scale[1]
         return (scaled if self._tasks == 1 else np.maximum(scaled, -1)).mean(-1)
 
-    def bars(self) -> list[Bars]:
-        """The median of the finished curves; lower with several tasks, as each can end a trial."""
-        share, bars = 1 - 0.5 ** (1 / self._tasks), []
-        for task in range(self._tasks):
-            curves = [dict(outcome["curves"][task]) for _, outcome in self._complete()]
-            reached = {t: [c[t] for c in curves if t in c] for t in range(FIRST_PRUNED_TENTH, 10)}
-            enough = {t: v for t, v in reached.items() if len(v) >= FINISHED_BEFORE_PRUNING}
-            bars.append({t: float(np.quantile(v, share)) for t, v in enough.items()})
-        return bars
+    def _complete(self) -> list[dict[str, Any]]:
+        outcomes = (trial.user_attrs for _, trial in sorted(self.trials.items()))
+        return [outcome for outcome in outcomes if outcome.get("state") == "complete"]
 
-    def _complete(self) -> list[tuple[Candidate, Outcome]]:
-        pairs = ((candidate, candidate.outcome) for candidate in self.candidates.values())
-        return [(c, outcome) for c, outcome in pairs if outcome and outcome["state"] == "complete"]
+    def _scaled(self, trial: FrozenTrial, scale: Any) -> FrozenTrial:
+        if not (outcome := trial.user_attrs):
+            return trial
+        (low, span), is_complete = scale, outcome["state"] == "complete"
+        # Optuna ranks a pruned trial by how far it got, so one without a curve is last.
+        points = ((i, t, v) for i, curve in enumerate(outcome["curves"]) for t, v in curve)
+        return optuna.create_trial(
+            state=TrialState.COMPLETE if is_complete else TrialState.PRUNED,
+            value=float(self.combined(outcome["scores"], scale)) if is_complete else None,
+            params=trial.params,
+            distributions=trial.distributions,
+            intermediate_values={10 * i + t: (v - low[i]) / span[i] for i, t, v in points},
+            user_attrs=outcome,
+        )
 
 
-# Groups, because the defaults, or a function's trials, may lack some of the parameters.
-_TPE: dict[str, Any] = {
-    "n_startup_trials": RANDOM_TRIALS,
-    **dict.fromkeys(("multivariate", "group", "constant_liar"), True),
-}
+def run_candidate(cells: Sequence[Cell], seed: int, judges: Sequence[Any]) -> dict[str, Any]:
+    """Its "state" is complete, pruned, diverged, or the agent's refusal of these settings."""
+    began, state, scores, curves = time.perf_counter(), "complete", [], []
+    for cell, judge in zip(cells, judges, strict=True):
+        reporter = _Reporter(cell.steps, judge)
+        curves.append(reporter.curve)
+        try:
+            result = run_trial(cell, seed, [reporter])
+            scores.append(result["score"])
+            state = "diverged" if DIVERGED in result["warnings"] else state
+        except optuna.TrialPruned:
+            state = "pruned"
+        except SettingError as error:
+            if reporter.has_begun:
+                raise
+            state = f"refused: {error}"
+        if state != "complete":
+            curves *= state == "pruned"
+            break
+    seconds = round(time.perf_counter() - began, 2)
+    return {"state": state, "scores": scores, "curves": curves, "seconds": seconds}
+
+
+class _Reporter(Callback):
+    def __init__(self, steps: int, judge: optuna.Trial | None) -> None:
+        super().__init__(-(-steps // 10))
+        self._judge, self.has_begun, self.curve = judge, False, list[tuple[int, float]]()
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self.has_begun = True
+
+    def on_period(self, logs: Logs) -> None:
+        if "recent_return" in logs and (tenth := int(logs["steps"]) // self.every) < 10:
+            self.curve.append((tenth, float(logs["recent_return"])))
+            if self._judge:
+                self._judge.report(logs["recent_return"], tenth)
+                if self._judge.should_prune():
+                    raise optuna.TrialPruned
 
 
 class _Replay(optuna.samplers.RandomSampler):
-    def __init__(self, stored_params: dict[str, float]) -> None:
+    def __init__(self, stored: dict[str, float]) -> None:
         super().__init__()
-        self._stored = stored_params
+        self._stored = stored
 
     def sample_independent(self, study: Any, trial: Any, name: str, distribution: Any) -> Any:
         return distribution.to_external_repr(self._stored[name])
 
 
+def _journal(path: Path) -> journal.JournalStorage:
+    with path.open("a+b") as file:  # a full disk may have left half a line
+        file.truncate(path.read_bytes().rfind(b"\n") + 1)
+    # The folder is ours alone, and Optuna's own lock would outlive a killed process.
+    lock: Any = threading.Lock()
+    return journal.JournalStorage(journal.JournalFileBackend(str(path), lock))
+
+
+def _study(storage: Any = None, **parts: Any) -> optuna.Study:
+    with _quietly():
+        return optuna.create_study(
+            storage=storage, study_name="tune", direction="maximize", load_if_exists=True, **parts
+        )
+
+
 @contextlib.contextmanager
-def quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
-            yield
-    finally:
-        optuna.logging.set_verbosity(level)
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings(), contextlib.ExitStack() as undo:
+        undo.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        warnings.simplefilter("ignore")
+        yield

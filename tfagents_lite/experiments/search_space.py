@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+import inspect
+import math
+import re
+from collections.abc import Collection, Mapping
+from numbers import Real
 from typing import Any
 
 import optuna
@@ -13,10 +17,13 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.settings.declaring import Configurable, resolve
 
 _PLAIN = (type(None), bool, int, float, str)
+# Each value of these compiles anew, so the default search comes to them only in later trials.
+_SHAPES, FIRST_TRIAL_OF_SHAPES = {"rollout_length", "epochs", "n_step", "train_every"}, 16
 
 
 class Space:
     def __init__(self, cls: type[Configurable], space: Any, fixed: Mapping[str, Any]) -> None:
+        self._later = _SHAPES if space is None else set()
         if space is None:
             space = {n: s.search for n, s in cls.declared.items() if s.search and n not in fixed}
         if not (callable(space) or (isinstance(space, Mapping) and space)):
@@ -25,7 +32,6 @@ class Space:
                 "a function of the trial, or declare ranges with tfl.setting(search=...)."
             )
         self.given, self._cls, self._fixed = space, cls, fixed
-        self._function: Callable[[Any], Any] | None = space if callable(space) else None
         self._choices: dict[str, dict[str, Any]] = {}
         self.distributions = {
             name: self._distribution(name, value)
@@ -36,14 +42,22 @@ class Space:
             for value in getattr(found, "choices", None) or (found.low, found.high):
                 self._checked({name: self._choices.get(name, {}).get(value, value)})
 
-    def draw(self, study: optuna.Study) -> tuple[optuna.Trial, dict[str, Any]]:
-        """A new trial, and the settings that it chooses."""
-        trial = study.ask(self.distributions)
-        if self._function:
-            return trial, self._checked(self._function(trial))
-        return trial, {n: self._choices.get(n, {}).get(v, v) for n, v in trial.params.items()}
+    def draw(self, study: optuna.Study, number: int, names: Collection[str] | None) -> optuna.Trial:
+        """A new trial: of these `names`, or else of those whose turn has come."""
+        if names is None:
+            early = self.distributions.keys() - self._later
+            names = early if early and number < FIRST_TRIAL_OF_SHAPES else self.distributions
+        trial = study.ask({n: found for n, found in self.distributions.items() if n in names})
+        if callable(self.given):
+            self.given(trial)
+        return trial
 
-    def default_params(self) -> dict[str, Any]:
+    def settings(self, params: dict[str, Any], number: int) -> dict[str, Any]:
+        if callable(self.given):
+            return self._checked(self.given(optuna.trial.FixedTrial(params, number)))
+        return {n: self._choices.get(n, {}).get(v, v) for n, v in params.items()}
+
+    def defaults(self) -> optuna.trial.FrozenTrial:
         """The defaults that lie within the ranges, from which the sampler can learn."""
         params: dict[str, Any] = {}
         for name, found in self.distributions.items():
@@ -52,7 +66,8 @@ class Space:
             with contextlib.suppress(ValueError, TypeError):
                 optuna.create_trial(value=0, params={name: value}, distributions={name: found})
                 params[name] = value
-        return params
+        known = {name: self.distributions[name] for name in params}
+        return optuna.create_trial(value=0, params=params, distributions=known)
 
     def _checked(self, settings: Any) -> dict[str, Any]:
         if not isinstance(settings, Mapping):
@@ -72,12 +87,24 @@ class Space:
                 self._choices[name] = {repr(choice): choice for choice in value}
             return distributions.CategoricalDistribution(list(self._choices.get(name, value)))
         match value:
-            case (int() | float() as low, int() | float() as high) if low <= high:
+            case (Real() as low, Real() as high) if low <= high:
                 log = low > 0 and high >= 10 * low * (1 - 1e-9)
-                if isinstance(low, int) and isinstance(high, int):
-                    return distributions.IntDistribution(low, high, log=log)
+                if self._is_whole(name, high):
+                    return distributions.IntDistribution(math.ceil(low), int(high), log=log)
                 return distributions.FloatDistribution(low, high, log=log)
         raise SettingError(
             f"The space of {name} must be a list of choices, a range (low, high) or an Optuna "
             f"distribution; got {value!r:.80}."
         )
+
+    def _is_whole(self, name: str, example: Any) -> bool:
+        """By the setting's annotation, or else by its check, or else by its default."""
+        checked = resolve(self._cls, {name: example})[name]
+        for base in self._cls.__mro__:
+            if kinds := re.findall(
+                r"\b(int|float)\b", str(inspect.get_annotations(base).get(name))
+            ):
+                return "float" not in kinds
+        declared = self._cls.declared[name]
+        is_open = declared.check or declared.default is None
+        return not isinstance(checked if is_open else declared.default, float)

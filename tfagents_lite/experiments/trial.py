@@ -38,17 +38,19 @@ def run_trial(cell: Cell, seed: int, callbacks: Sequence[Callback] = ()) -> Resu
         if cell.is_fixed:
             env = cell.env if cell.evaluate_on is None else cell.evaluate_on
             return _scored(result, cell, evaluate(cell.agent, env, **options, **cell.settings))
-        with cell.agent(cell.env, seed=seed, **cell.settings) as agent:
+        with cell.open(seed=seed) as agent:
             try:
                 agent.fit(cell.steps, callbacks=callbacks, verbose=0)
             except DivergenceError:
                 notes.append(DIVERGED)
             if cell.keep:
                 with tempfile.TemporaryDirectory() as folder:  # this may be another machine
-                    agent.save(path := Path(folder, "agent"))
+                    agent.save(path := Path(folder, "agent"), replay=False)
                     result["agent"] = path.read_bytes()
             curve = [axis.tolist() for axis in plots.curve(agent.history)]
             result.update(trained_steps=agent.steps, curve=curve)
+            if cell.evaluate_on is not None:
+                agent.close()  # both may be one simulator, which allows one instance
             return _scored(result, cell, agent.evaluate(cell.evaluate_on, **options))
 
 

@@ -9,8 +9,8 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -19,15 +19,11 @@ from tfagents_lite.errors import SettingError, TrainingWarning, import_extra
 from tfagents_lite.experiments import store
 from tfagents_lite.experiments.cells import Cell, agent_class, make_cells
 from tfagents_lite.experiments.comparing import Runs
-from tfagents_lite.experiments.executors import Executor
-from tfagents_lite.experiments.pruning import run_candidate
+from tfagents_lite.experiments.executors import Executor, Job
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.reporting.progress import significant
 from tfagents_lite.settings import checks
-from tfagents_lite.system import files
-
-if TYPE_CHECKING:
-    from tfagents_lite.experiments.search import Candidate, Search
+from tfagents_lite.settings.declaring import resolve
 
 DEFAULT_TRIALS, FINALISTS = 40, 3
 
@@ -55,7 +51,7 @@ def tune(
 
     Args:
         agent: a class or its name.
-        env: an id or a factory; or a list or dict of them, to find one setting for all.
+        env: an id, a factory or an instance; or a list or dict of them, for one setting for all.
         steps: each run's budget.
         trials: how many in all, the defaults first; None is 40, or as many as `timeout` allows.
         space: a dict from a setting to a range `(low, high)`, a list of choices or an Optuna
@@ -73,92 +69,84 @@ def tune(
         fixed: settings that every trial has, and that are not searched.
     """
     import_extra("optuna", "tune")
-    from tfagents_lite.experiments.search import Search
+    from tfagents_lite.experiments.search import Search, run_candidate
     from tfagents_lite.experiments.search_space import Space
 
     count, began = checks.integer(), time.monotonic()
-    steps, episodes = (
-        checks.checked("steps", steps, count),
-        checks.checked("episodes", episodes, count),
-    )
+    steps = checks.checked("steps", steps, count)
     seeds = checks.checked("seeds", seeds, count)
     seed = checks.checked("seed", seed, checks.integer(0))
     timeout = checks.checked("timeout", timeout, checks.optional(checks.number(above=True)))
     trials = checks.checked("trials", trials, checks.optional(count))
     prune = checks.checked("prune", prune, checks.flag)
-    cls, executor = agent_class(agent), Executor(processes, backend)
+    cls, trials = agent_class(agent), trials or (None if timeout else DEFAULT_TRIALS)
     cells = make_cells({"defaults": cls}, env, fixed, steps, episodes, False, explore=explore)
-    chosen = Space(cls, space, fixed)
-    search, first_seed = Search(chosen, len(cells), seed), (seed + 1) * 1_000_000
-    folder = None if directory is None else files.local_path(directory)
-    conditions = store.Conditions(
-        cells[0], env=[c.env for c in cells], space=chosen.given, seed=seed
-    )
-    for path in folder.glob("trial-*.json") if folder else ():
-        stored = conditions.read(path, "number", "params", "outcome")
-        search.add(stored["number"], stored["params"]).outcome = stored["outcome"]
-    if folder:
-        files.require_writable(folder / "trial-0.json")
-    for cell in cells:
-        cell.rehearse()
+    resolve(cls, fixed)
+    chosen, executor = Space(cls, space, fixed), Executor(processes, backend, cells)
+    more = {"env": [cell.env for cell in cells], "space": chosen.given, "seed": seed}
+    conditions, first_seed = store.conditions(cells[0], **more), (seed + 1) * 1_000_000
+    bar = functools.partial(tqdm, disable=not verbose, smoothing=0)
 
     def seconds_left() -> float:
         return began + (timeout or math.inf) - time.monotonic()
 
-    def jobs(numbers: Iterator[int]) -> Iterator[tuple[Candidate, Any]]:
-        for number in itertools.filterfalse(search.candidates.__contains__, numbers):
-            runs = [c.outcome["seconds"] for c in search.ranked() if c.outcome] or [0]
+    def jobs() -> Iterator[Job]:
+        numbers = itertools.islice(itertools.count(), trials)
+        for number in itertools.filterfalse(search.trials.__contains__, numbers):
+            runs = [outcome["seconds"] for outcome in search.ranked()] or [0]
             reruns = np.median(runs) * (1 + seeds * (FINALISTS + 1) / executor.size)
             if number and timeout and seconds_left() < min(reruns, timeout / 2):
                 return
-            bars = search.bars() if prune and number else [{}] * len(cells)
-            candidate = search.add(number)
-            arguments = _cells_of(candidate, cells), first_seed - 1 - number, bars
-            job = functools.partial(run_candidate, *arguments)
-            yield candidate, executor.pack(job, f"Trial {number}")
+            search.draw(number)
+            row = _row(number, search.settings(number), cells)
+            judges: Any = search.judges() if prune and number else [None] * len(cells)
+            work = functools.partial(run_candidate, row, first_seed - 1 - number, judges)
+            yield Job(number, work, row)
 
-    trials = trials or (None if timeout else DEFAULT_TRIALS)
-    bar = functools.partial(tqdm, disable=not verbose, smoothing=0)
-    with executor:
-        with bar(desc="Trials", total=trials, initial=len(search.candidates)) as progress:
-            for done, outcome in executor.run(jobs(itertools.islice(itertools.count(), trials))):
-                if not done.number and outcome["state"].startswith("refused"):
+    with store.claimed(directory) as folder, executor:
+        search = Search(chosen, len(cells), seed, folder)
+        if folder:
+            needed = "number", "params", "outcome", "conditions"
+            older = [store.read(path, *needed) for path in folder.glob("trial-*.json")]
+            stored = [*older, *(trial.user_attrs for trial in search.trials.values())]
+            store.require_conditions(folder, stored, cells[0], **more)
+            has_results = bool(stored) or any(folder.glob("finals/*/*/seed-*.json"))
+            store.require_identity(folder, has_results, cells, space=chosen.given)
+            search.adopt(older)
+        with bar(desc="Trials", total=trials, initial=len(search.trials)) as progress:
+            for number, outcome in executor.run(jobs()):
+                if not number and outcome["state"].startswith("refused"):
                     raise SettingError(f"The defaults were {outcome['state']}")
-                done.outcome = outcome
-                if folder:
-                    kept = {"number": done.number, "params": done.stored_params()}
-                    conditions.write(folder / f"trial-{done.number}.json", **kept, outcome=outcome)
+                search.finish(number, {**outcome, "conditions": conditions})
                 for best in search.ranked()[:1]:
-                    scores = " ".join(map(significant, (best.outcome or {})["scores"]))
+                    scores = " ".join(map(significant, best["scores"]))
                     progress.set_postfix_str(f"best {scores}", refresh=False)
                 progress.update()
-        _warn_of_refusals(search)
-        distinct = {repr(search.candidates[0].settings): search.candidates[0]}
-        for candidate in search.ranked():
-            distinct.setdefault(repr(candidate.settings), candidate)
-        rows = [_cells_of(candidate, cells) for candidate in distinct.values()][: 1 + FINALISTS]
-        runs = Runs(list(itertools.chain(*rows)), folder and folder / "finals")
+        states = [trial.user_attrs["state"] for trial in search.trials.values()]
+        if refused := [state for state in states if state.startswith("refused")]:
+            text = f"{len(refused)} of {len(states)} trials were {refused[0]}"
+            warnings.warn(text, TrainingWarning, stacklevel=2)
+        distinct: dict[str, list[Cell]] = {}
+        for number in (0, *(outcome["number"] for outcome in search.ranked())):
+            settings = search.settings(number)
+            distinct.setdefault(repr(settings), _row(number, settings, cells))
+        rows = list(distinct.values())[: 1 + FINALISTS]
+        runs = Runs(list(itertools.chain(*rows)), folder and folder / "finals", identify=False)
         wanted = range(first_seed, first_seed + seeds)
         # An interval needs two seeds, whatever the time.
         in_time = itertools.takewhile(lambda s: s < first_seed + 2 or seconds_left() > 0, wanted)
         reruns = (job for fresh in in_time for job in runs.missing([fresh]))
-        for _ in bar(runs.make(reruns, executor), "Reruns", len(runs.missing(wanted))):
-            pass
+        list(bar(runs.make(reruns, executor), "Reruns", len(runs.missing(wanted))))
     finals = runs.comparison([s for s in wanted if not runs.missing([s])], {})
     per_task = [[finals[cell.label, cell.env_name].scores for cell in row] for row in rows]
-    results = [Score.of(search.combined(np.transpose(scores))) for scores in per_task]
+    results = [Score.of(search.combined(np.transpose(one), search.scale())) for one in per_task]
     winner = int(np.argmax(results))
     return Tuning(rows[winner][0].settings, results[winner], results[0], finals, search.study())
 
 
-def _cells_of(candidate: Candidate, defaults: Sequence[Cell]) -> list[Cell]:
-    label = f"trial {candidate.number}" if candidate.number else "defaults"
-    settings = {**defaults[0].settings, **candidate.settings}
+def _row(number: int, chosen: Mapping[str, Any], defaults: Sequence[Cell]) -> list[Cell]:
+    label, settings = (
+        f"trial {number}" if number else "defaults",
+        {**defaults[0].settings, **chosen},
+    )
     return [dataclasses.replace(c, label=label, settings=settings, paired=True) for c in defaults]
-
-
-def _warn_of_refusals(search: Search) -> None:
-    states = [c.outcome["state"] for c in search.candidates.values() if c.outcome]
-    if refused := [state for state in states if state.startswith("refused")]:
-        text = f"{len(refused)} of {len(states)} trials were {refused[0]}"
-        warnings.warn(text, TrainingWarning, stacklevel=3)
