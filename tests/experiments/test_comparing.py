@@ -90,6 +90,7 @@ def test_a_folder_resumes_and_refuses_other_conditions(tmp_path, runs, monkeypat
     path.write_text('{"seed": 1')
     with pytest.raises(LoadError, match=r"seed-1\.json"):
         compare(seeds=2)
+    path.unlink()
     monkeypatch.setitem(Tally.declared, "gamma", tfl.setting(default=0.1, help="a new default"))
     with pytest.raises(SettingError, match="was run with gamma="):
         compare(seeds=1)
@@ -283,7 +284,7 @@ def test_a_process_takes_several_runs_and_its_death_loses_no_finished_one(
 ):
     class Fatal(Clock):
         def step(self, action):
-            os._exit(1)
+            return os._exit(1) if multiprocessing.parent_process() else super().step(action)
 
     def telling():
         return Clock(os.getpid() * (os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == "true"))

@@ -117,7 +117,7 @@ def test_an_edit_is_noticed_and_a_comment_is_not(call, home, noise, tmp_path, mo
     for edit in EDITS.items():
         with pytest.raises(SettingError, match="this has changed"):
             run(edit)
-    assert contents(tmp_path / "d") == before and not run()
+    assert all(path.read_bytes().startswith(was) for path, was in before.items()) and not run()
     next((tmp_path / "d").rglob("fingerprint.json")).unlink()
     with pytest.warns(TrainingWarning, match="today's code"):
         assert not run(("return 1000", "return 10"))

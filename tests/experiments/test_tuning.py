@@ -118,6 +118,12 @@ def test_optuna_opens_a_search_and_half_a_line_loses_nothing(world, tmp_path):
     ]
 
 
+def test_a_damaged_journal_is_named(world, tmp_path):
+    (tmp_path / "trials.log").write_text("a\nb\n")
+    with pytest.raises(tfl.errors.LoadError, match=r"trials\.log is damaged"):
+        tune(directory=tmp_path)
+
+
 def test_the_search_starts_at_the_defaults_prunes_and_finds_the_peak(world, tmp_path):
     result = tune(trials=40, gamma=0.5)
     assert world.runs[0].settings == {"gamma": 0.5}

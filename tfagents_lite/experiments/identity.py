@@ -162,7 +162,8 @@ class _Look:
             self._note(f"{key} in {function.__qualname__}", value)
         linecache.checkcache(file := codes[0].co_filename)  # which holds notebooks' cells too
         sources = _definitions("".join(linecache.getlines(file, function.__globals__)))
-        return sources.get(codes[0].co_firstlineno, [names, plain])  # a plain prompt keeps none
+        # A plain prompt keeps no source.
+        return sources.get((codes[0].co_firstlineno, codes[0].co_name), [names, plain])
 
     def _is_new(self, code: Any) -> bool:
         """Whether this is the user's code, met for the first time."""
@@ -193,8 +194,8 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 @functools.lru_cache(32)
-def _definitions(text: str) -> dict[int, list[str]]:
-    """A file's functions by their first line, without comments, layout or what shares a line."""
+def _definitions(text: str) -> dict[tuple[int, str], list[str]]:
+    """A file's functions by first line and name, without comments, docstrings and layout."""
     found = collections.defaultdict(list)
     with contextlib.suppress(SyntaxError):
         for node in ast.walk(ast.parse(text)):
@@ -202,7 +203,7 @@ def _definitions(text: str) -> dict[int, list[str]]:
                 del node.body[0]
             if isinstance(node, ast.FunctionDef | ast.Lambda):
                 first = [*getattr(node, "decorator_list", ()), node][0]
-                found[first.lineno].append(ast.unparse(node))
+                found[first.lineno, getattr(node, "name", "<lambda>")].append(ast.unparse(node))
     return found
 
 

@@ -15,7 +15,7 @@ import optuna
 from optuna.storages import journal
 from optuna.trial import FrozenTrial, TrialState
 
-from tfagents_lite.errors import SettingError
+from tfagents_lite.errors import LoadError, SettingError
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.search_space import Space
 from tfagents_lite.experiments.trial import DIVERGED, run_trial
@@ -176,7 +176,10 @@ def _journal(path: Path) -> journal.JournalStorage:
         file.truncate(path.read_bytes().rfind(b"\n") + 1)
     # The folder is ours alone, and Optuna's own lock would outlive a killed process.
     lock: Any = threading.Lock()
-    return journal.JournalStorage(journal.JournalFileBackend(str(path), lock))
+    try:
+        return journal.JournalStorage(journal.JournalFileBackend(str(path), lock))
+    except (ValueError, LookupError) as error:
+        raise LoadError(f"{path} is damaged ({error}). Move it away to search anew.") from error
 
 
 def _study(storage: Any = None, **parts: Any) -> optuna.Study:
