@@ -67,7 +67,7 @@ def timings(agent: tfl.Agent) -> Update:
     with agent:
         agent.fit(1, verbose=0)  # compiles, and starts the workers
         source.collect, deadline = timed, time.perf_counter() + SECONDS
-        per_look = agent._runtime.steps_per_rollout * 4
+        per_look = agent._runtime.plan.steps * 4
         agent.fit(10**12, callbacks=[StopInTime(every=per_look)], verbose=0)
     weights, rollout, began, ended, exchanging = np.array(records).T
     columns = weights, rollout, ended - began, exchanging, began[1:] - ended[:-1]

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from pathlib import Path
 
 # These are read as the libraries load.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -11,6 +12,7 @@ os.environ.setdefault(
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # test processes share the cores
+os.environ.setdefault("TFAGENTS_LITE_CACHE", str(Path(__file__).parents[1] / ".pytest_cache"))
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

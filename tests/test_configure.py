@@ -143,7 +143,7 @@ def test_an_annotated_rollout_length_is_a_setting_and_new_names_are_free():
 
         def build(self):
             self.network = self.make_network(policy=self.policy_size)
-            self.actions, self.envs, self.configure = "these", "are", "mine"
+            self.configure = "mine"
 
         def choose(self, observations, state, noise):
             policy = self.forward(self.network, observations)["policy"]

@@ -50,15 +50,13 @@ def test_every_suggested_name_exists():
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-def test_each_setting_reaches_help_the_signature_and_editors(agent):
+def test_each_setting_reaches_help_and_the_signature(agent):
     env, *keywords = inspect.signature(agent).parameters.values()
     text = " ".join(pydoc.plaintext.document(agent).replace("|", " ").split())
-    annotated = {name for base in agent.__mro__ for name in inspect.get_annotations(base)}
     assert env.name == "env"
     assert [keyword.name for keyword in keywords] == list(resolve(agent, {}))
     for keyword in keywords:
         assert keyword.kind is keyword.KEYWORD_ONLY
-        assert keyword.name in {*annotated, "quantiles"}  # which is a method too
         assert f"{keyword.name}={keyword.default!r}: {agent.declared[keyword.name].help}" in text
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfagents_lite.programs import internals
 from tfagents_lite.settings import checks
 
 __all__ = ["NaturalGradient", "RMSProp"]
@@ -152,7 +153,7 @@ def is_elementwise(optimizer: keras.optimizers.Optimizer) -> bool:
 
 def own_rate(optimizer: keras.optimizers.Optimizer) -> Any:
     """A variable, a Keras schedule or a function."""
-    return inner(optimizer)._learning_rate
+    return internals.own_rate(inner(optimizer))
 
 
 def rate_variable(optimizer: keras.optimizers.Optimizer) -> keras.Variable | None:
@@ -169,7 +170,7 @@ def create(template: Any) -> keras.optimizers.Optimizer:
     """
     if isinstance(template, str):
         return _NAMED[template]()
-    rate = template._learning_rate
+    rate = internals.own_rate(template)
     copy = object.__new__(type(template))
     is_number = isinstance(rate, keras.Variable)
     keras.optimizers.Optimizer.__init__(copy, learning_rate=float(rate) if is_number else rate)

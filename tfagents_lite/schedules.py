@@ -108,7 +108,9 @@ class Piecewise(Schedule):
     def __call__(self, steps: Any) -> Any:
         value = 0.0 * steps + self.points[0][1]
         for (start, _), (end, level) in itertools.pairwise(self.points):
-            left = 1.0 - _positive(1.0 - _positive((end - steps) / max(end - start, 1e-3)))
+            left = 1.0 - _positive(
+                1.0 - _positive((end - steps) / (_positive(end - start - 1e-3) + 1e-3))
+            )
             value = left * value + (1.0 - left) * level
         return value
 

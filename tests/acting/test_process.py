@@ -11,10 +11,8 @@ import json, os, sys, warnings
 sys.modules["ai_edge_litert"] = None
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, tensorflow as tf
-from tensorflow.python.eager import execute
 import tfagents_lite as tfl
 
-del execute.quick_execute
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
@@ -45,10 +43,9 @@ def outcome():
 
 
 @pytest.mark.long
-def test_training_does_without_litert_and_quick_execute_with_one_warning_each(outcome):
-    litert, private = sorted(outcome["warnings"])
+def test_training_does_without_litert_with_one_warning(outcome):
+    (litert,) = outcome["warnings"]
     assert "LiteRT cannot be imported" in litert
-    assert "quick_execute" in private
     _, before, after = outcome["runs"][0]
     assert before != after
 

@@ -11,8 +11,8 @@ import pytest
 import tfagents_lite as tfl
 from tfagents_lite import agents
 from tfagents_lite.parts.state import find_state
-from tfagents_lite.settings.declaring import UNSET
 from tfagents_lite.storage import archive
+from tfagents_lite.storage.migrations import _ABSENT
 
 PACKAGE = Path(tfl.__file__).parent
 AGENTS = [getattr(agents, name) for name in agents.__all__]
@@ -70,9 +70,7 @@ def test_no_folder_has_more_than_15_modules():
 def test_a_setting_that_version_1_lacks_says_what_its_absence_means(name):
     header, _ = archive.read(Path(__file__).parents[1] / f"fixtures/version_1/{name}.agent")
     declared = getattr(tfl, header["agent"]).declared
-    assert not [
-        n for n in declared.keys() - header["settings"].keys() if declared[n].absent is UNSET
-    ]
+    assert not [n for n in declared.keys() - header["settings"].keys() if n not in _ABSENT]
 
 
 def moments(name):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import math
+import threading
 import warnings
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.acting.compiling import Call, compile_call, to_litert, trace
 from tfagents_lite.acting.litert import (
     LiteRTActor,
     embed_weights,
@@ -23,9 +25,11 @@ from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
 from tfagents_lite.errors import MissingExtraError, SettingError, TrainingWarning, first_line
 from tfagents_lite.ops import Noise
 from tfagents_lite.ops.shapes import flatten, unflatten
-from tfagents_lite.parts.state import State
+from tfagents_lite.parts.state import state_of
+from tfagents_lite.programs import graphs
+from tfagents_lite.programs.compiling import Call, compile_call, to_litert, trace
+from tfagents_lite.programs.sharing import shared
 from tfagents_lite.spaces.observations import Codec
-from tfagents_lite.spaces.tensors import Observations
 from tfagents_lite.system.limits import cores
 
 # Above either limit arithmetic outweighs call overhead, and XLA is the faster at arithmetic.
@@ -34,20 +38,6 @@ LITERT_MAX_INPUTS = 20_000
 # XNNPACK is faster still at convolutions, once enough calls share the cost of new weights.
 XNNPACK_MAX_WEIGHTS, XNNPACK_MIN_CALLS = 4_000_000, 16
 MAX_SHARED = 4096
-
-
-class Chooser(Protocol):
-    """What acting needs of an agent."""
-
-    actor: str
-    network: Any
-    overlap: bool
-    run_eagerly: bool
-    state_size: int
-
-    def choose(
-        self, observations: Observations, state: tf.Tensor, noise: Noise | None
-    ) -> tuple[tf.Tensor, tf.Tensor]: ...
 
 
 class TensorFlowActor:
@@ -71,28 +61,36 @@ class TensorFlowActor:
 
 
 class Acting:
-    def __init__(
-        self, agent: Chooser, codec: Codec, state: Sequence[State], rollout_length: int = 1
-    ) -> None:
-        self.agent, self.codec = agent, codec
-        self._state, self._rollout_length = state, rollout_length
-        self._litert_failed = False
+    untraced = ("_actors", "_serving", "_worker_models", "_read_weights", "_litert_failed", "_lock")
+
+    def __init__(self, agent: Any, codec: Codec, rollout_length: int = 1) -> None:
+        self.agent, self.codec, self._rollout_length = agent, codec, rollout_length
+        self._litert_failed, self._lock = False, threading.RLock()
         self.reset()
 
     def reset(self) -> None:
-        """Forget all that was compiled, because a setting changed. Existing policies follow."""
+        """Let go of all programs, because the agent has changed. Existing policies follow."""
         self._actors: dict[tuple[int, bool], LiteRTActor | TensorFlowActor] = {}
-        self._serving: dict[tuple[int | None, bool], TensorFlowActor | None] = {}
+        self._serving: dict[Any, Any] = {}
         self._worker_models: dict[int, bytes] = {}
         self._read_weights: Call | None = None
-        # One dry trace shows how much noise `choose` takes and which variables it depends on.
-        self.noise_size = 2**24
-        graph = trace(self._measure_noise, self.specs(1, explore=True)).graph
-        needed = _needed_captures(graph)
-        read = [s for s in self._state if id(s.variable.handle) in needed]
-        self.weights = [s.keras_variable for s in read if s.keras_variable is not None]
-        self.weights.sort(key=_size)
-        self._reads_only_weights = len(self.weights) == len(needed)
+        held = [s.keras_variable for s in state_of(self.agent) if s.keras_variable is not None]
+        held.append(self.agent.part_context.settings.now)
+        self.noise_size, self.weights, self._reads_only_weights = 2**24, list[Any](), False
+        self.noise_size, places, self._reads_only_weights = shared(self._measure, held)
+        self.weights = sorted((held[place] for place in places), key=_size)
+
+    @contextlib.contextmanager
+    def as_shipped(self) -> Iterator[None]:
+        """Meanwhile, the agent has the weights that `fit` would return if it ended now."""
+        context = self.agent.part_context
+        updaters = context.updaters if context.progress.get("is_learning") else ()
+        pairs = [pair for updater in updaters for pair in updater.averages()]
+        with self._lock, contextlib.ExitStack() as undo:
+            for weight, shipped in pairs:
+                undo.callback(weight.assign, weight.value.read_value())
+                weight.assign(shipped)
+            yield
 
     def specs(self, batch: int | None, explore: bool) -> list[tf.TensorSpec]:
         columns = [
@@ -148,33 +146,61 @@ class Acting:
     def policy(self, explore: bool, generator: np.random.Generator) -> Policy:
         def step(blocks: Sequence[np.ndarray], state: np.ndarray, explore: bool) -> list[Any]:
             rows = len(state)
-            actor = self._server(None, explore) if rows > 1 else None
-            one = actor or self._server(1, explore)
-            codes, state = in_pieces(
-                lambda *arrays: one(arrays[:-2], *arrays[-2:]),
-                [*blocks, state, draw_noise(generator, rows, self.noise_size * explore)],
-                rows if actor else 1,
-            )
+            with self.as_shipped():
+                actor = self._batch_server(explore) if rows > 1 else None
+                one = actor or self._server(explore)
+                codes, state = in_pieces(
+                    lambda *arrays: one(arrays[:-2], *arrays[-2:]),
+                    [*blocks, state, draw_noise(generator, rows, self.noise_size * explore)],
+                    rows if actor else 1,
+                )
             return [*(leaf.decode(codes) for leaf in self.codec.actions.leaves), state]
 
         return Policy(self.codec, step, self.agent.state_size, explore)
 
-    def _server(self, batch: int | None, explore: bool) -> Any:
+    def view(self, name: str, observation: Any, mask: Any, need_mask: bool) -> np.ndarray:
+        """What `inspect` gives under this name."""
+        blocks = self.codec.pack(observation, mask, need_mask)
+        if "views" not in self._serving:
+            names, specs = list[str](), self.specs(1, False)[:-2]
+            views = functools.partial(_views, self.agent, names)
+            self._serving["views"] = (
+                names,
+                compile_call(views, specs, self.agent.run_eagerly, False, names),
+            )
+        names, call = self._serving["views"]
+        with self.as_shipped():
+            outputs = call(*blocks)
+        if name not in names:
+            raise NotImplementedError(
+                f"This {type(self.agent).__name__} agent has no {name}; it has "
+                f"{', '.join(names) or 'no views'}."
+            )
+        return outputs[names.index(name)].numpy()[0]
+
+    def _server(self, explore: bool) -> Any:
+        """An actor like evaluation's, unless handing it the weights would cost more than acting."""
+        if explore not in self._serving:
+            is_light = sum(map(_size, self.weights)) <= LITERT_MAX_WEIGHTS
+            actor = self._make_actor(1, explore, xla=False) if is_light else None
+            self._serving[explore] = actor or TensorFlowActor(self, 1, explore, xla=False)
+        if isinstance(actor := self._serving[explore], LiteRTActor):
+            actor.set_weights(self.read_weights())
+        return actor
+
+    def _batch_server(self, explore: bool) -> Any:
         """A plain graph, which needs no compiling for a new batch size."""
-        if (batch, explore) not in self._serving:
-            try:
-                self._serving[batch, explore] = TensorFlowActor(self, batch, explore, xla=False)
-            except Exception:
-                if batch:
-                    raise
-                self._serving[batch, explore] = None  # this `choose` needs a known batch size
-        return self._serving[batch, explore]
+        if (None, explore) not in self._serving:
+            self._serving[None, explore] = None  # where `choose` needs a known batch size
+            with contextlib.suppress(Exception):
+                self._serving[None, explore] = TensorFlowActor(self, None, explore, xla=False)
+        return self._serving[None, explore]
 
     def model_for_workers(self, batch: int) -> bytes:
         import_litert()
         if batch not in self._worker_models:
             try:
-                self._worker_models[batch] = self.convert(batch, explore=True)
+                self._worker_models[batch] = shared(self.convert, batch, True)
             except Exception as error:
                 raise SettingError(
                     "Workers act through LiteRT, which cannot run this network: "
@@ -190,17 +216,17 @@ class Acting:
         specs, embeds = self.specs(batch, explore), self._embeds_weights(explore)
         sent = self._sent()
         # Small weights share one input, which is cheaper to set but is split again at every step.
-        shared = 0 if embeds else sum(_size(weight) <= MAX_SHARED for weight in sent)
+        small = 0 if embeds else sum(_size(weight) <= MAX_SHARED for weight in sent)
         starts = [0, *itertools.accumulate(map(_size, sent))]
-        parts = [tf.TensorSpec([starts[shared]], name="weights_0")]
-        for weight, start in zip(sent[shared:], starts[shared:], strict=False):
+        parts = [tf.TensorSpec([starts[small]], name="weights_0")]
+        for weight, start in zip(sent[small:], starts[small:], strict=False):
             parts.append(tf.TensorSpec(weight.shape, name=f"weights_{start}"))
 
         def act(*present: tf.Tensor) -> tf.Tensor:
             given = iter(present)
             tensors = [next(given) if _size(s) else tf.zeros(s.shape) for s in specs + parts]
             flat, *apart = tensors[len(specs) :]
-            with self._holding([*unflatten(flat, sent[:shared]), *apart]):
+            with self._holding([*unflatten(flat, sent[:small]), *apart]):
                 return self.packed(tensors[: len(specs)], explore)
 
         concrete = trace(act, list(filter(_size, specs + parts)))
@@ -234,10 +260,12 @@ class Acting:
         if np.mean(agreed) < 0.85:
             raise ValueError("the converted model chooses other actions than Keras")
 
-    def _make_actor(self, batch: int, explore: bool) -> LiteRTActor | TensorFlowActor:
+    def _make_actor(
+        self, batch: int, explore: bool, xla: bool = True
+    ) -> LiteRTActor | TensorFlowActor:
         if self._prefers_litert(batch, explore):
             try:
-                return LiteRTActor(self.convert(batch, explore))
+                return LiteRTActor(shared(self.convert, batch, explore))
             except Exception as error:
                 self._litert_failed = True
                 is_missing = isinstance(error, MissingExtraError)
@@ -249,7 +277,7 @@ class Acting:
                     TrainingWarning,
                     stacklevel=2,
                 )
-        return TensorFlowActor(self, batch, explore, xla=True)
+        return TensorFlowActor(self, batch, explore, xla)
 
     def _prefers_litert(self, batch: int, explore: bool) -> bool:
         agent = self.agent
@@ -267,11 +295,23 @@ class Acting:
         is_lasting = not explore or self._rollout_length >= XNNPACK_MIN_CALLS
         return is_lasting and any(weight.ndim == 4 for weight in self.weights)
 
-    def _measure_noise(self, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        noise = Noise(inputs[-1])
-        outputs = self.choose(inputs[:-2], inputs[-2], noise)
-        self.noise_size = noise.used
-        return outputs
+    def _measure(self, held: list[keras.Variable]) -> tuple[int, list[int], bool]:
+        """The noise that `choose` takes, which of `held` it reads, and whether only those."""
+        noises: list[Noise] = []
+
+        def choose(*inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            noises.append(Noise(inputs[-1]))
+            return self.choose(inputs[:-2], inputs[-2], noises[-1])
+
+        needed = graphs.read_captures(trace(choose, self.specs(1, explore=True)).graph)
+        places = [place for place, weight in enumerate(held) if id(weight.value.handle) in needed]
+        return noises[-1].used, places, len(places) == len(needed)
+
+
+def _views(agent: Any, names: list[str], *blocks: tf.Tensor) -> list[tf.Tensor]:
+    views = agent.inspect(blocks, tf.zeros([1, agent.state_size]))
+    names[:] = views
+    return [*views.values()]
 
 
 def _size(tensor: Any) -> int:
@@ -282,17 +322,3 @@ def _rolled(weight: tf.Tensor, shift: int) -> tf.Tensor:
     """LiteRT wants a kernel's outputs first, and would otherwise transpose it at every step."""
     rank = weight.shape.rank
     return tf.transpose(weight, np.roll(range(rank), shift)) if rank in (2, 4) else weight
-
-
-def _needed_captures(graph: Any) -> set[int]:
-    """The ids of the variable handles on which a graph's outputs depend."""
-    seen, waiting = set(), [output.op for output in graph.outputs]
-    while waiting:
-        if (op := waiting.pop()) not in seen:
-            seen.add(op)
-            waiting.extend(tensor.op for tensor in op.inputs)
-    return {
-        id(outer)
-        for outer, inner in graph.captures
-        if inner.op in seen and outer.dtype == tf.resource
-    }

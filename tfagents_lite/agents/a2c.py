@@ -27,21 +27,10 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     layer_norm: bool = True
     rollout_length: int = setting(default=16, search=[5, 8, 16, 32, 64])
     gae_lambda: float = 0.9
-    normalize_advantages: bool = False
     normalize_observations: bool = True
     normalize_rewards: bool = True
-    n_step: int | None = None
-    accumulate: int = 1
     # Once play is perfect, advantages vanish, and Adam would follow any bonus that was left.
     entropy_weight: float | Schedule = Linear(0.002, 0.0, 100_000)
-    value_weight: float = 0.5
-    epsilon: float | Schedule = 0.0
-    initial_std: float = 1.0
-    shared_trunk: bool | None = None
-    last_action_input: bool = False
-    action_mask_input: bool = False
-    recurrent: str | None = None
-    recurrent_units: tuple[int, ...] = (64,)
     target_kl: float | None = setting(
         default=None,
         help="adapt the policy's step size to keep the symmetric KL per update near this",
@@ -115,7 +104,7 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
 
         with kappa.scaling() if kappa else contextlib.nullcontext():
             norm = self.minimize(tape, loss, distance=distance)
-        if not kappa or not self.target_kl:
+        if not kappa:
             return {"gradient_norm": norm}
         new = self._model.predict(rollout).policy
         kl = rollout.mean(old.policy.kl(new) + new.kl(old.policy))

@@ -14,7 +14,7 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Batch, Metrics, Observations
-from tfagents_lite.schedules import Linear, Piecewise, Schedule
+from tfagents_lite.schedules import Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -33,28 +33,13 @@ class DQN(Agent, include=_PARTS):
         [(0, 1.0), (10_000, 0.15), (20_000, 0.1), (200_000, 0.05), (2_000_000, 0.01)]
     )
     normalize_rewards: bool = setting(default=True, yields_to=("target_norm", "reward_clip"))
-    batch_size: int = 64
-    learning_starts: int = 1000
     train_every: int = setting(default=4, search=[1, 2, 4, 8])
     n_step: int = 5
     activation: str = "relu"
     layer_norm: bool = True
     normalize_observations: bool = True
     max_grad_norm: float | None = 10.0
-    temperature: float | Schedule = 0.0
-    grid_points: int = 7
-    recurrent: str | None = None
-    recurrent_units: tuple[int, ...] = (64,)
-    target_update_every: int | None = 1
-    tau: float | None = None
     n_envs: int = 1
-    buffer_size: int = 100_000
-    updates_per_train: int = 1
-    prioritized: bool = False
-    priority_alpha: float = 0.6
-    priority_beta: float | Schedule = Linear(0.4, 1.0, 100_000)
-    hindsight: bool | float = False
-    stacked_frames: bool | None = None
     double_q: bool = setting(
         default=True,
         help="the online network picks the next action and the target network values it",
@@ -80,14 +65,12 @@ class DQN(Agent, include=_PARTS):
         default=16,
         help="with memory, a batch is made of runs of this many steps",
         check=checks.integer(),
-        absent=16,
         needs="recurrent",
     )
     burn_in: int = setting(
         default=8,
         help="with memory, steps before each run that only freshen the stored state",
         check=checks.integer(0),
-        absent=8,
         needs="recurrent",
     )
 
@@ -135,12 +118,14 @@ class DQN(Agent, include=_PARTS):
         self._replay.add(rollout)
         metrics = {**self._replay.repeat(self._update), "epsilon": self.current(self.epsilon)}
         if self._target:
-            metrics["target_updates"] = self.optimizer.iterations // self.target_update_every
+            metrics["target_updates"] = (
+                tf.cast(self.optimizer.iterations, tf.int64) // self.target_update_every
+            )
         return metrics
 
     def _update(self, batch: Batch, alpha: float = 0.0) -> Metrics:
         """Move Q(s, a) to y = Σ γⁱrᵢ + γᵏ·Q⁻(s′, a*), where a* is the best legal next action."""
-        if self.reward_clip:
+        if self.reward_clip is not None:
             limit = self.reward_clip * self._scale.return_unit() / self._scale.unit()
             batch = batch._replace(rewards=tf.clip_by_value(batch.rewards, -limit, limit))
         following = batch.next_observations

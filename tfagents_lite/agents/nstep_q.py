@@ -29,19 +29,11 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         [(0, 1.0), (50_000, 0.35), (500_000, 0.3), (3_000_000, 0.02)]
     )
     normalize_rewards: bool = True
-    n_step: int | None = None
     gae_lambda: float = 0.8
-    accumulate: int = 1
     activation: str = "relu"
     layer_norm: bool = True
     normalize_observations: bool = True
     max_grad_norm: float | None = 10.0
-    temperature: float | Schedule = 0.0
-    grid_points: int = 7
-    recurrent: str | None = None
-    recurrent_units: tuple[int, ...] = (64,)
-    target_update_every: int | None = 1
-    tau: float | None = None
     bootstrap: str = setting(
         default="max",
         help="'max' values the best next action; 'sarsa' the one that was taken",
@@ -51,7 +43,6 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         default=0.0,
         help="the network's gaps between actions are Q's over 1 - this, to steady its choice",
         check=checks.number(0, 0.99),
-        absent=0.0,
         live=False,
     )
 
@@ -67,7 +58,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         has_target = self.target_update_every
         self._target = parts.Target(self, self.network, self.soft_tau) if has_target else None
         self._scale = parts.ValueScale(self, [self.network.get_layer("q_head")], self._target)
-        self._returns = parts.Returns(self)
+        self._returns, self._widens_gaps = parts.Returns(self), self.advantage_learning > 0
         self._delay = parts.OneStepDelay(self) if self.bootstrap == "sarsa" else None
         self._updater = parts.Updater(
             self, self.network, optimizer=self.optimizer, accumulate=self.accumulate
@@ -110,7 +101,9 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
         metrics["epsilon"] = self.current(self.epsilon)
         if self._target:
             self._target.follow()
-            metrics["target_updates"] = self._updater.count() // self.target_update_every
+            metrics["target_updates"] = (
+                tf.cast(self._updater.count(), tf.int64) // self.target_update_every
+            )
         return metrics
 
     def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
@@ -145,7 +138,7 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
     def _values(self, network: Any, observations: Any, **options: Any) -> dict[str, tf.Tensor]:
         """The outputs, with Q = z + α·(max z − z) in place of the network's z (Baird, 1999)."""
         outputs = self.forward(network, observations, **options)
-        if not self.advantage_learning:
+        if not self._widens_gaps:
             return outputs
         z = outputs["q"]
         gaps = ops.take(z, self._actions.pick(z, observations))[..., None] - z

@@ -32,17 +32,8 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     normalize_advantages: bool = True
     normalize_observations: bool = True
     normalize_rewards: bool = True
-    n_step: int | None = None
-    accumulate: int = 1
     entropy_weight: float | Schedule = InverseTime(0.02, 100_000)
-    value_weight: float = 0.5
-    epsilon: float | Schedule = 0.0
     initial_std: float = 0.6
-    shared_trunk: bool | None = None
-    last_action_input: bool = False
-    action_mask_input: bool = False
-    recurrent: str | None = None
-    recurrent_units: tuple[int, ...] = (64,)
     epochs: int = setting(
         default=10, help="passes over each rollout", check=checks.integer(), search=[3, 6, 10]
     )
@@ -97,7 +88,9 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             model.scale.adapt(returns, rollout.valid),
         )
         minibatch, count = rollout.minibatches(fixed, self.batch_size, self.epochs, self.random())
-        stop = (lambda metrics: ~self._is_near(metrics["kl"])) if self.target_kl else None
+        stop = (
+            (lambda metrics: ~self._is_near(metrics["kl"])) if self.target_kl is not None else None
+        )
         before = self._updater.count()
         metrics = ops.repeat(lambda index: self._update(*minibatch(index)), count, stop)
         self.histogram("targets", normalized)
@@ -121,7 +114,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             loss = policy_loss + self.value_weight * value_loss - self._model.entropy_bonus(entropy)
         change = tf.exp(tf.minimum(log_ratios, 20.0)) - 1.0
         kl = batch.mean(change - log_ratios)  # an estimate that is never negative
-        is_wanted = self._is_near(kl) if self.target_kl else None
+        is_wanted = self._is_near(kl) if self.target_kl is not None else None
         norm = self.minimize(tape, loss, only_if=is_wanted)
         return {
             "loss": loss,
@@ -134,4 +127,4 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         }
 
     def _is_near(self, kl: tf.Tensor) -> tf.Tensor:
-        return kl <= 1.5 * (self.target_kl or 0.0)
+        return kl <= 1.5 * self.target_kl

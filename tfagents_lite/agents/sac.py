@@ -16,7 +16,7 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Batch, Metrics, Observations
-from tfagents_lite.schedules import InverseTime, Linear, Schedule
+from tfagents_lite.schedules import InverseTime, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -38,13 +38,6 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
     learning_starts: int = 500
     n_step: int = 3
     n_envs: int = 1
-    buffer_size: int = 100_000
-    updates_per_train: int = 1
-    prioritized: bool = False
-    priority_alpha: float = 0.6
-    priority_beta: float | Schedule = Linear(0.4, 1.0, 100_000)
-    hindsight: bool | float = False
-    stacked_frames: bool | None = None
     noise_correlation: float = setting(default=0.0, search=[0.0, 0.5, 0.9])
     tau: float = setting(
         default=0.02,
@@ -53,7 +46,10 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         search=[0.005, 0.01, 0.02],
     )
     target_update_every: int = setting(
-        default=1, help="updates between moves of the target critics", check=checks.integer()
+        default=1,
+        help="updates between moves of the target critics",
+        check=checks.integer(),
+        count=True,
     )
     initial_alpha: float = setting(
         default=0.2,
@@ -70,7 +66,6 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         default=None,
         help="each critic's highest quantiles that targets leave out; None is one in 12",
         check=checks.optional(checks.integer(0)),
-        absent=None,
         needs="quantiles",
     )
 
@@ -96,7 +91,7 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         }
 
     def check_settings(self, given: Collection[str]) -> None:
-        self._entropy = self.resolved("target_entropy", -self.policy_size / 2)
+        self._target_entropy()
         self._kept = self._values.count - self.resolved("drop_quantiles", self._values.count // 12)
         if self._kept < 1:
             raise SettingError("drop_quantiles must be less than quantiles.")
@@ -140,7 +135,7 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
             values = self._value(self.forward(self.critics, batch.observations, actions))
             policy_loss = ops.weighted_mean(weight * log_probs - values, batch.weights)
             entropy = tf.stop_gradient(-ops.weighted_mean(log_probs, batch.weights))
-            loss = policy_loss + self._log_alpha.value * (entropy - self._entropy)
+            loss = policy_loss + self._log_alpha.value * (entropy - self._target_entropy())
         norm = tf.norm([critic_norm, self.minimize(tape, loss)])
         self._target.follow()
 
@@ -182,6 +177,9 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
     def quantiles(self, observation: Any) -> np.ndarray:
         """With the `quantiles` setting: the greedy action's return's quantiles, in reward units."""
         return self.inspected("quantiles", observation)
+
+    def _target_entropy(self) -> Any:
+        return self.resolved("target_entropy", -self.policy_size / 2)
 
     def _cautious(self, q: tf.Tensor) -> tf.Tensor:
         """The lower twin, or all quantiles of both but the highest."""

@@ -12,7 +12,7 @@ from tfagents_lite.core.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Batch, Metrics, Observations
-from tfagents_lite.schedules import InverseTime, Linear, Piecewise, Schedule
+from tfagents_lite.schedules import InverseTime, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -34,13 +34,6 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
     learning_starts: int = 500
     n_step: int = 3
     n_envs: int = 1
-    buffer_size: int = 100_000
-    updates_per_train: int = 1
-    prioritized: bool = False
-    priority_alpha: float = 0.6
-    priority_beta: float | Schedule = Linear(0.4, 1.0, 100_000)
-    hindsight: bool | float = False
-    stacked_frames: bool | None = None
     noise_correlation: float = setting(default=0.0, search=[0.0, 0.5, 0.9])
     tau: float = setting(
         default=0.01,
@@ -64,6 +57,7 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
         default=2,
         help="critic updates for each of the policy and the targets",
         check=checks.integer(),
+        count=True,
     )
     n_critics: int = setting(
         default=2, help="Q functions, of which targets take the lowest", check=checks.integer()
@@ -121,7 +115,7 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
             )
         norm = self._critic_updater.minimize(tape, loss)
 
-        is_due = tf.equal(self._critic_updater.count() % self.policy_delay, 0)
+        is_due = tf.equal(tf.cast(self._critic_updater.count(), tf.int64) % self.policy_delay, 0)
         tf.cond(is_due, lambda: self._update_policy(batch, conservatism), lambda: None)
         self._replay.prioritize(batch, tf.reduce_mean(q, -1) - targets)
         return {"critic_loss": loss, "gradient_norm": norm, **self._scale.metrics(q, targets)}

@@ -11,9 +11,9 @@ from absl import flags
 from tfagents_lite import schedules
 from tfagents_lite.cli import parsing, values
 from tfagents_lite.experiments import cells
+from tfagents_lite.programs.starting import import_tensorflow_quietly
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import FOREIGN_NAMES, Setting
-from tfagents_lite.system.quiet import import_tensorflow_quietly
 
 if TYPE_CHECKING:
     from tfagents_lite.core.agent import Agent

@@ -18,7 +18,7 @@ from absl import flags
 from tfagents_lite._version import __version__
 from tfagents_lite.cli.parsing import CommandLine, HelpWanted
 from tfagents_lite.errors import Error, SettingError
-from tfagents_lite.system.quiet import import_tensorflow_quietly
+from tfagents_lite.programs.starting import import_tensorflow_quietly
 
 COMMANDS = {
     "train": "train an agent, evaluate it and save it",

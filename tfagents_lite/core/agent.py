@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NoReturn
@@ -23,7 +22,7 @@ from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.reporting import video
 from tfagents_lite.reporting.history import History
 from tfagents_lite.settings import checks, presets
-from tfagents_lite.storage import exporting
+from tfagents_lite.storage import exporting, saving
 from tfagents_lite.training.callback import Callback
 from tfagents_lite.training.interaction import Caller, Interaction
 from tfagents_lite.training.logged.imitation import Imitation
@@ -44,6 +43,7 @@ class Agent(Algorithm):
 
     _subclasses: ClassVar[dict[str, type[Agent]]] = {}
     stop_training = False
+    untraced = ("_runtime", "_evaluator", "_caller", "stop_training")
 
     def __init_subclass__(cls, include: Sequence[type] = ()) -> None:
         super().__init_subclass__(include)
@@ -62,7 +62,7 @@ class Agent(Algorithm):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("settings", ()):
             raise AttributeError(
-                f"{name} is compiled into this agent. Use agent.configure({name}=...), or save it "
+                f"{name} is a setting of this agent. Use agent.configure({name}=...), or save it "
                 f"and use tfl.load(path, {name}=...)."
             )
         super().__setattr__(name, value)
@@ -87,7 +87,7 @@ class Agent(Algorithm):
             self._runtime.catch_up()
         return self._runtime.recorder.history
 
-    @functools.cached_property  # not a property, so that a subclass may use the name for itself
+    @property
     def envs(self) -> TrainingEnvs:
         """The training environments, with `call`, `get_attr` and `set_attr`."""
         return TrainingEnvs(self._runtime)
@@ -166,7 +166,7 @@ class Agent(Algorithm):
     def configure(self, **settings: Any) -> None:
         """Change settings that shape nothing, from a callback too. All that was learnt is kept.
 
-        Anything but a constant `learning_rate` takes a few seconds of compiling.
+        Numbers and schedules change at once. Another kind of change may compile for some seconds.
         """
         assembly.configure(self._runtime, settings)
 
@@ -183,7 +183,7 @@ class Agent(Algorithm):
         wrappers: Any = None,
         opponent: Any = None,
     ) -> Evaluation:
-        """Play whole episodes, by default on a new copy of the training environment.
+        """Play whole episodes, by default on a copy of a live training environment.
 
         An episode is cut after `max_steps`: by default 30,000, or the time limit if that is longer.
         `info_keys` and `wrappers` default to the settings, and without `env` so does `env_kwargs`.
@@ -194,7 +194,8 @@ class Agent(Algorithm):
         info_keys = self.info_keys if info_keys is None else info_keys
         wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent)
         source = runtime.maker.variant(env, env_kwargs, wrappers)
-        result = self._evaluator.evaluate(source, wanted, bool(explore))
+        with runtime.acting.as_shipped():
+            result = self._evaluator.evaluate(source, wanted, bool(explore))
         if not explore and max_steps is None and runtime.maker.is_same_task(source):
             runtime.health.check_greedy(self.history, result.returns)
         return result
@@ -211,27 +212,32 @@ class Agent(Algorithm):
 
     def policy(self, explore: bool = False) -> Policy:
         """A callable like `act` that carries recurrent state and has `reset()`."""
-        return self._runtime.policy(bool(explore))
+        return self._runtime.acting.policy(bool(explore), self._runtime.generator)
 
     def value(self, observation: Any, *, action_mask: Any = None) -> float:
         """The expected discounted return, in the environment's reward units."""
-        return float(self._runtime.view("value", observation, action_mask, need_mask=False))
+        return float(self._runtime.acting.view("value", observation, action_mask, need_mask=False))
 
     def inspected(self, name: str, observation: Any) -> np.ndarray:
         """For one observation, whatever else the algorithm's `inspect` offers under `name`."""
-        return self._runtime.view(name, observation, None, need_mask=False)
+        return self._runtime.acting.view(name, observation, None, need_mask=False)
 
     def q_values(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
         """One value per action, legal or not, in the environment's reward units."""
-        return self._runtime.view("q_values", observation, action_mask, need_mask=False)
+        return self._runtime.acting.view("q_values", observation, action_mask, need_mask=False)
 
     def action_probabilities(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
         """The exploring policy's probabilities of the discrete options."""
-        return self._runtime.view("action_probabilities", observation, action_mask, need_mask=True)
+        return self._runtime.acting.view(
+            "action_probabilities", observation, action_mask, need_mask=True
+        )
 
-    def save(self, path: Location, *, replay: bool = False) -> None:
-        """Write all training state to one file, atomically. `tfl.load` reads it."""
-        self._runtime.save(path, replay)
+    def save(self, path: Location, *, replay: bool = True) -> None:
+        """Write all training state to one file, atomically. `tfl.load` reads it.
+
+        `replay=False` leaves out replay and an unfinished rollout, for a small file.
+        """
+        saving.save(self._runtime, path, replay)
         _warn_of_statistics(self._runtime, self._runtime.maker.statistics_names, "A saved agent")
 
     def load(self, *arguments: Any, **keywords: Any) -> NoReturn:
@@ -240,7 +246,8 @@ class Agent(Algorithm):
 
     def export(self, path: Location, *, explore: bool = False) -> None:
         """Write the policy as a `.tflite` file or, for any other path, a SavedModel."""
-        exporting.export(self._runtime.acting, path, bool(explore))
+        with self._runtime.acting.as_shipped():
+            exporting.export(self._runtime.acting, path, bool(explore))
         names = {OBSERVATION_STATISTICS} & {*self._runtime.maker.statistics_names}
         _warn_of_statistics(self._runtime, list(names), "An exported policy")
 
@@ -266,7 +273,8 @@ class Agent(Algorithm):
 
         Give it to another agent as its `network`.
         """
-        return self.part_context.copy_trunk()
+        with self._runtime.acting.as_shipped():
+            return self.part_context.blueprint.copy_trunk(self.part_context.encoder)
 
     def summary(self) -> None:
         """Print the spaces, the weights and every setting."""
@@ -282,7 +290,7 @@ class Agent(Algorithm):
 
     def close(self) -> None:
         """Stop workers and close the environments that the agent made. `fit` reopens them."""
-        self._runtime.close()
+        self._runtime.source.close()
 
     def __enter__(self) -> Self:
         return self
@@ -306,7 +314,7 @@ class Agent(Algorithm):
         )
 
     def _forgetful_policy(self, explore: bool) -> Policy:
-        if self.state_size and (explore or not self.part_context.state_is_noise):
+        if self.state_size and (explore or not self.part_context.blueprint.state_is_noise):
             self._runtime.warn(
                 "act() treats every observation as the first of an episode.",
                 "This agent has memory: play with policy = agent.policy().",

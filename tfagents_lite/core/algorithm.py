@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
@@ -15,23 +14,27 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise, Random
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.ops.loops import Metrics
-from tfagents_lite.ops.shapes import leading, to_rows
 from tfagents_lite.parts.context import Context
-from tfagents_lite.parts.memory import Remembered
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.tensors import Observations
-from tfagents_lite.system import seeding
 
 
 class Algorithm(AgentSettings):
     settings: ClassVar[Mapping[str, Any]]
     part_context: ClassVar[Context]
-    state_size = 0
-    """The width of the state that `choose` carries. It is all zeros as an episode starts."""
     supports_natural_gradient = False
     """Set it in a class that gives `minimize` a `distance`."""
+
+    @property
+    def state_size(self) -> int:
+        """The width of the state that `choose` carries. It is all zeros as an episode starts."""
+        return self.part_context.blueprint.state_size
+
+    @state_size.setter
+    def state_size(self, size: int) -> None:
+        self.part_context.blueprint.state_size = size
 
     def build(self) -> None:
         """Set `self.network`. Keras models and variables in attributes are saved for you."""
@@ -70,7 +73,7 @@ class Algorithm(AgentSettings):
         """Optional: names in saved files for what `build` made, in place of the attributes'."""
         return {}
 
-    @functools.cached_property  # not a property, so that a subclass may use the name for itself
+    @property
     def actions(self) -> ActionCodec:
         """The action `space`, its codes' `width`, the `sizes` of its discrete choices, its number
         of `continuous` values, and whether those are `bounded`."""
@@ -79,8 +82,7 @@ class Algorithm(AgentSettings):
     @property
     def policy_size(self) -> int:
         """The width of the parameters that `distribution` takes."""
-        actions = self.part_context.codec.actions
-        return sum(actions.sizes) + 2 * actions.continuous
+        return sum(self.actions.sizes) + 2 * self.actions.continuous
 
     def make_network(self, **heads: int) -> keras.Model:
         """A model that fits the observations and settings, and returns a dict of linear heads.
@@ -92,8 +94,7 @@ class Algorithm(AgentSettings):
     def make_critics(self, count: int = 1, outputs: int = 1) -> keras.Model:
         """Separate networks of observations and action codes, as one model of `count * outputs`
         values. Their last layers are named "0_head", "1_head" and so on."""
-        context = self.part_context
-        return context.trunks().critics(count, outputs, context.codec.actions.width)
+        return self.part_context.trunks().critics(count, outputs, self.actions.width)
 
     def forward(
         self,
@@ -107,20 +108,7 @@ class Algorithm(AgentSettings):
         The outputs keep their `[B]` or `[T, B]` axes. With `training=True`, the layers' own losses
         join the next optimizer step.
         """
-        if isinstance(observations, Remembered):
-            return observations.run(lambda x, **past: self.forward(model, x, **options | past))
-        inputs = self.part_context.encoder(observations, options.pop("extra_inputs", {}))
-        outputs = model([inputs, *map(to_rows, codes)] if codes else inputs, **options)
-        if options.get("training") and isinstance(model, keras.Layer):
-            # Keras lists the weights' regularizers last, and the updater adds those itself.
-            losses, regularized = (
-                model.losses,
-                [w for w in model.trainable_weights if w.regularizer],
-            )
-            self.part_context.penalties += losses[: len(losses) - len(regularized)]
-        if len(axes := leading(observations[0])) == 1:
-            return outputs
-        return tf.nest.map_structure(lambda x: tf.reshape(x, [*axes, *x.shape[1:]]), outputs)
+        return self.part_context.forward(model, observations, *codes, **options)
 
     def action_mask(self, observations: Observations) -> tf.Tensor | None:
         """1 for each legal option, or None if the environment has no masks."""
@@ -133,15 +121,7 @@ class Algorithm(AgentSettings):
 
         `floor` is the share of each discrete choice that is uniform.
         """
-        actions, mask = self.part_context.codec.actions, self.action_mask(observations)
-        return ActionDistribution(
-            parameters,
-            actions.sizes,
-            actions.continuous,
-            mask=mask,
-            usage=actions.usage,
-            floor=floor,
-        )
+        return self.part_context.distribution(parameters, observations, floor)
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, **options: Any) -> tf.Tensor:
         """One optimizer step on `self.network`. Returns the gradient's norm before clipping.
@@ -153,24 +133,20 @@ class Algorithm(AgentSettings):
         is_natural = isinstance(optimizers.inner(self.optimizer), optimizers.NaturalGradient)
         if self.part_context.rehearsal and not is_natural:
             with tape:
-                loss += self.part_context.rehearsal.loss()
+                loss += self.part_context.rehearsal.loss(self.imitation_loss)
         return self.part_context.updater.minimize(tape, loss, **options)
 
     def current(self, rate: float | Schedule) -> tf.Tensor:
         """A number, or a schedule's value at the agent's step count."""
-        if isinstance(rate, Schedule):
-            rate = rate(tf.cast(self.part_context.steps.value, tf.float32))
-        return tf.cast(rate, tf.float32)
+        return self.part_context.current(rate)
 
     def random(self) -> Random:
         """New random numbers for `learn`, reproducible from the seed."""
-        key = seeding.derive(self.seed, seeding.Stream.LEARNING)
-        return Random(key, self.part_context.draws.assign_add(1))
+        return self.part_context.random()
 
     def resolved(self, name: str, meaning: Any) -> Any:
         """A setting's value or, if that is None, `meaning`, which saved files then keep."""
-        value = getattr(self, name)
-        return self.part_context.resolved.setdefault(name, meaning) if value is None else value
+        return self.part_context.settings.resolved(name, meaning)
 
     def histogram(self, name: str, values: tf.Tensor) -> None:
         """With `histograms`, log the distribution of a tensor in `learn`."""

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import math
 import secrets
-import types
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -20,9 +19,14 @@ from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.opening import open_envs
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.networks.config import weight_limit
+from tfagents_lite.parts.blueprint import Blueprint
 from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.rehearsal import Rehearsal
+from tfagents_lite.parts.settings import Settings
 from tfagents_lite.parts.updater import Updater
+from tfagents_lite.programs import disk_cache
+from tfagents_lite.programs.description import Description
+from tfagents_lite.programs.internals import seeded_keras
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import reconcile, resolve
 from tfagents_lite.sources import external
@@ -36,7 +40,9 @@ class Origin:
     """What an agent that is being loaded needs beyond its settings."""
 
     overrides: Collection[str]
-    resolved: dict[str, Any]
+    meanings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    progress: dict[str, Any] = dataclasses.field(default_factory=dict)
     most_weights: float = math.inf
 
 
@@ -49,7 +55,8 @@ def construct(cls: Any, env: Any, settings: Mapping[str, Any], origin: Origin) -
 
 
 def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
-    origin = vars(agent).pop("_origin", None) or Origin(given, {})
+    disk_cache.prepare()
+    origin = vars(agent).pop("_origin", None) or Origin(given)
     values = resolve(type(agent), given)
     reconcile(type(agent), values, given, origin.overrides)
     kind = external.ExternalMaker if external.is_external(env) else EnvMaker
@@ -60,63 +67,65 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
         codec, envs = maker.codec, None
     else:
         codec, envs = open_envs(env, maker, values)
-    context = Context(agent, values, dict(origin.resolved), codec, lambda: _any_env(maker, envs))
-    # What a subclass's `__init__` has assigned would hide the settings. Only this one may.
-    for name in values.keys() - ({"rollout_length"} - given.keys()):
-        vars(agent).pop(name, None)
+    settings, facts = Settings(agent.declared, values), dict(origin.facts)
+    settings.meanings.update(origin.meanings)
+    blueprint = Blueprint(codec, values["network"], facts)
+    context = Context(blueprint, settings, lambda: _any_env(maker, envs))
+    context.progress.update(origin.progress)
+    context.is_skilled = "offline_updates" in context.progress
     vars(agent)["part_context"] = context
     seed = seeding.derive(values["seed"], seeding.Stream.WEIGHTS)
-    with seeding.seeded_keras(seed), _keras_as(context.resolved), weight_limit(origin.most_weights):
+    with seeded_keras(seed), _keras_as(facts), weight_limit(origin.most_weights):
         _build(agent, context)
-    ways = context.resolved.get("network_inputs", {})
-    if "normalize_observations" in given and "network_inputs" not in origin.resolved:
+    ways = facts.get("network_inputs", {})
+    if "normalize_observations" in given and "network_inputs" not in origin.facts:
         ways.pop("unnormalized", None)
     context.encoder.raw = [key or codec.fields[0].key for key in ways.get("unnormalized", ())]
-    if "rehearsal" in context.resolved:
-        context.rehearsal = Rehearsal(context, *context.resolved["rehearsal"])
-    context.fixed = frozenset(context.read)
-    vars(agent)["settings"] = types.MappingProxyType(values)
-    _check_parts(context, origin.overrides)
-    return Runtime(context, maker, envs)
+    if "rehearsal" in context.progress:
+        context.rehearsal = Rehearsal(context, *context.progress["rehearsal"])
+    settings.is_built = True
+    vars(agent)["settings"] = settings
+    _check_parts(agent, origin.overrides)
+    return Runtime(agent, maker, envs)
 
 
 def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
-    context, cls = runtime.context, type(runtime.agent)
-    values, resolved = context.values, context.resolved
+    agent, settings, cls = runtime.agent, runtime.context.settings, type(runtime.agent)
+    values = settings.given
     runtime.refresh()
     wanted = resolve(cls, changes)
     changed = {n: wanted[n] for n in changes if not _is_same(wanted[n], values[n])}
     for name, value in changed.items():
         live = cls.declared[name].live
-        is_live = name not in context.fixed if live is None else live
-        is_live = is_live and name not in vars(runtime.agent)  # where `build` has assigned it
+        is_live = name not in settings.fixed if live is None else live
+        is_live = is_live and name not in vars(agent)  # where `build` has assigned it
         if not is_live or (live == "value" and bool(value) != bool(values[name])):
             raise SettingError(
                 f"configure cannot {'switch' if is_live else 'change'} {name}, with which this "
                 f"agent was built. If the weights still fit, use tfl.load(path, {name}=...)."
             )
-    before = dict(values), dict(resolved)
+    before, described = (dict(values), dict(settings.meanings)), Description(agent)
     try:
         values.update(changed)
         for name, declared in cls.declared.items():
             if declared.follows in changed:
-                resolved.pop(name, None)
+                settings.meanings.pop(name, None)
         reconcile(cls, values, values, changed)
-        _check(runtime.agent, values, runtime.maker)
-        _check_parts(context, changed)
-        rates = (before[0]["learning_rate"], values["learning_rate"])
-        # A constant rate is a variable. All else is compiled in.
-        if changed.keys() - {"learning_rate"} or any(
-            isinstance(r, schedules.Schedule) for r in rates
-        ):
+        _check(agent, values, runtime.maker)
+        _check_parts(agent, changed)
+        runtime.write_settings(keep_rate="learning_rate" not in changed)
+        runtime.revision += 1
+        # The programs stay unless tracing took one of these settings, or their effect, as it was.
+        is_same = Description(agent).key == described.key and settings.agrees(settings.asked)
+        if not is_same or changed.keys() & {"actor", "run_eagerly"}:
             runtime.recompile()
     except BaseException:
         values.update(before[0])
-        resolved.update(before[1])
-        _check_parts(context, ())
+        settings.meanings.update(before[1])
+        _check_parts(agent, ())
+        runtime.write_settings(keep_rate="learning_rate" not in changed)
         runtime.recompile()
         raise
-    runtime.set_rates(keep="learning_rate" not in changed)
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -137,25 +146,27 @@ def _build(agent: Algorithm, context: Context) -> None:
         raise SettingError(f"{type(agent).__name__}.build must set self.network.")
     if not agent.optimizer.built:
         Updater(agent, agent.network, optimizer=agent.optimizer)
-    length = context.rollout_length or getattr(agent, "rollout_length", 32)
-    context.rollout_length = checks.checked("rollout_length", length, checks.integer())
+    blueprint = context.blueprint
+    length = blueprint.rollout_length or getattr(agent, "rollout_length", 32)
+    blueprint.rollout_length = checks.checked("rollout_length", length, checks.integer())
+    blueprint.state_size = agent.state_size  # which a class may state in its body
 
 
 @contextlib.contextmanager
-def _keras_as(resolved: dict[str, Any]) -> Iterator[None]:
+def _keras_as(facts: dict[str, Any]) -> Iterator[None]:
     """Images always have their channels last, and a loaded agent keeps its own precision."""
     config = keras.config
     wanted = [
-        (config.floatx(), config.set_floatx, resolved.setdefault("floatx", config.floatx())),
+        (config.floatx(), config.set_floatx, facts.setdefault("floatx", config.floatx())),
         (
             config.dtype_policy(),
             config.set_dtype_policy,
-            resolved.setdefault("dtype_policy", config.dtype_policy().name),
+            facts.setdefault("dtype_policy", config.dtype_policy().name),
         ),
         (
             config.image_data_format(),
             config.set_image_data_format,
-            resolved.get("image_data_format", "channels_last"),
+            facts.get("image_data_format", "channels_last"),
         ),
     ]
     with contextlib.ExitStack() as undo:
@@ -213,8 +224,8 @@ def _check(agent: Algorithm, values: Mapping[str, Any], source: EnvMaker) -> Non
             _check_schedule(name, value)
 
 
-def _check_parts(context: Context, given: Collection[str]) -> None:
-    for part in (*context.parts, context.agent):
+def _check_parts(agent: Algorithm, given: Collection[str]) -> None:
+    for part in (*agent.part_context.parts, agent):
         part.check_settings(given)
 
 

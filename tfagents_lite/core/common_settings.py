@@ -10,11 +10,10 @@ from tfagents_lite.envs.maker import check_wrappers
 from tfagents_lite.networks import custom
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
-from tfagents_lite.settings.declaring import Configurable, positional, setting
+from tfagents_lite.settings.declaring import Configurable, setting
 
 
 class AgentSettings(Configurable):
-    env: Any = positional()
     n_envs: int = setting(
         default=8,
         help="environments stepped together; an instance or VectorEnv brings its own number",
@@ -66,7 +65,6 @@ class AgentSettings(Configurable):
         help="filters, kernel and stride of each convolution over an image; None goes by its size",
         check=checks.optional(checks.convolutions),
         live=False,
-        absent=None,
     )
     activation: str = setting(
         default="tanh",
@@ -97,7 +95,6 @@ class AgentSettings(Configurable):
         help="subtract the running mean of each pixel, and divide by one spread for the image",
         check=checks.flag,
         live=False,
-        absent=False,
     )
     normalize_rewards: bool = setting(
         default=False,
@@ -116,7 +113,6 @@ class AgentSettings(Configurable):
         help="Gymnasium wrappers, or functions of an environment, applied in order to each new one",
         check=check_wrappers,
         live=False,
-        absent=(),
     )
     info_keys: Any = setting(
         default=(),
@@ -142,7 +138,6 @@ class AgentSettings(Configurable):
         help="step the environments while learning, with a policy that is one update late",
         check=checks.flag,
         live=False,
-        absent=False,
     )
     workers: int = setting(
         default=0,

@@ -21,6 +21,7 @@ from tfagents_lite.envs.maker import Absent, is_safe_id
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, LoadError, SettingError, first_line
 from tfagents_lite.networks import config
+from tfagents_lite.programs import disk_cache
 from tfagents_lite.settings.declaring import UNSET, resolve
 from tfagents_lite.spaces.description import MAX_VALUES, rebuild_codec, reconcile
 from tfagents_lite.storage import archive, saving, setting_values
@@ -41,6 +42,7 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
         env: needed for training and evaluation unless the agent was made from a registered id.
         overrides: settings to change, such as `learning_rate`, or a `network` that was not stored.
     """
+    disk_cache.prepare()
     with archive.opened(path) as (header, readers):
         arrays = {name: read() for name, read in readers.items() if not name.startswith("pieces/")}
         limit = _WEIGHT_FACTOR * sum(array.size for array in arrays.values()) + _WEIGHT_ALLOWANCE
@@ -49,7 +51,8 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
             migrate(cls, header, arrays)
             with config.weight_limit(limit):
                 settings = _stored_settings(cls, header, overrides, arrays)
-            origin = Origin(overrides, _resolved(cls, header, settings, overrides))
+            meanings = _meanings(cls, header, settings, overrides)
+            origin = Origin(overrides, meanings, dict(header["facts"]), dict(header["progress"]))
         _adapt(settings, header, stored_env, env, overrides)
         # The user's own code may make weights that it does not keep.
         if saving.is_built_in(cls) and isinstance(settings["network"], keras.Layer | None):
@@ -132,18 +135,18 @@ def _stored_settings(
     return settings
 
 
-def _resolved(
+def _meanings(
     cls: type[Agent], header: Mapping[str, Any], settings: dict[str, Any], overrides: Any
 ) -> dict[str, Any]:
     """What the agent's None settings stood for. In `settings` they become None again."""
-    resolved = {**header["meanings"], **header["facts"], **header["progress"]}
+    meanings = dict(header["meanings"])
     for name in header["derived"]:
         declared = cls.declared[name]
         if declared.follows not in overrides:
             stored = setting_values.from_json(header["settings"][name])
-            resolved[name] = resolve(cls, {name: stored})[name]
+            meanings[name] = resolve(cls, {name: stored})[name]
         settings[name] = None
-    return resolved
+    return meanings
 
 
 def _as_it_was(name: str, options: Mapping[str, Any]) -> Any:

@@ -69,6 +69,8 @@ class Layout:
 class Plan:
     """What to collect: `length` steps of `copies`, out of `n_envs` environments in all."""
 
+    untraced = ("seed",)
+
     name: str
     layout: Layout
     length: int

@@ -91,11 +91,3 @@ def replay(changes: Sequence[Request], env: Any, first: int) -> Any:
     for change in changes:
         send(env, change, first)
     return env
-
-
-def snapshot(env: Any) -> list[tuple[str, Any]]:
-    """Differs once an attribute has been given another value."""
-    return [
-        (name, repr(value) if isinstance(value, float | int | str) else id(value))
-        for name, value in vars(env).items()
-    ]

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.envs.info import find, names
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, TrainingWarning, first_line
 from tfagents_lite.ops import Random
+from tfagents_lite.programs.sharing import shared
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces import tensors, tree
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, holds_mask
@@ -43,7 +45,6 @@ class Stepped(NamedTuple):
 class TensorBatch:
     def __init__(self, env: TensorFlowEnv, size: int, name: str, info_keys: Any = ()) -> None:
         self.env, self.size, self.name, self._info_keys = env, size, name, list(info_keys)
-        self.missing, self.offered = set[str](), set[str]()  # of info's keys
         for attribute in ("observation_space", "action_space"):
             space = getattr(env, attribute, None)
             if not isinstance(space, gymnasium.Space):
@@ -63,8 +64,12 @@ class TensorBatch:
         elif has_mask:
             source = "info"
         self.codec = Codec(space, env.action_space, source)
-        # Tracing a step now reports wrong shapes at construction.
-        self.impurity = _find_impurity(self._trace(), self._trace())
+        with self._calling("info"):
+            info = env.info(state) if self._info_keys else {}
+        self.missing = {key for key in self._info_keys if find(info, key) is None}
+        self.offered = {*names(info)}
+        self.impurity = shared(self._find_impurity)  # which reports wrong shapes too
+        self.codec.settle_on(tf.nest.map_structure(lambda x: np.asarray(x)[0], env.observe(state)))
         if self.impurity:
             warnings.warn(f"{name}: {self.impurity}", TrainingWarning, stacklevel=4)
 
@@ -125,7 +130,6 @@ class TensorBatch:
             return tf.where(tf.reshape(ended, [-1] + [1] * (old.shape.rank - 1)), fresh, old)
 
         absent, found = tf.fill([self.size], math.nan), {k: find(info, k) for k in self._info_keys}
-        self.missing, self.offered = {k for k, v in found.items() if v is None}, {*names(info)}
         logged = [
             tf.cast(self._shaped(f"info[{k!r}]", absent if v is None else v, ()), tf.float32)
             for k, v in found.items()
@@ -139,6 +143,9 @@ class TensorBatch:
             truncated=truncated,
             info=logged,
         )
+
+    def _find_impurity(self) -> str | None:
+        return _find_impurity(self._trace(), self._trace())
 
     def _trace(self) -> tf.Graph:
         function = tf.function(self.trial, autograph=False)

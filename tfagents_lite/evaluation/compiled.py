@@ -10,51 +10,32 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.acting.actors import Acting
-from tfagents_lite.acting.compiling import NotCompilable, compile_call
 from tfagents_lite.data.layout import INFO, REWARD, TERMINATED, TRUNCATED, Layout, Plan
-from tfagents_lite.envs import steering
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.errors import EnvError
 from tfagents_lite.evaluation.playing import CUT, LENGTH, MEASURES, RETURN, Episodes
 from tfagents_lite.evaluation.scores import Evaluation
+from tfagents_lite.programs.compiling import NotCompilable, compile_call
 from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
 from tfagents_lite.spaces.description import reconcile
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.training.runtime import Runtime
 
-KEPT_PROGRAMS = 8
-
 
 class CompiledEvaluator:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._programs: dict[tuple[Any, ...], tuple[Any, _Program]] = {}
 
     def evaluate(self, source: EnvMaker, episodes: Episodes, explore: bool) -> Evaluation:
-        program = self._compiled_once(source, episodes, explore)
+        with self._runtime.on_device():
+            program = _Program(self._runtime.acting, source, episodes, explore)
         return episodes.score(
             lambda index, count, cap: program.play(episodes.key(index), count, cap),
             episodes.tensor_copies,
             source.tensor_env.max_episode_steps,
             program.collector.envs,
         )
-
-    def _compiled_once(self, source: EnvMaker, episodes: Episodes, explore: bool) -> _Program:
-        # A program holds the environment's attributes and the agent's settings as constants.
-        env, size = source.instance, episodes.tensor_copies
-        is_new = source.factory is not None and source is not self._runtime.maker
-        identity = source.recipe() if is_new else (id(env), *steering.snapshot(env))
-        key = (identity, size, explore, self._runtime.generation, *episodes.info_keys.items())
-        # `source` is kept too, so that its ids cannot be reused. The latest entry goes last.
-        if key not in self._programs:
-            with self._runtime.on_device():
-                program = _Program(self._runtime.acting, source, episodes, explore)
-            self._programs[key] = source, program
-        self._programs[key] = self._programs.pop(key)
-        for stale in list(self._programs)[:-KEPT_PROGRAMS]:
-            del self._programs[stale]
-        return self._programs[key][1]
 
 
 def fitted(acting: Acting, codec: Codec, name: str) -> Codec:

@@ -7,10 +7,7 @@ from typing import Any
 
 import keras
 
-
-def layers_of(model: keras.Layer) -> list[keras.Layer]:
-    """The model and every layer within it, outer ones first."""
-    return model._flatten_layers()
+from tfagents_lite.programs.internals import layers_of
 
 
 def trainable_flags(model: keras.Layer) -> list[list[bool]]:

@@ -19,8 +19,9 @@ def _box_muller(radius: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
 class Random:
     """A source of independent draws of fixed shape. Every call gives new numbers."""
 
-    def __init__(self, key: int, counter: Any) -> None:
-        self._origin = tf.cast(counter, tf.uint64) * seeding.COUNTER_STRIDE + np.uint64(key)
+    def __init__(self, key: Any, counter: Any) -> None:
+        key = tf.cast(key, tf.uint64) if tf.is_tensor(key) else np.uint64(key)
+        self._origin = tf.cast(counter, tf.uint64) * seeding.COUNTER_STRIDE + key
         self._used = 0
 
     def uniform(self, shape: Sequence[int], low: Any = 0.0, high: Any = 1.0) -> tf.Tensor:

@@ -82,7 +82,7 @@ class ActorCritic(Part):
             self._extra["available_actions"] = sum(self._actions.mask_sizes)
         trunks, shared = context.trunks(self._extra), self.shared_trunk
         if shared is None:
-            shared = context.resolved.setdefault("shared_trunk", not trunks.is_plain_mlp)
+            shared = context.settings.meanings.setdefault("shared_trunk", not trunks.is_plain_mlp)
         self.network = ActorCriticNetwork(
             trunks, self._actions, shared, Memory(agent).cells, math.log(self.initial_std)
         )
@@ -96,7 +96,8 @@ class ActorCritic(Part):
     def check_settings(self, given: Collection[str]) -> None:
         if self.epsilon and not self._actions.sizes:
             raise SettingError("epsilon needs discrete actions; use entropy_weight or initial_std.")
-        is_one_step = self.agent.n_envs * self.part_context.rollout_length == 1
+        context = self.part_context
+        is_one_step = context.settings["n_envs"] * context.blueprint.rollout_length == 1
         if self.normalize_advantages and is_one_step and "normalize_advantages" in given:
             raise SettingError("normalize_advantages needs more than one step per rollout.")
 
@@ -155,11 +156,9 @@ class ActorCritic(Part):
         errors = standardize(errors, rollout.valid) if is_wanted else errors
         return tf.stop_gradient(self._once_rewarded(errors))
 
-    def entropy_bonus(self, entropy: tf.Tensor) -> tf.Tensor | float:
+    def entropy_bonus(self, entropy: tf.Tensor) -> tf.Tensor:
         """What `entropy_weight` takes off the loss."""
-        if not self.entropy_weight:
-            return 0.0
-        return self._once_rewarded(self.agent.current(self.entropy_weight) * entropy)
+        return self._once_rewarded(self.part_context.current(self.entropy_weight) * entropy)
 
     def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
         """What an agent's `imitation_loss` returns: the log-likelihood of actions, blurred."""
@@ -170,9 +169,11 @@ class ActorCritic(Part):
             tf.one_hot(tf.cast(choice[..., 0], tf.int32), size, 0.0, ILLEGAL_LOGIT)
             for choice, size in zip(choices, sizes, strict=True)
         ]
-        log_stds = tf.fill(means.shape, math.log(min(CLONE_STD, self.initial_std)))
+        log_stds = tf.fill(means.shape, tf.math.log(tf.minimum(CLONE_STD, self.initial_std)))
         parameters = tf.concat([*logits, means, log_stds], -1)
-        losses = self.agent.distribution(parameters, rollout.observations, CLONE_FLOOR).kl(policy)
+        losses = self.part_context.distribution(parameters, rollout.observations, CLONE_FLOOR).kl(
+            policy
+        )
         if returns is not None:
             losses += self.value_weight * huber(values, self.scale.normalize(returns))
         return rollout.mean(losses)
@@ -181,7 +182,7 @@ class ActorCritic(Part):
         """The entropy, and its share of what the first policy had."""
         if self._actions.continuous or not (most := sum(map(math.log, self._actions.sizes))):
             # The geometric mean of the standard deviations, as a share of the first.
-            first = math.log(self.initial_std * math.sqrt(2 * math.pi * math.e))
+            first = tf.math.log(self.initial_std * math.sqrt(2 * math.pi * math.e))
             relative = tf.exp(entropy / max(self._actions.continuous, 1) - first)
         else:
             relative = entropy / most
@@ -199,15 +200,15 @@ class ActorCritic(Part):
         return self._predict(observations, state[:, size:], state=state[:, :size] if size else None)
 
     def _predict(self, observations: Observations, last_actions: Any, **options: Any) -> Prediction:
-        agent = self.agent
+        context = self.part_context
         offered = {
             "last_action": last_actions,
-            "available_actions": agent.action_mask(observations),
+            "available_actions": context.encoder.mask(observations),
         }
         extra = {name: offered[name] for name in self._extra}
-        outputs = agent.forward(self.network, observations, extra_inputs=extra, **options)
-        floor = [agent.current(self.epsilon)] if self.epsilon else []
-        policy = agent.distribution(outputs["policy"], observations, *floor)
+        outputs = context.forward(self.network, observations, extra_inputs=extra, **options)
+        floor = [] if self._equals("epsilon", 0) else [context.current(self.epsilon)]
+        policy = context.distribution(outputs["policy"], observations, *floor)
         return Prediction(policy, outputs["value"], outputs.get("state"))
 
     def _state_after(self, prediction: Prediction, actions: tf.Tensor) -> tf.Tensor:

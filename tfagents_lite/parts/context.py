@@ -1,4 +1,4 @@
-"""What an agent's parts share: its settings, counters, encoder and networks' blueprint."""
+"""What an agent's parts share: its blueprint, settings and counters, and its view of the task."""
 
 from __future__ import annotations
 
@@ -11,128 +11,125 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers
-from tfagents_lite.errors import SettingError
-from tfagents_lite.networks.custom import CustomNetwork
-from tfagents_lite.networks.layers import clone, copy_state, layers_of
 from tfagents_lite.networks.trunks import Trunks
+from tfagents_lite.ops import Random
+from tfagents_lite.ops.distributions import ActionDistribution
+from tfagents_lite.ops.shapes import leading, to_rows
+from tfagents_lite.parts.blueprint import Blueprint
 from tfagents_lite.parts.encoder import Encoder
+from tfagents_lite.parts.memory import Remembered
 from tfagents_lite.parts.normalizers import RewardScaler
-from tfagents_lite.parts.state import Part, State, find_leaves, find_state, variable
+from tfagents_lite.parts.settings import Settings
+from tfagents_lite.parts.state import Part, variable
+from tfagents_lite.parts.updater import Updater
+from tfagents_lite.schedules import Schedule
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.tensors import Observations
+from tfagents_lite.system import seeding
 
 HISTOGRAM_SIZE = 1024
 
 
 class Context:
+    untraced = ("make_env", "progress", "penalties", "as_acted")
+
     def __init__(
-        self,
-        agent: Any,
-        values: dict[str, Any],
-        resolved: dict[str, Any],
-        codec: Codec,
-        make_env: Callable[[], Any],
+        self, blueprint: Blueprint, settings: Settings, make_env: Callable[[], Any]
     ) -> None:
-        self.agent, self.values, self.codec, self.make_env = agent, values, codec, make_env
-        self.resolved = resolved  # what None, or the Keras configuration, stood for; it is saved
-        self.read: set[str] = set()
-        self.fixed: frozenset[str] = frozenset()  # the settings that `build` read
+        self.blueprint, self.settings, self.make_env = blueprint, settings, make_env
+        self.progress: dict[str, Any] = {}  # plain values that learning leaves; they are saved
+        self.is_skilled = False  # whether it has learnt from a data set, as `progress` records
         self.steps = keras.Variable(np.int64(0), dtype="int64", trainable=False)
         self.draws = variable(dtype=tf.int64)
-        self.encoder = Encoder(
-            codec, values["normalize_observations"], values["n_envs"], values["normalize_images"]
-        )
-        scales = values["normalize_rewards"]
-        self.reward_scaler = RewardScaler(values["n_envs"]) if scales else None
+        keys = [seeding.derive(settings["seed"], stream) for stream in seeding.Stream]
+        self.keys = tf.Variable(np.array(keys, np.int64), trainable=False)
+        n_envs, images = settings["n_envs"], settings["normalize_images"]
+        self.encoder = Encoder(self.codec, settings["normalize_observations"], n_envs, images)
+        self.reward_scaler = RewardScaler(n_envs) if settings["normalize_rewards"] else None
         self.parts: list[Part] = [self.encoder, *filter(None, [self.reward_scaler])]
-        self.updaters: list[Any] = []
-        self.updater: Any = None  # the one with `agent.optimizer`
-        network = values["network"]
-        self.custom = None if network is None else CustomNetwork(network, codec, resolved)
-        self.first_trunk: tuple[Any, Any] | None = None  # its symbolic inputs and features
-        self.penalties: list[tf.Tensor] = []  # from layers, for the next optimizer step
-        self.samples: dict[str, tf.Variable] = {}
-        self.rollout_length = 0  # until a part or the agent's setting decides it
-        self.steps_until_learning: Callable[[], int] = int
-        self.state_is_noise = False  # so that greedy play needs no state
         self.rehearsal: Any = None  # what `imitate` and `fit_offline` leave for `minimize`
+        self.samples: dict[str, tf.Variable] = {}
+        # These two last for one trace of `learn`.
+        self.penalties: list[tf.Tensor] = []  # from layers, for the next optimizer step
         self.as_acted: Any = None  # if the rollout was acted with older weights, a scope with those
-        self.calls_python = False  # whether learning leaves XLA on its way
 
-    def setting(self, name: str, default: Any) -> Any:
-        self.read.add(name)
-        return vars(self.agent).get(name, self.values.get(name, default))
+    @property
+    def codec(self) -> Codec:
+        return self.blueprint.codec
+
+    @property
+    def updaters(self) -> list[Updater]:
+        return [part for part in self.parts if isinstance(part, Updater)]
+
+    @property
+    def updater(self) -> Updater:
+        """The one with `agent.optimizer`."""
+        return next(updater for updater in self.updaters if updater.is_main)
 
     def trunks(self, extra: Mapping[str, int] | None = None) -> Trunks:
-        inputs, values = self.encoder.inputs(extra or {}), self.values
-        layers = values["hidden"], values["activation"], values["layer_norm"]
-        trunks = Trunks(
-            inputs, *layers, self.custom, self._keep_trunk, values["image_convolutions"]
-        )
-        if trunks.hidden is None:
-            trunks.hidden = tuple(self.resolved.setdefault("hidden", trunks.default_widths()))
-        return trunks
-
-    def copy_trunk(self) -> keras.Model:
-        if self.first_trunk is None:
-            raise SettingError("This agent made no network with make_network, so it has no trunk.")
-        original = keras.Model(*self.first_trunk)
-        copy_state(original, copy := clone(original))
-        inputs = tf.nest.map_structure(
-            lambda x: keras.Input(x.shape[1:], name=x.name), self.first_trunk[0]
-        )
-        if isinstance(inputs, dict):
-            return keras.Model(
-                inputs, copy({k: self.encoder.frozen(k, x) for k, x in inputs.items()})
-            )
-        return keras.Model(inputs, copy(self.encoder.frozen(self.codec.fields[0].key, inputs)))
+        return self.blueprint.trunks(self.settings, self.encoder, extra or {})
 
     def new_optimizer(self) -> keras.Optimizer:
-        optimizer = optimizers.create(self.values["optimizer"])
+        optimizer = optimizers.create(self.settings["optimizer"])
         is_bare = optimizers.inner(optimizer) is optimizer and not optimizer.loss_scale_factor
-        if is_bare and self.resolved["dtype_policy"] == "mixed_float16":
+        if is_bare and self.blueprint.facts["dtype_policy"] == "mixed_float16":
             return keras.optimizers.LossScaleOptimizer(optimizer)  # as Keras's `compile` does
         return optimizer
+
+    def forward(self, model: Any, observations: Observations, *codes: Any, **options: Any) -> Any:
+        if isinstance(observations, Remembered):
+            return observations.run(lambda x, **past: self.forward(model, x, **options | past))
+        inputs = self.encoder(observations, options.pop("extra_inputs", {}))
+        outputs = model([inputs, *map(to_rows, codes)] if codes else inputs, **options)
+        if options.get("training") and isinstance(model, keras.Layer):
+            # Keras lists the weights' regularizers last, and the updater adds those itself.
+            losses, regularized = (
+                model.losses,
+                [w for w in model.trainable_weights if w.regularizer],
+            )
+            self.penalties += losses[: len(losses) - len(regularized)]
+        if len(axes := leading(observations[0])) == 1:
+            return outputs
+        return tf.nest.map_structure(lambda x: tf.reshape(x, [*axes, *x.shape[1:]]), outputs)
+
+    def distribution(
+        self, parameters: tf.Tensor, observations: Observations, floor: Any = None
+    ) -> ActionDistribution:
+        actions, mask = self.codec.actions, self.encoder.mask(observations)
+        shape = actions.sizes, actions.continuous
+        return ActionDistribution(parameters, *shape, mask=mask, usage=actions.usage, floor=floor)
+
+    def current(self, rate: Any) -> tf.Tensor:
+        if isinstance(rate, Schedule):
+            rate = rate(tf.cast(self.steps.value, tf.float32))
+        return tf.cast(rate, tf.float32)
+
+    def random(self) -> Random:
+        return Random(self.keys[int(seeding.Stream.LEARNING)], self.draws.assign_add(1))
+
+    def advance(self) -> None:
+        """Bring schedules, the learning rate's too, to the step count."""
+        self.settings.advance(self.steps.value)
+        for rate in self.shared_rates():
+            rate.assign(self.settings.if_scheduled("learning_rate", rate.value))
+
+    def shared_rates(self) -> list[keras.Variable]:
+        rates = (optimizers.rate_variable(u.optimizer) for u in self.updaters if u.shares_rate)
+        return [rate for rate in rates if rate is not None]
 
     def reward_scale(self) -> tf.Tensor | float:
         return self.reward_scaler.scale() if self.reward_scaler else 1.0
 
+    def shaped(self, rewards: tf.Tensor) -> tf.Tensor:
+        """What is learnt from in the place of the environment's rewards, fresh or replayed."""
+        return rewards / self.reward_scale()
+
     def record(self, name: str, values: tf.Tensor) -> None:
         """Keep a sample of a tensor for its histogram."""
-        if self.values["histograms"]:
-            spread = tf.reshape(values, [-1])[
-                :: math.ceil(math.prod(values.shape) / HISTOGRAM_SIZE)
-            ]
+        if self.settings["histograms"]:
+            every = math.ceil(math.prod(values.shape) / HISTOGRAM_SIZE)
+            spread = tf.reshape(values, [-1])[::every]
             if name not in self.samples or self.samples[name].shape != spread.shape:
                 with tf.init_scope():
                     self.samples[name] = variable(spread.shape)
             self.samples[name].assign(spread)
-
-    def state(self) -> list[State]:
-        return find_state(*self._holdings())
-
-    def models(self) -> dict[str, keras.Layer]:
-        leaves = find_leaves(*self._holdings())
-        return {name: leaf for name, _, leaf in leaves if isinstance(leaf, keras.Layer)}
-
-    def layers(self) -> list[keras.Layer]:
-        return [layer for model in self.models().values() for layer in layers_of(model)]
-
-    def _holdings(self) -> list[Mapping[str, Any]]:
-        agent = self.agent
-        own = {
-            "network": agent.network,
-            "optimizer": agent.optimizer,
-            "steps": self.steps,
-            "draws": self.draws,
-            "encoder": self.encoder,
-            "reward_scaler": self.reward_scaler,
-        }
-        try:
-            named = agent.named_state()
-        except AttributeError:  # a subclass that replaces `build` has none of what its base names
-            named = {}
-        given = {name: value for name, value in self.values.items() if name not in own}
-        return [own, named, given, vars(agent), {"updater": self.updater}]
-
-    def _keep_trunk(self, inputs: Any, features: Any) -> None:
-        self.first_trunk = self.first_trunk or (inputs, features)

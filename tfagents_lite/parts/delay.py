@@ -48,7 +48,7 @@ class OneStepDelay(Part):
         return rollout._replace(**fields), rollout.actions
 
     def _blocks(self) -> tuple[tf.Variable, ...]:
-        blocks, n_envs = self.part_context.codec.blocks, self.agent.n_envs
+        blocks, n_envs = self.part_context.codec.blocks, self.part_context.settings["n_envs"]
         return tuple(variable([1, n_envs, width], dtype=dtype) for width, dtype in blocks)
 
     def _add_masks(self) -> None:

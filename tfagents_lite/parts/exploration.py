@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -53,7 +52,7 @@ class EpsilonGreedy(Part):
 
     def legal(self, observations: Observations) -> tf.Tensor | None:
         """1 for each legal place, or None if the environment has no masks."""
-        return self._table.legal(self.agent.action_mask(observations))
+        return self._table.legal(self.part_context.encoder.mask(observations))
 
     def pick(
         self,
@@ -69,13 +68,13 @@ class EpsilonGreedy(Part):
         """
         if noise is None:
             return choices.best(q, self.legal(observations))
-        if self.temperature:
+        if not self._equals("temperature", 0):
             worth = unit() if unit else 1.0
             draws = (
                 noise.gumbel(self.size) / worth if stds is None else stds * noise.normal(self.size)
             )
-            q += self.agent.current(self.temperature) * draws
-        epsilon = self.agent.current(self.epsilon)
+            q += self.part_context.current(self.temperature) * draws
+        epsilon = self.part_context.current(self.epsilon)
         return choices.epsilon_greedy(q, self.legal(observations), epsilon, noise)
 
     def imitation_losses(
@@ -89,7 +88,7 @@ class EpsilonGreedy(Part):
         """What `inspect` returns, given Q in reward units."""
         legal, rates = (
             self.legal(observations),
-            map(self.agent.current, (self.epsilon, self.temperature)),
+            map(self.part_context.current, (self.epsilon, self.temperature)),
         )
         return {
             "q_values": q,
@@ -105,7 +104,6 @@ class ActionNoise(Part):
         default=0.0,
         help="how much of one step's exploration noise stays for the next; try 0.9 for momentum",
         check=checks.number(0, 1),
-        absent=0.0,
         live="value",
     )
 
@@ -119,14 +117,14 @@ class ActionNoise(Part):
             )
         self._width = actions.width
         if self.noise_correlation:
-            agent.state_size, self.part_context.state_is_noise = actions.width, True
+            agent.state_size, self.part_context.blueprint.state_is_noise = actions.width, True
 
     def draw(self, state: tf.Tensor, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
         """Standard normal noise n ← ρn + √(1 − ρ²)·ξ, and the next state."""
         fresh, kept = noise.normal(self._width), self.noise_correlation
-        if not kept:
+        if self._equals("noise_correlation", 0):
             return fresh, state
-        state = tf.where(tf.equal(state, 0.0), fresh, kept * state + math.sqrt(1 - kept**2) * fresh)
+        state = tf.where(tf.equal(state, 0.0), fresh, kept * state + (1 - kept**2) ** 0.5 * fresh)
         return state, state
 
     def warm_up(self, actions: tf.Tensor, normal: tf.Tensor, steps: int) -> tf.Tensor:
@@ -134,9 +132,8 @@ class ActionNoise(Part):
 
         An agent that has learnt from a data set needs none.
         """
-        if "offline_updates" in self.part_context.resolved:
+        if self.part_context.is_skilled:
             return actions
         uniform = tf.tanh(0.7979 * normal * (1.0 + 0.044715 * tf.square(normal)))  # 2Φ(n) − 1
-        return tf.where(
-            tf.cast(self.part_context.steps.value, tf.float32) < steps, uniform, actions
-        )
+        steps_taken = tf.cast(self.part_context.steps.value, tf.float32)
+        return tf.where(steps_taken < tf.cast(steps, tf.float32), uniform, actions)

@@ -42,15 +42,18 @@ class Memory(Part):
         default=None,
         help="'gru' or 'lstm' adds memory after the trunk",
         check=checks.optional(checks.one_of("gru", "lstm")),
-        absent=None,
     )
     recurrent_units: tuple[int, ...] = setting(
         default=(64,),
         help="the width of each stacked recurrent cell",
         check=checks.widths,
-        absent=(64,),
         needs="recurrent",
     )
+
+    def __init__(self, agent: Any, **settings: Any) -> None:
+        super().__init__(agent, **settings)
+        # XLA cannot take the second derivative of a loop.
+        self._unrolled = isinstance(optimizers.inner(agent.optimizer), optimizers.NaturalGradient)
 
     def check_settings(self, given: Collection[str]) -> None:
         if not self.recurrent_units:
@@ -58,16 +61,16 @@ class Memory(Part):
 
     def cells(self) -> Cells | None:
         """New cells, if there are to be any."""
-        # XLA cannot take the second derivative of a loop.
-        unrolled = isinstance(optimizers.inner(self.agent.optimizer), optimizers.NaturalGradient)
         self.check_settings(())
-        return Cells(self.recurrent, self.recurrent_units, unrolled) if self.recurrent else None
+        return (
+            Cells(self.recurrent, self.recurrent_units, self._unrolled) if self.recurrent else None
+        )
 
     def make_network(self, **heads: int) -> keras.Model:
         """As the agent's, with memory, whose next "state" is one more output. Sets `state_size`."""
         if not (cells := self.cells()):
-            return self.agent.make_network(**heads)
-        self.agent.state_size = cells.state_size
+            return self.part_context.trunks().model(heads)
+        self.part_context.blueprint.state_size = cells.state_size
         return RecurrentNetwork(self.part_context.trunks(), cells, heads)
 
     def at(self, observations: Observations, state: tf.Tensor) -> Observations:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Rehearsal(Part):
     """
 
     def __init__(self, context: Context, length: int, runs: int, start: int, end: int) -> None:
-        self.part_context, self.agent, codec = context, context.agent, context.codec
+        self.part_context, codec = context, context.codec
         if not (length > 0 and 0 < runs <= self.room(context, length) and start < end):
             raise ValueError("its rehearsal has an impossible size")
         self._start, self.end = int(start), int(end)
@@ -31,7 +31,7 @@ class Rehearsal(Part):
             "observations": [variable([length, runs, w], dtype=t) for w, t in codec.blocks],
             "actions": variable([length, runs, codec.actions.width]),
             "valid": variable([length, runs]),
-            "state": variable([runs, self.agent.state_size]),
+            "state": variable([runs, context.blueprint.state_size]),
         }
 
     @staticmethod
@@ -49,19 +49,22 @@ class Rehearsal(Part):
             for target, value in zip(tf.nest.flatten(held), values, strict=True):
                 target.assign(value)
 
-    def loss(self) -> tf.Tensor:
-        agent, held = self.agent, self._held
+    def loss(self, imitation_loss: Callable[[Rollout, None], tf.Tensor]) -> tf.Tensor:
+        held = self._held
         length, runs = held["valid"].shape
-        chosen = agent.random().integers([max(BATCH_SIZE // length, 2)], runs)
+        chosen = self.part_context.random().integers([max(BATCH_SIZE // length, 2)], runs)
         blocks = tuple(tf.gather(block, chosen, axis=1) for block in held["observations"])
         actions, valid = (tf.gather(held[name], chosen, axis=1) for name in ("actions", "valid"))
         batch = demonstration(blocks, actions, valid, tf.gather(held["state"], chosen))
         steps = tf.cast(self.part_context.steps.value - self._start, tf.float32)
         weight = tf.exp(np.log(LAST_WEIGHT) * steps / (self.end - self._start))
-        return weight * agent.imitation_loss(batch, None)
+        return weight * imitation_loss(batch, None)
 
     def _add_masks(self) -> None:
-        blocks, options = self._held["observations"], sum(self.agent.actions.mask_sizes)
+        blocks, options = (
+            self._held["observations"],
+            sum(self.part_context.codec.actions.mask_sizes),
+        )
         floats = [block for block in blocks if block.dtype == tf.float32]
         widened = tf.concat([*floats, tf.ones([*blocks[0].shape[:2], options])], -1)
         blocks[: len(floats)] = [tf.Variable(widened, trainable=False)]

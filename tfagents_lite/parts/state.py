@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tfagents_lite.errors import SettingError
+from tfagents_lite.programs.internals import layers_of
 from tfagents_lite.settings.checks import checked
 from tfagents_lite.settings.declaring import Setting
 
@@ -26,8 +27,11 @@ class Part:
     kind = Kind.LEARNT
 
     def __init__(self, agent: Any, **settings: Any) -> None:
-        self.agent, self.part_context = agent, agent.part_context
+        self.part_context = agent.part_context
         self.part_context.parts.append(self)
+        own = {name for name, value in vars(type(self)).items() if isinstance(value, Setting)}
+        # What `build` has assigned to the agent counts as the agent's setting.
+        vars(self).update({name: value for name, value in vars(agent).items() if name in own})
         for name, value in settings.items():
             declared = vars(type(self)).get(name)
             if not isinstance(declared, Setting):
@@ -41,9 +45,11 @@ class Part:
     def check_settings(self, given: Collection[str]) -> None:
         """Raise `SettingError` for what cannot work. Runs after `build` and in `configure`."""
 
-    def derived(self) -> list[tf.Variable]:
-        """Variables that are finite if all others, and each updater's last change, are."""
-        return []
+    def _equals(self, name: str, value: Any) -> bool:
+        """Of one of its settings, for a branch in traced code."""
+        if name in vars(self) or name not in self.part_context.settings:
+            return bool(getattr(self, name) == value)
+        return self.part_context.settings.equals(name, value)
 
     def warnings(self) -> Iterator[tuple[str, str]]:
         """Symptoms and advice, asked for between compiled calls. Each is shown once."""
@@ -59,6 +65,28 @@ class State(NamedTuple):
 
 def variable(shape: Any = (), value: float = 0, dtype: Any = tf.float32) -> tf.Variable:
     return tf.Variable(tf.fill(shape, tf.constant(value, dtype)), trainable=False)
+
+
+def state_of(agent: Any) -> list[State]:
+    """All that an agent holds, under the names that it has in saved files."""
+    return find_state(*_holdings(agent))
+
+
+def models_of(agent: Any) -> dict[str, keras.Layer]:
+    leaves = find_leaves(*_holdings(agent))
+    return {name: leaf for name, _, leaf in leaves if isinstance(leaf, keras.Layer)}
+
+
+def layers_in(agent: Any) -> list[keras.Layer]:
+    return [layer for model in models_of(agent).values() for layer in layers_of(model)]
+
+
+def _holdings(agent: Any) -> list[Mapping[str, Any]]:
+    context = agent.part_context
+    own = {"network": agent.network, "optimizer": agent.optimizer}
+    own |= {name: getattr(context, name) for name in ("steps", "draws", "encoder", "reward_scaler")}
+    given = {name: value for name, value in context.settings.given.items() if name not in own}
+    return [own, agent.named_state(), given, vars(agent), {"updater": context.updater}]
 
 
 def find_state(*holdings: Any, kind: Kind = Kind.LEARNT) -> list[State]:

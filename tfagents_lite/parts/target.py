@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfagents_lite.parts.state import Part
+from tfagents_lite.programs import graphs
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -26,6 +27,7 @@ class Target(Part):
         help="updates between moves of the target network; None or 0 switches it off",
         check=checks.optional(checks.integer(0)),
         live="value",
+        count=True,
     )
     tau: float | None = setting(
         default=None,
@@ -46,9 +48,6 @@ class Target(Part):
     def named_state(self) -> Mapping[str, Any]:
         return {"weights": self._copies}
 
-    def derived(self) -> list[tf.Variable]:
-        return self._copies
-
     def __call__(self, inputs: Any, **options: Any) -> Any:
         copies = [copy.read_value() for copy in self._copies]
         with keras.StatelessScope(list(zip(self._sources, copies, strict=True))):
@@ -60,10 +59,14 @@ class Target(Part):
     def check_settings(self, given: Collection[str]) -> None:
         self.step_size()  # so that a file holds it even before the first update
 
-    def step_size(self) -> float:
+    def step_size(self) -> Any:
         """τ."""
-        meaning = self._soft_tau if self.target_update_every == 1 else 1.0
-        return self.tau or self.part_context.resolved.setdefault("tau", meaning)
+        settings = self.part_context.settings
+        is_agents = "tau" in settings and "tau" not in vars(self)
+        if is_agents and (settings.given["tau"] or "tau" in settings.meanings):
+            return settings.resolved("tau", None)
+        meaning = self._soft_tau if self._equals("target_update_every", 1) else 1.0
+        return settings.resolved("tau", meaning) if is_agents else self.tau or meaning
 
     def _catch_up(self) -> None:
         for source, copy in zip(self._sources, self._copies, strict=True):
@@ -71,14 +74,11 @@ class Target(Part):
 
     def follow(self) -> None:
         """θ⁻ ← τθ + (1 − τ)θ⁻, at every `target_update_every`-th step that `minimize` applies."""
-        updater, tau, every = (
-            self.part_context.updater,
-            self.step_size(),
-            self.target_update_every or 1,
-        )
-        is_due = updater.just_applied() if updater else True
-        is_due = is_due if every == 1 else tf.equal(updater.count() % every, 0) & is_due
-        tau = tau if is_due is True else tf.where(is_due, tau, 0.0)
-        for source, copy in zip(self._sources, self._copies, strict=True):
-            share = tf.cast(tau, copy.dtype)
-            copy.assign(share * source.value + (1.0 - share) * copy)
+        updater, every = self.part_context.updater, self.target_update_every
+        every = 1 if every is None else tf.maximum(tf.cast(every, tf.int64), 1)
+        is_due = tf.equal(tf.cast(updater.count(), tf.int64) % every, 0) & updater.just_applied()
+        tau = tf.where(is_due, self.step_size(), 0.0)
+        with tf.name_scope(graphs.VOUCHED):  # by the weights that it follows
+            for source, copy in zip(self._sources, self._copies, strict=True):
+                share = tf.cast(tau, copy.dtype)
+                copy.assign(share * source.value + (1.0 - share) * copy)

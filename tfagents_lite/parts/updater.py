@@ -15,6 +15,7 @@ from tfagents_lite import optimizers
 from tfagents_lite.ops import natural
 from tfagents_lite.ops.shapes import flatten, unflatten
 from tfagents_lite.parts.state import Part, variable
+from tfagents_lite.programs import graphs, internals
 
 MOST_JOINED = 40_000  # beyond this many weights, joining them costs more than it saves
 
@@ -29,27 +30,23 @@ class Updater(Part):
         accumulate: how many gradients are summed for each step.
     """
 
+    untraced = ("template",)
+
     def __init__(
         self, agent: Any, trained: Any, *, optimizer: Any = None, accumulate: int = 1
     ) -> None:
         super().__init__(agent)
-        context, is_main = self.part_context, optimizer is agent.optimizer
-        self.shares_rate = optimizer is None or is_main
+        context, self.is_main = self.part_context, optimizer is agent.optimizer
+        self.shares_rate = optimizer is None or self.is_main
         own = context.new_optimizer() if optimizer is None else optimizers.check(optimizer)
         self.template = optimizers.create(own)
-        self.optimizer = optimizer if is_main else optimizers.create(own)
+        self.optimizer = optimizer if self.is_main else optimizers.create(own)
         self._holders, self._accumulate = tf.nest.flatten(trained), accumulate
         self._pending = variable(dtype=tf.int64) if accumulate > 1 else None
         self._build()
-        context.updaters.append(self)
-        context.updater = self if is_main else context.updater
 
     def named_state(self) -> Mapping[str, Any]:
         return {"optimizer": self.optimizer, "sums": self._sums, "pending": self._pending}
-
-    def derived(self) -> list[tf.Variable]:
-        own = self.optimizer.variables if optimizers.is_elementwise(self.optimizer) else []
-        return [variable.value for variable in own + self.trained * (self.change is not None)]
 
     def minimize(
         self,
@@ -87,8 +84,8 @@ class Updater(Part):
             only_if = (tf.equal(self._pending, 0) & counts) | ~tf.math.is_finite(_norm(gradients))
             for total, part in zip(self._sums, self._split(gradients), strict=True):
                 total.assign(tf.where(only_if, 0.0, tf.cast(part, total.dtype)))
-        if self.trained and self.agent.histograms:
-            number = "" if self is context.updater else f"/{context.updaters.index(self)}"
+        if self.trained and context.settings["histograms"]:
+            number = "" if self.is_main else f"/{context.updaters.index(self)}"
             context.record(f"gradients{number}", flatten(gradients))
         norm = _norm(gradients)
         if only_if is None:
@@ -125,8 +122,6 @@ class Updater(Part):
         is_adam = isinstance(optimizers.inner(self.optimizer), keras.optimizers.Adam)
         squares = [np.mean(s[0]) for name, s in slots.items() if is_adam and "_velocity" in name]
         self.optimizer = optimizers.create(self.template)
-        if self is self.part_context.updater:
-            vars(self.agent)["optimizer"] = self.optimizer
         self._build()
         for slot in self.optimizer.variables:
             old = slots[slot.name].pop(0) if slots[slot.name] else None
@@ -144,8 +139,8 @@ class Updater(Part):
     def undecayed(self) -> list[int]:
         """Which trained weights `exclude_from_weight_decay` named; no configuration holds that."""
         inner = optimizers.inner(self.optimizer)
-        decays = inner.weight_decay and self.change is None
-        return [i for i, w in enumerate(self.trained) if decays and not inner._use_weight_decay(w)]
+        weights = self.trained if inner.weight_decay and self.change is None else ()
+        return [i for i, weight in enumerate(weights) if not internals.decays(inner, weight)]
 
     def exclude_from_decay(self, indices: list[int]) -> None:
         """The inverse of `undecayed`."""
@@ -154,16 +149,21 @@ class Updater(Part):
             optimizers.inner(self.template).exclude_from_weight_decay(excluded)
             self.retarget(always=True)
 
+    def averages(self) -> list[tuple[keras.Variable, keras.Variable]]:
+        """With `use_ema`, each weight and its average."""
+        if not optimizers.inner(self.optimizer).use_ema:
+            return []
+        averages = [v for v in self.optimizer.variables if v.name.endswith("_average")]
+        return [*zip(self.trained, averages, strict=False)]
+
     def start_averages(self) -> None:
         """Keras starts `use_ema`'s averages at 0, which only its very first step forgets."""
-        averages = [v for v in self.optimizer.variables if v.name.endswith("_average")]
-        if optimizers.inner(self.optimizer).use_ema:
-            for average, weight in zip(averages, self.trained, strict=False):
-                average.assign(weight)
+        for weight, average in self.averages():
+            average.assign(weight)
 
     def finish(self) -> None:
         """As at the end of Keras's `fit`, `use_ema` puts its averages in the weights' place."""
-        if optimizers.inner(self.optimizer).use_ema and self.trained and int(self.count()):
+        if self.averages() and int(self.count()):
             self.optimizer.finalize_variable_values(self.trained)
 
     def _trainable(self) -> list[keras.Variable]:
@@ -173,13 +173,13 @@ class Updater(Part):
     def _build(self) -> None:
         self.trained, self.change = self._trainable(), None
         for weight in self.trained:
-            weight.value._trainable = True  # tapes ignore a weight that was frozen as it was made
+            internals.let_tapes_watch(weight)
         # A call into XLA pays for each variable, so where it makes no difference the optimizer
         # sees a single one: the change to all weights, as a vector.
         is_plain = all(w.dtype == "float32" and not w.constraint for w in self.trained)
         # Frozen weights count too, so that freezing leaves the optimizer's state in its form.
         held = [w for holder in self._holders for w in getattr(holder, "weights", [holder])]
-        is_plain &= _count(held) <= self.part_context.resolved.setdefault(
+        is_plain &= _count(held) <= self.part_context.blueprint.facts.setdefault(
             "most_joined", MOST_JOINED
         )
         if not self.trained or (optimizers.is_elementwise(self.optimizer) and is_plain):
@@ -187,6 +187,7 @@ class Updater(Part):
             self.change = keras.Variable(zeros, dtype="float32", name="change")
         self.optimizer.build(self.trained if self.change is None else [self.change])
         self._sums = [variable(w.shape) for w in self.trained if self._pending is not None]
+        self._undecayed = self.undecayed()  # Keras's own record of them holds addresses
         self.start_averages()
 
     def _join(self, tensors: Sequence[Any]) -> list[tf.Tensor]:
@@ -198,11 +199,12 @@ class Updater(Part):
         return tensors if self.change is None else unflatten(tensors[0], self.trained)
 
     def _apply(self, gradients: list[tf.Tensor], norm: Any, scale: Any, distance: Any) -> None:
-        inner, limit = optimizers.inner(self.optimizer), self.agent.max_grad_norm
-        if limit and self.agent.grad_clipping == "per_variable":
+        inner, settings = optimizers.inner(self.optimizer), self.part_context.settings
+        limit = settings.read("max_grad_norm")
+        if limit is not None and settings["grad_clipping"] == "per_variable":
             parts = self._split(gradients)
             gradients = self._join([g * (limit / tf.maximum(tf.norm(g), limit)) for g in parts])
-        elif limit:
+        elif limit is not None:
             gradients = [g * (limit / tf.maximum(norm, limit)) for g in gradients]
         if distance and isinstance(inner, optimizers.NaturalGradient) and self.trained:
             product = natural.curvature_product(distance, [w.value for w in self.trained])
@@ -214,10 +216,11 @@ class Updater(Part):
             pairs = zip(gradients, self.trained, strict=True)
             self.optimizer.apply([tf.cast(g, weight.dtype) for g, weight in pairs], self.trained)
             return
-        self.change.assign(tf.zeros_like(gradients[0]))
-        self.optimizer.apply(gradients, [self.change])
-        for weight, change in zip(self.trained, self._split([self.change.value]), strict=True):
-            weight.assign_add(change)
+        with tf.name_scope(graphs.VOUCHED):  # by `change`
+            self.change.assign(tf.zeros_like(gradients[0]))
+            self.optimizer.apply(gradients, [self.change])
+            for weight, change in zip(self.trained, self._split([self.change.value]), strict=True):
+                weight.assign_add(change)
 
 
 def _count(weights: Sequence[keras.Variable]) -> int:

@@ -14,6 +14,7 @@ from tfagents_lite.ops import losses
 from tfagents_lite.parts.normalizers import Moments
 from tfagents_lite.parts.state import Part
 from tfagents_lite.parts.target import Target
+from tfagents_lite.programs import graphs
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import ROLLOUT_LENGTH, Setting, setting
 
@@ -42,7 +43,8 @@ class Returns(Part):
 
     def __call__(self, rollout: Rollout, next_values: tf.Tensor) -> tf.Tensor:
         """`rollout.returns` under these settings."""
-        return rollout.returns(next_values, self.agent.gamma, self.n_step, self.gae_lambda)
+        gamma = self.part_context.settings.read("gamma")
+        return rollout.returns(next_values, gamma, self.n_step, self.gae_lambda)
 
 
 class ValueScale(Part):
@@ -108,8 +110,8 @@ class ValueScale(Part):
 
     def metrics(self, outputs: tf.Tensor, targets: tf.Tensor) -> dict[str, tf.Tensor]:
         """ "mean_q" and "max_q" in reward units, which `fit` watches; and the histograms."""
-        self.agent.histogram("targets", targets)
-        self.agent.histogram("q_values", outputs)
+        self.part_context.record("targets", targets)
+        self.part_context.record("q_values", outputs)
         values = self.in_reward_units(outputs)
         return {"mean_q": tf.reduce_mean(values), "max_q": tf.reduce_max(values)}
 
@@ -118,7 +120,7 @@ class ValueScale(Part):
         layers = [*self._heads, *self._advantages]
         if not self._moments or not all(w.trainable for layer in layers for w in layer.weights):
             return self.normalize(returns)
-        is_learning = tf.convert_to_tensor(self.agent.optimizer.learning_rate) > 0
+        is_learning = tf.convert_to_tensor(self.part_context.updater.optimizer.learning_rate) > 0
         is_learning &= self._rewards.has_seen_reward() if self._rewards else True
         shares = tf.reshape(
             weights, [*weights.shape, *[1] * (returns.shape.rank - weights.shape.rank)]
@@ -139,14 +141,14 @@ class ValueScale(Part):
         # An untrained head has no values worth keeping.
         factor = tf.where(old[1] > 0, old[1] / new[1], 1.0)
         shift = tf.where(old[1] > 0, (old[0] - new[0]) / new[1], 0.0)
-        for layer in layers:
-            for weight in layer.weights:
-                moves = weight is layer.bias and layer in self._heads
-                for copy in [
-                    weight.value,
-                    *([self._target.copy_of(weight)] if self._target else []),
-                ]:
-                    copy.assign(copy * factor + shift if moves else copy * factor)
+        averages = {id(w): a for u in self.part_context.updaters for w, a in u.averages()}
+        for layer, weight in ((x, weight) for x in layers for weight in x.weights):
+            moves = weight is layer.bias and layer in self._heads
+            target = self._target and self._target.copy_of(weight)
+            for copy in (weight.value, target, averages.get(id(weight))):
+                if copy is not None:
+                    with tf.name_scope(graphs.VOUCHED):  # by `_units`
+                        copy.assign(copy * factor + shift if moves else copy * factor)
         return self.normalize(returns)
 
 
@@ -157,7 +159,6 @@ class Quantiles(Part):
         default=None,
         help="learn this many quantiles of the return, and not only its mean",
         check=checks.optional(checks.integer()),
-        absent=None,
     )
 
     @property

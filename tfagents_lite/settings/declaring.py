@@ -7,9 +7,7 @@ import difflib
 import inspect
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
-
-from typing_extensions import dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfagents_lite import schedules
 from tfagents_lite.errors import SettingError
@@ -68,7 +66,6 @@ FIT_NAMES = {
     "total_timesteps": "steps",
     "verbose": "verbose",
 }
-_POSITIONAL = object()
 UNSET: Any = object()
 # A setting may take any other name, so that a new member of `Agent` breaks no subclass.
 _TAKEN = """act action_mask action_probabilities build choose close current distribution evaluate
@@ -90,14 +87,16 @@ class Setting:
     implies: Mapping[str, Any] | None = None
     follows: str | None = None
     live: bool | str | None = None
+    count: bool = False
     name: str = ""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
     def __get__(self, holder: Any, owner: type | None = None) -> Any:
-        context = getattr(holder, "part_context", None)
-        return self.default if context is None else context.setting(self.name, self.default)
+        context: Any = getattr(holder, "part_context", None)
+        is_set = context is not None and self.name in context.settings
+        return context.settings.read(self.name) if is_set else self.default
 
     def over(self, inherited: Setting | None) -> Setting:
         """Without help of its own, a declaration changes only what it states of an earlier one."""
@@ -131,13 +130,9 @@ def setting(*, default: Any, help: str | None = None, check: Any = None, **rules
         follows: the name of the setting on which the meaning of None depends; see `resolved`.
         live: whether `configure` may change it. By default it may, unless `build` reads it.
             "value" allows any change but switching it on or off.
+        count: a whole number that fixes no shape, which traced code then gets as a tensor.
     """
     return Setting(default, help, check, **rules)
-
-
-def positional(*, kw_only: bool = False) -> Any:
-    """Tells editors that `env` is the one argument that needs no keyword."""
-    return _POSITIONAL
 
 
 ROLLOUT_LENGTH = Setting(
@@ -145,17 +140,19 @@ ROLLOUT_LENGTH = Setting(
 )
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, positional))
 class Configurable:
     """Collects a class's settings and writes its signature and help text from them."""
 
     declared: ClassVar[dict[str, Setting]] = {}
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """The settings of included parts."""
+
     def __init_subclass__(cls, include: Sequence[type] = ()) -> None:
-        for name, value in list(vars(cls).items()):
-            if value is _POSITIONAL:
-                delattr(cls, name)
-            elif isinstance(value, Setting) and name in _TAKEN.split():
+        for name, value in vars(cls).items():
+            if isinstance(value, Setting) and name in _TAKEN.split():
                 raise SettingError(f"{cls.__name__} inherits a {name!r}; rename the setting.")
         groups = (vars(part).items() for part in include)
         own = {name: s for group in groups for name, s in group if isinstance(s, Setting)}

@@ -29,13 +29,8 @@ class LocalSource(Part):
         maker: EnvMaker,
         envs: Batch | None,
         actor: Callable[[], Any],
-        past: Any = ...,
+        past: PastCopies | None,
     ) -> None:
-        if past is ...:  # `actor` is still the runtime's way to its Acting
-            acting, past = actor, None
-            actor = lambda: acting().actor(plan.n_envs, explore=True)  # noqa: E731
-            if maker.game == "aec":
-                past = PastCopies(acting(), acting().agent.part_context.state())
         self._plan, self._maker, self._envs, self._actor, self.past = plan, maker, envs, actor, past
         self._collector: Collector | None = None
         self._disturbed: set[str] = set()  # "first" or "all": whose episodes evaluation has ended

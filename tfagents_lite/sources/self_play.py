@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.acting.actors import Acting
-from tfagents_lite.acting.compiling import Call, compile_call
 from tfagents_lite.acting.litert import LiteRTActor, split_output
 from tfagents_lite.envs.players.seat import Opponent
-from tfagents_lite.parts.state import Kind, Part, State, variable
+from tfagents_lite.parts.state import Kind, Part, state_of, variable
+from tfagents_lite.programs.compiling import Call, compile_call
 
 COPIES = 8
 PAST_SHARE = 0.5  # of the games
@@ -27,10 +27,10 @@ class PastCopies(Part):
 
     kind = Kind.PER_ENV  # a file may be loaded for another game, or for none
 
-    def __init__(self, acting: Acting, state: Sequence[State]) -> None:
+    def __init__(self, acting: Acting) -> None:
         self._acting, read = acting, {*map(id, acting.weights)}
         self._weights: dict[str, Any] = {
-            s.name: s.keras_variable for s in state if id(s.keras_variable) in read
+            s.name: s.keras_variable for s in state_of(acting.agent) if id(s.keras_variable) in read
         }
         self._stacks = {
             name: variable([COPIES, *weight.shape], dtype=weight.dtype)

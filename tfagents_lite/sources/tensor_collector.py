@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.acting.compiling import NotCompilable, compile_call
 from tfagents_lite.data.layout import FIRST, REWARD, Plan
 from tfagents_lite.envs import steering
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.ops import Noise, Random
 from tfagents_lite.parts.state import Kind, Part
+from tfagents_lite.programs.compiling import NotCompilable, compile_call
+from tfagents_lite.programs.description import Description
 from tfagents_lite.system import seeding
 
+_STREAMS = (seeding.Stream.ENVIRONMENTS, seeding.Stream.ACTING)
 _FOLDS = {"sum": tf.add, "mean": tf.add, "min": tf.minimum, "max": tf.maximum}
 
 
@@ -31,11 +33,9 @@ class TensorCollector(Part):
     kind = Kind.PER_ENV
 
     def __init__(self, plan: Plan, envs: TensorBatch, choose: Callable[..., Any]) -> None:
-        self._plan, self.envs, self._choose = plan, envs, choose
-        self._env_key, self._noise_key = (
-            seeding.derive(plan.seed, stream)
-            for stream in (seeding.Stream.ENVIRONMENTS, seeding.Stream.ACTING)
-        )
+        self.plan, self.envs, self._choose = plan, envs, choose
+        keys = [seeding.derive(plan.seed, stream) for stream in _STREAMS]
+        self._keys = tf.Variable(np.array(keys, np.int64), trainable=False)
         self.episodes = tf.nest.map_structure(
             lambda value: tf.Variable(value, trainable=False), self._fresh(0)
         )
@@ -52,9 +52,9 @@ class TensorCollector(Part):
     def info_search(self) -> tuple[set[str], set[str]]:
         return self.envs.missing, self.envs.offered
 
-    def send(self, request: steering.Request) -> tuple[list[Any], bool]:
+    def send(self, request: steering.Request) -> Any:
         """Compiled code sees a change only if it is to a variable, which all copies share."""
-        env, name, size = self.envs.env, request.name, self._plan.n_envs
+        env, name, size = self.envs.env, request.name, self.plan.n_envs
         refusal = SettingError(
             f"{self.envs.name} is compiled, so {name} cannot change its Python attributes. Keep "
             "the value in a tf.Variable, which all copies share, and assign to that."
@@ -63,34 +63,37 @@ class TensorCollector(Part):
             if not hasattr(getattr(env, name, None), "assign") or request.values[1:]:
                 raise refusal
             getattr(env, name).assign(request.values[0])
-            return [True] * size, False
-        attributes, before = dict(vars(env)), steering.snapshot(env)
+            return [True] * size
+        attributes, before = dict(vars(env)), Description(vars(env)).key
         (answer,) = steering.send(env, request)
-        if steering.snapshot(env) != before:
+        if Description(vars(env)).key != before:
             env.__dict__ = attributes
             raise refusal
-        return [answer.numpy() if hasattr(answer, "numpy") else answer] * size, False
+        return [answer.numpy() if hasattr(answer, "numpy") else answer] * size
 
     def named_state(self) -> Mapping[str, Any]:
         return {"episodes": self.episodes}
 
     def renew(self, plan: Plan) -> None:
-        self._plan = plan
+        self.plan = plan
+
+    def close(self) -> None:
+        pass
 
     def restart(self, counter: int) -> None:
         self._store(self._fresh(counter))
 
     def collect(self, counter: tf.Tensor) -> list[tf.Tensor]:
-        plan = self._plan
+        plan = self.plan
         size = plan.n_envs
 
         def step(t: tf.Tensor, now: Episodes, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
             time = counter + tf.cast(t, tf.int64)
-            uniforms = Random(self._noise_key, time).uniform([size, plan.noise_size])
+            uniforms = Random(self._keys[1], time).uniform([size, plan.noise_size])
             before = self.envs.observe(now.env)
             noise = Noise(uniforms) if plan.noise_size else None
             codes, policy = self._choose(before, now.policy, noise)
-            after = self.envs.step(now.env, now.elapsed, codes, Random(self._env_key, time))
+            after = self.envs.step(now.env, now.elapsed, codes, Random(self._keys[0], time))
             first = tf.equal(now.elapsed, 0)
             outcome = [after.rewards, after.terminated, after.truncated, tf.ones([size]), first]
             measured, measures = self._measure(after.info, now.measures, first)
@@ -115,7 +118,7 @@ class TensorCollector(Part):
 
     def screen(self, floats: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Whether the rows are sound, and rows that replay can store safely either way."""
-        layout = self._plan.layout
+        layout = self.plan.layout
         observed = floats[..., : layout.action.start]
         sound = tf.reduce_all((observed >= self._low) & (observed <= self._high))
         sound &= tf.reduce_all(tf.math.is_finite(floats[..., layout.outcome.start + REWARD]))
@@ -127,7 +130,7 @@ class TensorCollector(Part):
 
     def find_fault(self, floats: np.ndarray, steps: int) -> EnvError | None:
         """What `screen` objects to, in words."""
-        plan, codec = self._plan, self._plan.layout.codec
+        plan, codec = self.plan, self.plan.layout.codec
         for index, row in enumerate(floats.reshape(-1, floats.shape[-1])):
             observed = row[: plan.layout.action.start].reshape(2, -1)
             reward = row[plan.layout.outcome][REWARD]
@@ -144,16 +147,16 @@ class TensorCollector(Part):
 
     def _fresh(self, counter: int) -> Episodes:
         # Steps count upward from 0, so a restart never repeats a step's random numbers.
-        state = self.envs.reset(Random(self._env_key, np.int64(-1 - counter)))
-        size = self._plan.n_envs
-        layout = self._plan.layout
+        state = self.envs.reset(Random(self._keys[0], np.int64(-1 - counter)))
+        size = self.plan.n_envs
+        layout = self.plan.layout
         measures = tuple(tf.zeros([size, 2]) for how in layout.info_keys.values() if how != "last")
         return Episodes(state, tf.zeros([size]), tf.zeros([size, layout.state_size]), measures)
 
     def _measure(self, values: Any, before: Any, first: tf.Tensor) -> tuple[list[Any], Any]:
         """Each of `info_keys` over the episode so far, by the rules of `Measures`."""
         measured, after = [], list[tf.Tensor]()
-        for (key, how), value in zip(self._plan.layout.info_keys.items(), values, strict=True):
+        for (key, how), value in zip(self.plan.layout.info_keys.items(), values, strict=True):
             if how != "last":
                 total, count = tf.unstack(tf.where(first[:, None], 0.0, before[len(after)]), axis=1)
                 folded = tf.where(count > 0, _FOLDS[how](total, value), value)

@@ -15,10 +15,10 @@ import tensorflow as tf
 
 from tfagents_lite.acting import exported
 from tfagents_lite.acting.actors import Acting
-from tfagents_lite.acting.compiling import quiet_conversion, to_litert, trace
 from tfagents_lite.acting.litert import import_litert, open_model, pack_model, unpack_model
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.ops import Noise
+from tfagents_lite.programs.compiling import quiet_conversion, to_litert, trace
 from tfagents_lite.spaces import tensors
 from tfagents_lite.spaces.description import describe_codec
 from tfagents_lite.system.files import local_path, replacing

@@ -52,7 +52,7 @@ def restore(
     if misfit := _misfit(states, stored):
         raise ValueError(misfit)
     _assign(states, stored, readers)
-    layers.finalize(context.layers())
+    layers.finalize(runtime.layers)
     for updater, wanted, found in updaters:
         _restore_optimizer(updater, wanted, found, header if "optimizer" in changed else None)
 
@@ -78,7 +78,7 @@ def restore(
     runtime.recorder.budget = None if header["budget"] is None else int(header["budget"])
     # A schedule's value is kept as XLA computed it, which may differ from ours in the last bit.
     is_current = not (header["stale_rate"] or {"learning_rate", "optimizer"} & set(changed))
-    runtime.set_rates(keep=is_current)
+    runtime.write_settings(keep_rate=is_current)
     runtime.refresh()
 
 
@@ -117,11 +117,11 @@ def _read_same_run(runtime: Any, path: Any) -> tuple[dict[str, Any], dict[str, n
 def _restore_flags(runtime: Any, header: Mapping[str, Any], stored: Stored, decay: bool) -> None:
     """What is frozen decides the shape of the optimizers' state."""
     context = runtime.context
-    for name, model in context.models().items():
+    for name, model in runtime.models.items():
         if name in header["trainable"]:
             layers.set_trainable_flags(model, header["trainable"][name])
     if header["frozen"] and any(_is_misfit(u, runtime, stored) for u in context.updaters):
-        for layer in context.layers():
+        for layer in runtime.layers:
             if layer.name in header["frozen"]:
                 layer.trainable = True  # Keras passes on only a change to the layers within
                 layer.trainable = False

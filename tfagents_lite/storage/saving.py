@@ -22,11 +22,10 @@ from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.networks import config
 from tfagents_lite.networks.layers import trainable_flags
 from tfagents_lite.parts.state import Kind, State
+from tfagents_lite.programs.internals import seeded_keras
 from tfagents_lite.reporting.history import tables
 from tfagents_lite.spaces.description import describe_codec
 from tfagents_lite.storage import archive, setting_values
-from tfagents_lite.storage.migrations import split_resolved
-from tfagents_lite.system import seeding
 
 RUNNING = "running_episodes"
 PIECE_BYTES = 2**20
@@ -35,9 +34,11 @@ _rebuildable: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def describe_run(runtime: Any) -> dict[str, Any]:
     agent, context = runtime.agent, runtime.context
-    settings = {n: context.resolved.get(n) if v is None else v for n, v in agent.settings.items()}
-    if context.custom and context.custom.model is not None:
-        settings["network"] = context.custom.model
+    settings = {
+        n: context.settings.meanings.get(n) if v is None else v for n, v in agent.settings.items()
+    }
+    if context.blueprint.custom and context.blueprint.custom.model is not None:
+        settings["network"] = context.blueprint.custom.model
     if runtime.maker.kwargs:  # those of `atari(...)` too
         settings["env_kwargs"] = runtime.maker.kwargs
     versions = {
@@ -102,9 +103,13 @@ def write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str,
             else {"class": type(template).__name__}
         ),
         "exploration": runtime.generator.bit_generator.state,
-        "derived": [n for n in context.resolved if context.values.get(n, True) is None],
-        **split_resolved({n: v for n, v in context.resolved.items() if n not in context.values}),
-        "trainable": {name: trainable_flags(model) for name, model in context.models().items()},
+        "derived": [n for n in context.settings.meanings if context.settings.get(n, 0) is None],
+        "meanings": {
+            n: v for n, v in context.settings.meanings.items() if n not in context.settings
+        },
+        "facts": context.blueprint.facts,
+        "progress": context.progress,
+        "trainable": {name: trainable_flags(model) for name, model in runtime.models.items()},
         "undecayed": [updater.undecayed() for updater in context.updaters],
         "kinds": {
             state.name: state.kind.value for state in states if state.kind is not Kind.LEARNT
@@ -116,7 +121,7 @@ def write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str,
         settings["network"]
     ):
         try:
-            _try_rebuilding(context.custom.model)
+            _try_rebuilding(context.blueprint.custom.model)
         except ValueError as error:
             settings["network"] = setting_values.not_stored(f"Keras cannot rebuild it ({error})")
 
@@ -156,7 +161,7 @@ def _try_rebuilding(model: keras.Layer) -> None:
     """A faulty `get_config` should show when saving, while the model's source is at hand."""
     if model in _rebuildable:
         return
-    with seeding.seeded_keras(0):
+    with seeded_keras(0):
         twin = config.from_config(config.to_config(model))
     shapes, twin_shapes = ([tuple(w.shape) for w in layer.weights] for layer in (model, twin))
     if twin_shapes and twin_shapes != shapes:

@@ -30,12 +30,3 @@ def quiet_stderr() -> Iterator[None]:
         undo.callback(os.dup2, saved, 2)
         os.dup2(nowhere.fileno(), 2)
         yield
-
-
-def import_tensorflow_quietly() -> None:
-    """For processes that the package owns. Some start-up lines ignore TensorFlow's log level."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with quiet_stderr():
-        import tensorflow as tf
-
-        tf.constant(0)  # looks for devices

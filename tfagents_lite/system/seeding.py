@@ -7,13 +7,8 @@ NumPy, eager TensorFlow and XLA, and leaves no generator state to save or to sen
 
 from __future__ import annotations
 
-import contextlib
 import enum
-import importlib
-import random
-import threading
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +21,6 @@ _ROUNDS = (
 )
 # 23 bits and a half-step offset are exact in float32, so a draw is never 0 or 1.
 UNIFORM_SHIFT, UNIFORM_STEP = np.uint64(41), 2.0**-23
-_one_thread = threading.RLock()
 
 
 class Stream(enum.IntEnum):
@@ -69,21 +63,3 @@ class HostNoise:
             uniforms = (bits.astype(np.float32) + 0.5) * UNIFORM_STEP
             self._drawn = {counter + i * self._stride: own for i, own in enumerate(uniforms)}
         return self._drawn[counter]
-
-
-@contextlib.contextmanager
-def seeded_keras(seed: int) -> Iterator[None]:
-    """Keras seeds unseeded layers from Python's generator: borrow it, then put it back."""
-    seeds = importlib.import_module("keras.src.random.seed_generator")
-    own, thread = random.Random(seed), threading.get_ident()
-
-    def randint(low: int, high: int) -> int:
-        """Other threads may draw meanwhile, so Keras gets a generator of its own in this one."""
-        return (own if threading.get_ident() == thread else random).randint(low, high)
-
-    with _one_thread, contextlib.ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(setattr, seeds, "python_random", getattr(seeds, "python_random", random))
-        random.seed(seed)
-        vars(seeds)["python_random"] = types.SimpleNamespace(randint=randint)
-        yield

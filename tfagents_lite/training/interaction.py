@@ -27,17 +27,13 @@ from tfagents_lite.training.runtime import Runtime
 class Caller(Rollouts):
     """Rollouts that a caller fills. It keeps their compiled code from one block to the next."""
 
-    generation = -1
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self.latest = HostRunner(runtime)
 
     def runner(self) -> HostRunner:
-        runtime = self.runtime
-        runtime.refresh()
-        if self.generation != runtime.generation:
-            runtime.train_step.guard(runtime.context.state())
-            parts: tuple[Any, Any, Any] = runtime.plan, runtime.source, runtime.train_step
-            modes = False, not runtime.context.calls_python
-            self.latest = HostRunner(*parts, runtime.acting, runtime.recorder, *modes)
-            self.generation = runtime.generation
+        self.runtime.refresh()
+        self.latest.prepare()
         return self.latest
 
 
@@ -63,7 +59,7 @@ class Interaction:
                 "n_envs=1 or on tfl.External, or save it and use tfl.load(path, n_envs=1)."
             )
         self._options = callbacks, log_dir, verbose
-        self._is_open = False
+        self._is_open, self._revision = False, -1
 
     def __enter__(self) -> Self:
         block = self._session()
@@ -181,10 +177,10 @@ class Interaction:
     def _prepare(self) -> None:
         """At the end of a slice, or after `configure`: report, and take up what has changed."""
         caller, runtime = self._caller, self._runtime
-        if self._remaining > 0 and caller.generation == runtime.generation:
+        if self._remaining > 0 and self._revision == runtime.revision:
             return
         self._close_slice()
-        self._remaining = self._training.open_slice()
+        self._remaining, self._revision = self._training.open_slice(), runtime.revision
         self._actor = self._collector.actor = runtime.acting.actor(1, explore=True)
         self._actor.set_weights(caller.latest.weights())
         self._collector.renew(runtime.plan)
@@ -211,7 +207,7 @@ class Interaction:
     def _learn(self) -> None:
         caller, runtime, collector = self._caller, self._runtime, self._collector
         try:
-            if caller.generation != runtime.generation:
+            if self._revision != runtime.revision:
                 caller.runner()
                 self._remaining = 0
             weights = caller.latest.learn(collector.rows(), self._training.interrupts)
@@ -221,7 +217,7 @@ class Interaction:
             raise
         finally:
             # The caller may save at any time, which must not take a schedule's work for its own.
-            if isinstance(runtime.context.values["learning_rate"], Schedule):
+            if isinstance(runtime.context.settings["learning_rate"], Schedule):
                 runtime.note_rate()
         collector.clear(runtime.steps)
         self._remaining = self._remaining - 1 if time.monotonic() < self._deadline else 0

@@ -13,6 +13,7 @@ import numpy as np
 
 from tfagents_lite.envs.info import absence, number
 from tfagents_lite.errors import SettingError
+from tfagents_lite.parts import Replay
 from tfagents_lite.reporting.history import INFO_PREFIX, History, tables
 from tfagents_lite.reporting.logs import RunLog
 from tfagents_lite.reporting.progress import Progress
@@ -62,7 +63,7 @@ class Rollouts(Course):
     unit, shown = "steps", "recent_return"
 
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.stride = runtime, runtime.steps_per_rollout
+        self.runtime, self.stride = runtime, runtime.plan.steps
 
     @property
     def position(self) -> int:  # type: ignore[override]
@@ -73,7 +74,10 @@ class Rollouts(Course):
         return self.runtime.runner()
 
     def prepare(self, goal: float) -> None:
-        self._learning_starts = self.position + self.runtime.steps_until_learning()
+        waits = [
+            p.steps_until_learning() for p in self.runtime.context.parts if isinstance(p, Replay)
+        ]
+        self._learning_starts = self.position + max(waits, default=0)
         if self.position < goal < self._learning_starts:
             self.runtime.warn(
                 "This fit ends before learning starts.",
@@ -160,16 +164,16 @@ class Training:
                 begun.append(callback)
             cleanup.callback(self._progress.close)
             try:
-                try:
-                    yield
-                finally:
-                    with self.interrupts:
-                        self._course.finish()
-                    self.digest(last=True)
-                runtime.finish()
+                with runtime.learning():
+                    try:
+                        yield
+                    finally:
+                        with self.interrupts:
+                            self._course.finish()
+                        self.digest(last=True)
             except KeyboardInterrupt:
                 if agent.workers:
-                    runtime.close()
+                    runtime.source.close()
                 raise
         self._check_health(at_end=True)
 
@@ -224,7 +228,7 @@ class Training:
 
     def digest(self, last: bool = False) -> None:
         with self.interrupts:
-            self._runtime.recorder.digest(self._runtime.train_step.metric_names, self._speed, last)
+            self._runtime.recorder.digest(self._runtime.metric_names, self._speed, last)
 
     def _report(self, before: int, now: int, episodes: int, logs: Logs) -> None:
         self._check_health(at_end=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,73 +11,95 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.acting.actors import Acting
-from tfagents_lite.acting.compiling import NotCompilable, compile_call
 from tfagents_lite.acting.litert import LiteRTActor
-from tfagents_lite.data.layout import KEPT, REPORT_SIZE, Plan
+from tfagents_lite.data.layout import KEPT, REPORT_SIZE
 from tfagents_lite.errors import SettingError
-from tfagents_lite.reporting.recorder import Recorder
-from tfagents_lite.sources.source import Source
+from tfagents_lite.programs.compiling import Call, NotCompilable, compile_call
 from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
 from tfagents_lite.system.interrupts import Interrupts
 from tfagents_lite.training.step import TrainStep
 
 
-class HostRunner:
-    """One XLA call a rollout, which also returns the weights to act with."""
+class Runner:
+    capacity = 1  # the most rollouts that one `run` may take
 
-    def __init__(
-        self,
-        plan: Plan,
-        source: Source,
-        step: TrainStep,
-        acting: Acting,
-        recorder: Recorder,
-        remote: bool,
-        xla: bool,
-    ) -> None:
-        self._source, self._step, self._acting, self._recorder = source, step, acting, recorder
-        self._outcome = plan.layout.outcome
-        self.capacity = max(1, 2**14 // plan.steps)
-        self._sends_weights = remote or isinstance(acting.actor(plan.n_envs, True), LiteRTActor)
-        specs = self._specs(plan)
-        self._learn = compile_call(self._learn_and_report, specs, acting.agent.run_eagerly, xla)
-        self._is_compiled = acting.agent.run_eagerly
-        self.restart = True
+    def __init__(self, runtime: Any) -> None:
+        self._runtime, self._generation = runtime, -1
+
+    def prepare(self) -> None:
+        """Get the program that the agent needs as it is now."""
+        runtime = self._runtime
+        if self._generation != runtime.generation:
+            self._step = TrainStep(runtime.agent, runtime.metric_names, runtime.plan.layout)
+            self._program, self._has_run = self._compile(), runtime.agent.run_eagerly
+            self._generation = runtime.generation
 
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
-        weights = self.weights()
+        raise NotImplementedError
+
+    def leave_episodes(self) -> None:
+        """The next step will not continue the last one."""
+        raise NotImplementedError
+
+    def _compile(self) -> Call:
+        raise NotImplementedError
+
+    def _wait(self, interrupts: Interrupts, call: Any, *inputs: Any) -> Sequence[Any]:
+        outputs = call(*inputs) if self._has_run else interrupts.compiling(call, *inputs)
+        self._has_run = True
+        return outputs
+
+
+class HostRunner(Runner):
+    """One XLA call a rollout, which also returns the weights to act with."""
+
+    _restart, _specs = True, ()
+
+    def run(self, rollouts: int, interrupts: Interrupts) -> None:
+        weights, runtime = self.weights(), self._runtime
         for _ in range(rollouts):
             # If anything goes wrong from here on, these episodes have lost steps: start new ones.
-            restart, self.restart = self.restart, True
-            rows = self._source.collect(weights, self._recorder.steps, restart)
+            restart, self._restart = self._restart, True
+            rows = runtime.source.collect(weights, runtime.recorder.steps, restart)
             with interrupts:
-                weights, self.restart = self.learn(rows, interrupts), False
+                weights, self._restart = self.learn(rows, interrupts), False
+
+    def leave_episodes(self) -> None:
+        self._restart = True
 
     def weights(self) -> np.ndarray:
         """Read afresh, in case a callback or the user has set them."""
-        return self._acting.read_weights() if self._sends_weights else np.empty(0)
+        return self._runtime.acting.read_weights() if self._sends_weights else np.empty(0)
 
     def learn(self, rows: list[np.ndarray], interrupts: Interrupts) -> np.ndarray:
         """Update from one rollout and record it, while `interrupts` are held. Returns weights."""
-        outputs = (
-            self._learn(*rows) if self._is_compiled else interrupts.compiling(self._learn, *rows)
-        )
-        return self._record(rows, outputs)
+        return self._record(rows, self._wait(interrupts, self._program, *rows))
 
     def _record(self, rows: list[np.ndarray], outputs: Sequence[Any]) -> np.ndarray:
         report, weights = (np.asarray(memoryview(output)) for output in outputs)  # with no copy
-        self._is_compiled = True
         if not report[KEPT]:
-            raise self._step.divergence(report, self._recorder.steps)
-        self._recorder.add(rows[0][..., self._outcome].copy(), report[None].copy())
+            raise self._step.divergence(report, f"step {self._runtime.steps:,}")
+        self._runtime.recorder.add(rows[0][..., self._outcome].copy(), report[None].copy())
         return weights
 
-    def _specs(self, plan: Plan) -> list[tf.TensorSpec]:
-        return [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
+    def _compile(self, *further: tf.TensorSpec) -> Call:
+        runtime = self._runtime
+        plan, acting, agent = runtime.plan, runtime.acting, runtime.agent
+        self.capacity, self._outcome = max(1, 2**14 // plan.steps), plan.layout.outcome
+        actor = None if agent.workers else acting.actor(plan.n_envs, explore=True)
+        self._sends_weights = actor is None or isinstance(actor, LiteRTActor)
+        specs = [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
+        sender = acting if self._sends_weights else None
+        learn = functools.partial(_learn, self._step, sender, len(specs))
+        xla = not runtime.context.blueprint.calls_python
+        return compile_call(learn, [*specs, *further], agent.run_eagerly, xla, self._step.names)
 
-    def _learn_and_report(self, *rows: tf.Tensor) -> list[tf.Tensor]:
-        report = self._step(rows)
-        return [report, self._acting.flat_weights() if self._sends_weights else report]
+
+def _learn(step: TrainStep, acting: Acting | None, count: int, *inputs: Any) -> list[tf.Tensor]:
+    """After the `count` arrays of rows may come the weights that acted them."""
+    acted = acting and inputs[count:] and functools.partial(acting.holding, *inputs[count:])
+    report = step(inputs[:count], acted=acted)
+    return [report, acting.flat_weights() if acting else report]
 
 
 class OverlappedRunner(HostRunner):
@@ -85,66 +108,47 @@ class OverlappedRunner(HostRunner):
     Each is acted with the weights from before that update, however long either takes.
     """
 
-    def __init__(self, plan: Plan, *parts: Any) -> None:
-        super().__init__(plan, *parts)
-        if not self._sends_weights:
-            raise SettingError("overlap needs a network that LiteRT can run. Use overlap=False.")
-        self._per_rollout = plan.steps
-        self._ahead: list[np.ndarray] = []  # rows not yet learnt from, then the weights that acted
-
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
-        weights = self.weights()
-        if self.restart or not self._ahead:
-            self._collect(weights, self._recorder.steps)
+        weights, runtime = self.weights(), self._runtime
+        if self._restart:
+            self._collect(weights, runtime.steps)
         with concurrent.futures.ThreadPoolExecutor(1) as learner:
             for _ in range(rollouts):
                 with interrupts:
-                    rows, steps = self._ahead, self._recorder.steps + self._per_rollout
-                    update = learner.submit(self._learn, *rows)
+                    rows, steps = self._ahead, runtime.steps + runtime.plan.steps
+                    update = learner.submit(self._program, *rows)
                     try:
                         with interrupts.released():
                             self._collect(weights, steps)
                     finally:
-                        restart, self.restart = self.restart, True
-                        wait = update.result
-                        outputs = wait() if self._is_compiled else interrupts.compiling(wait)
-                        weights, self.restart = self._record(rows, outputs), restart
+                        restart, self._restart = self._restart, True
+                        outputs = self._wait(interrupts, update.result)
+                        weights, self._restart = self._record(rows, outputs), restart
 
     def _collect(self, weights: np.ndarray, steps: int) -> None:
-        restart, self.restart = self.restart, True
-        rows = self._source.collect(weights, steps, restart)
-        self._ahead, self.restart = [*map(np.copy, rows), weights], False
+        restart, self._restart = self._restart, True
+        rows = self._runtime.source.collect(weights, steps, restart)
+        # Rows that are not yet learnt from, then the weights that acted.
+        self._ahead: list[np.ndarray] = [*map(np.copy, rows), weights]
+        self._restart = False
 
-    def _specs(self, plan: Plan) -> list[tf.TensorSpec]:
-        return [*super()._specs(plan), tf.TensorSpec(self._acting.read_weights().shape)]
+    def _compile(self, *further: tf.TensorSpec) -> Call:
+        self._restart = True  # the rollout that was collected ahead may no longer fit
+        program = super()._compile(tf.TensorSpec(self._runtime.acting.read_weights().shape))
+        if not self._sends_weights:
+            raise SettingError("overlap needs a network that LiteRT can run. Use overlap=False.")
+        return program
 
-    def _learn_and_report(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        report = self._step(inputs[:-1], acted=lambda: self._acting.holding(inputs[-1]))
-        return [report, self._acting.flat_weights()]
 
-
-class CompiledRunner:
+class CompiledRunner(Runner):
     """One XLA call for many rollouts of a source that is made of tensors."""
 
-    def __init__(
-        self, plan: Plan, source: TensorCollector, step: TrainStep, recorder: Recorder, eager: bool
-    ) -> None:
-        self._plan, self._source, self._step, self._recorder = plan, source, step, recorder
-        self.capacity = 1 if eager else min(max(1, 2**15 // plan.steps), 1024)
-        specs = [tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64)]
-        self._loop, self._is_compiled = compile_call(self._train, specs, eager), eager
-
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
-        recorder, source = self._recorder, self._source
+        recorder, source = self._runtime.recorder, self._runtime.source
         with interrupts:
             counts = np.int32(rollouts), np.int64(recorder.steps)
             try:
-                outputs = (
-                    self._loop(*counts)
-                    if self._is_compiled
-                    else interrupts.compiling(self._loop, *counts)
-                )
-                self._is_compiled = True
+                outputs = self._wait(interrupts, self._program, *counts)
             except NotCompilable:
                 require_compilable(source.envs)
                 raise
@@ -155,32 +159,46 @@ class CompiledRunner:
             if kept < done:
                 source.restart(recorder.steps)
                 fault = source.find_fault(last_rows, recorder.steps)
-                raise fault or self._step.divergence(reports[kept], recorder.steps)
+                raise fault or self._step.divergence(reports[kept], f"step {recorder.steps:,}")
 
-    def _train(self, rollouts: tf.Tensor, steps: tf.Tensor) -> list[tf.Tensor]:
-        plan = self._plan
-        shape = [plan.length, plan.n_envs]
+    def leave_episodes(self) -> None:
+        if self._runtime.steps:
+            self._runtime.source.restart(self._runtime.steps)
 
-        def iterate(i: tf.Tensor, going: Any, outcomes: Any, reports: Any, last: Any) -> Any:
-            floats, *pixels = self._source.collect(steps + tf.cast(i, tf.int64) * plan.steps)
-            sound, screened = self._source.screen(floats)
-            report = self._step([screened, *pixels], allowed=sound)
-            outcomes = outcomes.write(i, floats[..., plan.layout.outcome])
-            return i + 1, report[KEPT] > 0, outcomes, reports.write(i, report), floats
+    def _compile(self) -> Call:
+        runtime, eager = self._runtime, self._runtime.agent.run_eagerly
+        self.capacity = 1 if eager else min(max(1, 2**15 // runtime.plan.steps), 1024)
+        train = functools.partial(_train, runtime.source, self._step, self.capacity)
+        specs = [tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64)]
+        return compile_call(train, specs, eager, notes=self._step.names)
 
-        def log(*element: int) -> tf.TensorArray:
-            return tf.TensorArray(tf.float32, self.capacity, element_shape=element)
 
-        # The count is a tensor in the loop's condition, so every length runs the same program.
-        done, _, outcomes, reports, last = tf.while_loop(
-            lambda i, going, *_: (i < rollouts) & going,
-            iterate,
-            (
-                tf.constant(0),
-                tf.constant(True),
-                log(*shape, plan.layout.outcome_width),
-                log(REPORT_SIZE),
-                tf.zeros([*shape, plan.layout.arrays[0][0]]),
-            ),
-        )
-        return [done, outcomes.stack(), reports.stack(), last]
+def _train(
+    source: TensorCollector, step: TrainStep, capacity: int, rollouts: tf.Tensor, steps: tf.Tensor
+) -> list[tf.Tensor]:
+    plan = source.plan
+    shape = [plan.length, plan.n_envs]
+
+    def iterate(i: tf.Tensor, going: Any, outcomes: Any, reports: Any, last: Any) -> Any:
+        floats, *pixels = source.collect(steps + tf.cast(i, tf.int64) * plan.steps)
+        sound, screened = source.screen(floats)
+        report = step([screened, *pixels], allowed=sound)
+        outcomes = outcomes.write(i, floats[..., plan.layout.outcome])
+        return i + 1, report[KEPT] > 0, outcomes, reports.write(i, report), floats
+
+    def log(*element: int) -> tf.TensorArray:
+        return tf.TensorArray(tf.float32, capacity, element_shape=element)
+
+    # The count is a tensor in the loop's condition, so every length runs the same program.
+    done, _, outcomes, reports, last = tf.while_loop(
+        lambda i, going, *_: (i < rollouts) & going,
+        iterate,
+        (
+            tf.constant(0),
+            tf.constant(True),
+            log(*shape, plan.layout.outcome_width),
+            log(REPORT_SIZE),
+            tf.zeros([*shape, plan.layout.arrays[0][0]]),
+        ),
+    )
+    return [done, outcomes.stack(), reports.stack(), last]

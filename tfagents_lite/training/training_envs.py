@@ -54,5 +54,4 @@ class TrainingEnvs:
         if request.name in ("reset", "step", "close") and not request.values:
             raise SettingError(f"The agent calls {request.name} itself; see agent.close().")
         self._runtime.maker.require()
-        answers = self._runtime.source.send(request)
-        return answers[0] if isinstance(answers, tuple) else answers
+        return self._runtime.source.send(request)

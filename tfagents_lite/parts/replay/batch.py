@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
     def returns(self, next_values: tf.Tensor, gamma: float) -> tf.Tensor:
         """Σ γⁱ rᵢ + γᵏ·V, given the values `[N]` or `[N, M]` of `next_observations`."""
-        powers = tf.constant([gamma**i for i in range(self.rewards.shape[0] + 1)], tf.float32)
+        powers = tf.cast(gamma, tf.float32) ** tf.range(self.rewards.shape[0] + 1.0)
         earned = tf.reduce_sum(self.rewards * powers[:-1, None], 0)
         reach = powers[1] if self.rewards.shape[0] == 1 else tf.gather(powers, self.lengths)
         discounts = reach * (1.0 - self.terminated)

@@ -33,8 +33,8 @@ class NoInfo:
 class Hindsight(Part):
     kind = Kind.REPLAY
 
-    def __init__(self, agent: Any, ring: Ring) -> None:
-        super().__init__(agent)
+    def __init__(self, owner: Part, ring: Ring) -> None:
+        super().__init__(owner)
         context, self._ring, self._misfit = self.part_context, ring, False
         fields = {field.key: field for field in context.codec.fields}
         if (
@@ -53,7 +53,7 @@ class Hindsight(Part):
         env = context.make_env()
         self._in_graph = isinstance(env, TensorFlowEnv)
         self._functions = [_find(env, name) for name in ("compute_reward", "compute_terminated")]
-        context.calls_python |= not self._in_graph
+        context.blueprint.calls_python |= not self._in_graph
         if env is not None and not self._functions[0]:
             raise SettingError("hindsight needs the environment's compute_reward, which it lacks.")
         if env is not None and not self._in_graph:

@@ -44,7 +44,10 @@ class Replay(Part):
         default=100_000, help="rows of replay, over all environments", check=checks.integer()
     )
     learning_starts: int = setting(
-        default=1000, help="steps in replay before the first update", check=checks.integer(0)
+        default=1000,
+        help="steps in replay before the first update",
+        check=checks.integer(0),
+        count=True,
     )
     train_every: int = setting(
         default=4,
@@ -52,7 +55,7 @@ class Replay(Part):
         check=checks.integer(),
     )
     updates_per_train: int = setting(
-        default=1, help="updates in each of those rounds", check=checks.integer()
+        default=1, help="updates in each of those rounds", check=checks.integer(), count=True
     )
     n_step: int = setting(
         default=1,
@@ -64,27 +67,23 @@ class Replay(Part):
         default=False,
         help="replay transitions with large errors more often",
         check=checks.flag,
-        absent=False,
     )
     priority_alpha: float = setting(
         default=0.6,
         help="priority is the error to this power",
         check=checks.number(0, 1),
-        absent=0.6,
         needs="prioritized",
     )
     priority_beta: float | Schedule = setting(
         default=Linear(0.4, 1.0, 100_000),
         help="how fully weights undo the sampling bias",
         check=checks.rate(1),
-        absent=Linear(0.4, 1.0, 100_000),
         needs="prioritized",
     )
     hindsight: bool | float = setting(
         default=False,
         help="the share of samples whose goal becomes one that was reached later; True is 0.8",
         check=_share,
-        absent=False,
         implies={"info_keys": ("is_success",), "n_step": 1},
         live="value",
     )
@@ -92,7 +91,6 @@ class Replay(Part):
         default=None,
         help="store each frame of a stacked observation once; None goes by its shape",
         check=checks.optional(checks.flag),
-        absent=False,
     )
 
     def __init__(
@@ -102,32 +100,35 @@ class Replay(Part):
         context, self._sequences = self.part_context, sequences
         stack, wanted = frames.stack_size(context.codec), self.stacked_frames
         if wanted is None:
-            wanted = context.resolved.setdefault("stacked_frames", bool(stack))
+            wanted = context.settings.meanings.setdefault("stacked_frames", bool(stack))
         if wanted and not (stack := stack or frames.stack_size(context.codec, sure=True)):
             raise SettingError("stacked_frames needs one uint8 field, with the frames first.")
         if "train_every" in {*agent.declared, *settings}:
-            context.rollout_length = self.train_every
-        sizes = agent.state_size if sequences else 0, stack * wanted, context.rollout_length or 32
+            context.blueprint.rollout_length = self.train_every
+        sizes = (
+            agent.state_size if sequences else 0,
+            stack * wanted,
+            context.blueprint.rollout_length or 32,
+        )
         self._ring = Ring(context.codec, agent.n_envs, self.buffer_size, *sizes)
         self._added = variable(dtype=tf.int64)
         self._priorities = Priorities(self._ring.size) if self.prioritized else None
         if self.hindsight and sequences:
             raise SettingError("Use hindsight or recurrent, not both: a run has no one goal.")
-        self._hindsight = Hindsight(agent, self._ring) if self.hindsight else None
-        context.steps_until_learning = self._steps_until_learning
+        self._hindsight = Hindsight(self, self._ring) if self.hindsight else None
 
     def named_state(self) -> Mapping[str, Any]:
         own = {"added": self._added, "priorities": self._priorities, "hindsight": self._hindsight}
         return {**self._ring.named_state(), **own}
 
     def check_settings(self, given: Collection[str]) -> None:
-        length = self.part_context.rollout_length
+        length = self.part_context.blueprint.rollout_length
         width = 2 * self.part_context.encoder.width + 4 * (self.n_step + 1)
         what = f"A batch of {self.batch_size:,} transitions"
         require_memory(4 * width * self.batch_size, what, "Lower batch_size.")
         longest = self.buffer_size // self._ring.n_envs - 2 * length - 1
         if "n_step" not in given and 0 < longest < self.n_step:  # a default gives way
-            self.part_context.values["n_step"] = longest
+            self.part_context.settings.given["n_step"] = longest
         least = (2 * length + self.n_step + 1) * self._ring.n_envs
         if self.buffer_size < least:
             raise SettingError(
@@ -144,13 +145,15 @@ class Replay(Part):
 
         Returns the mean of its metrics.
         """
-        count = self.updates_per_train if count is None else count
+        if count is None:
+            count = 1 if self._equals("updates_per_train", 1) else self.updates_per_train
         is_ready = self._added >= self.learning_starts
         # A loop copies the weights on entry; a branch would copy the priorities instead.
         is_once = isinstance(count, int) and count == 1 and not self._priorities
         compiled = self._compiled(update)
         return loops.repeat(
-            lambda _: compiled(self.sample()), is_ready if is_once else tf.where(is_ready, count, 0)
+            lambda _: compiled(self.sample()),
+            is_ready if is_once else tf.where(is_ready, tf.cast(count, tf.int32), 0),
         )
 
     def sample(self) -> Batch:
@@ -186,9 +189,10 @@ class Replay(Part):
 
         Longer windows would give the value of the logged behaviour, and not of a better one.
         """
-        context, state_size = self.part_context, self.agent.state_size if self._sequences else 0
+        context = self.part_context
+        state_size = context.blueprint.state_size if self._sequences else 0
         ring = Ring(context.codec, self._ring.n_envs, rows, state_size, 0, 0)
-        hindsight = self._hindsight and Hindsight(self.agent, ring)
+        hindsight = self._hindsight and Hindsight(self, ring)
         if hindsight:
             context.parts.remove(hindsight)
         return {
@@ -212,7 +216,7 @@ class Replay(Part):
 
     def _longest_rollout(self) -> int:
         """That `add` can take at once."""
-        usual = self.part_context.rollout_length
+        usual = self.part_context.blueprint.rollout_length
         return usual if self._ring.frames else max(min(self._ring.length // 4, 256), usual)
 
     def _add_masks(self) -> None:
@@ -231,7 +235,7 @@ class Replay(Part):
             self._priorities.set(tf.stack(rows), tf.stack([fresh, ahead]))
 
     def _draw(self) -> tuple[Places, tf.Tensor, tuple[tf.Tensor, ...], list[tf.Tensor]]:
-        ring, random = self._ring, self.agent.random()
+        ring, random = self._ring, self.part_context.random()
         run = self._sequences()[0] if self._sequences else 1
         starts, weights = self._draw_starts(random, max(self.batch_size // run, 1))
         if self._sequences:
@@ -250,7 +254,7 @@ class Replay(Part):
 
     def _draw_starts(self, random: Random, size: int) -> tuple[Places, tf.Tensor]:
         if self._priorities:
-            beta = self.agent.current(self.priority_beta)
+            beta = self.part_context.current(self.priority_beta)
             rows, weights = self._priorities.sample(random, size, beta)
             return self._ring.places(rows), weights
         envs = tf.cast(random.integers([size], self._ring.n_envs), tf.int64)
@@ -269,7 +273,7 @@ class Replay(Part):
         return Batch(
             observations=now,
             actions=ring.steps(starts)[:, ring.action],
-            rewards=tf.where(counts <= lengths, rewards, 0.0) / self.part_context.reward_scale(),
+            rewards=self.part_context.shaped(tf.where(counts <= lengths, rewards, 0.0)),
             lengths=lengths,
             terminated=tf.reduce_max(tf.where(counts <= lengths, terminated, 0.0), 0),
             next_observations=then,
@@ -279,12 +283,12 @@ class Replay(Part):
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Where learning calls Python, XLA takes the stretches between those calls."""
-        if not self.part_context.calls_python or tf.executing_eagerly():
+        if not self.part_context.blueprint.calls_python or tf.executing_eagerly():
             return function
         return tf.function(function, jit_compile=True, autograph=False)
 
-    def _steps_until_learning(self) -> int:
-        per_rollout = self.part_context.rollout_length * self._ring.n_envs
+    def steps_until_learning(self) -> int:
+        per_rollout = self.part_context.blueprint.rollout_length * self._ring.n_envs
         return max(
             0, math.ceil((self.learning_starts - int(self._added)) / per_rollout) * per_rollout
         )

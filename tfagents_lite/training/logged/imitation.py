@@ -89,25 +89,26 @@ class Imitation(Study):
     def _make_updater(self, rate: float | None, updates: int) -> Updater:
         """With an optimizer of its own, which leaves that of `fit` as it is."""
         context = self._context
-        convolves = any(isinstance(layer, keras.layers.Conv2D) for layer in context.layers())
-        rate = rate or (1e-3 if context.custom or convolves else 5e-3)
+        convolves = any(isinstance(layer, keras.layers.Conv2D) for layer in self._runtime.layers)
+        rate = rate or (1e-3 if context.blueprint.custom or convolves else 5e-3)
         optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, updates))
-        if context.resolved["dtype_policy"] == "mixed_float16":
+        if context.blueprint.facts["dtype_policy"] == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         with self._runtime.on_device():
-            updater = Updater(context.agent, [*context.models().values()], optimizer=optimizer)
+            updater = Updater(
+                self._runtime.agent, [*self._runtime.models.values()], optimizer=optimizer
+            )
         context.parts.remove(updater)
-        context.updaters.remove(updater)
         return updater
 
     @contextlib.contextmanager
     def _with_updater(self) -> Iterator[None]:
         """Only while it works, or a callback would save it with the agent."""
-        self._context.updaters.append(self._updater)
+        self._context.parts.append(self._updater)
         try:
             yield
         finally:
-            self._context.updaters.remove(self._updater)
+            self._context.parts.remove(self._updater)
 
     def _learn(self, updates: tf.Tensor, batches: Rollout, all_returns: tf.Tensor) -> Metrics:
         context, has_rewards = self._context, self._reader.steps.has_rewards
@@ -119,7 +120,7 @@ class Imitation(Study):
                 if has_rewards and isinstance(part, ValueScale):
                     part.adapt(returns, batch.valid)
             with tf.GradientTape() as tape:
-                loss = context.agent.imitation_loss(batch, returns)
+                loss = self._runtime.agent.imitation_loss(batch, returns)
             self._updater.minimize(tape, loss)
             return {"imitation_loss": loss}
 

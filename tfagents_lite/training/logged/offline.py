@@ -12,7 +12,6 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.parts import Batch, Metrics
 from tfagents_lite.reporting.history import History
 from tfagents_lite.reporting.recorder import METRIC_PERIOD
-from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.training.logged.reading import Reader
 from tfagents_lite.training.logged.study import Study, defines
@@ -43,7 +42,7 @@ class Offline(Study):
     def train(self, updates: int, conservatism: float) -> History:
         updates = checks.checked("updates", updates, checks.integer())
         self._conservatism = checks.checked("conservatism", conservatism, checks.number())
-        reader, replay, resolved = self._reader, self.replay, self._context.resolved
+        reader, replay, resolved = self._reader, self.replay, self._context.progress
         assert replay
         stream = reader.stream(reader.starts, reader.lengths)
         # An episode's last observation takes a row too, and so may the padding.
@@ -70,13 +69,12 @@ class Offline(Study):
         """Schedules run as they would over as many updates online, and are then put back."""
         runtime, steps, replay = self._runtime, self._context.steps, self.replay
         assert replay
-        pace = max(runtime.steps_per_rollout // replay.updates_per_train, 1)
+        pace = tf.maximum(runtime.plan.steps // tf.cast(replay.updates_per_train, tf.int64), 1)
         start = steps.value.read_value()
         steps.assign(start + done * pace)
 
         def update(batch: Batch) -> Metrics:
-            if isinstance(self._context.values["learning_rate"], Schedule):
-                runtime.train_step.set_rates()
+            self._context.advance()
             steps.assign_add(pace)
             return runtime.agent.learn_offline(batch, self._conservatism)
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.acting.compiling import Call, compile_call
 from tfagents_lite.data.dataset import steps_of
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, TRUNCATED
 from tfagents_lite.errors import EnvError
 from tfagents_lite.parts.rehearsal import demonstration
+from tfagents_lite.programs.compiling import Call, compile_call
 from tfagents_lite.spaces.description import reconcile
 from tfagents_lite.system import seeding
 from tfagents_lite.training.interaction import can_add_masks
@@ -63,10 +63,12 @@ class Reader:
         if adds_masks:
             runtime.add_masks()
         self.starts, self.lengths = self.steps.episodes()
-        self.random = np.random.default_rng(self.seed(runtime.steps, runtime.detours))
+        self.random = np.random.default_rng(self.seed(runtime.steps, runtime.generation))
         step_bytes = 4 * (ours.float_width + self._agent.state_size) + ours.byte_width
         self.most_steps = min(MOST_STEPS, max(MOST_BYTES // step_bytes, 1))
-        self.has_memory = bool(self._agent.state_size) and not runtime.context.state_is_noise
+        self.has_memory = (
+            bool(self._agent.state_size) and not runtime.context.blueprint.state_is_noise
+        )
         wanted = self._agent.settings.get("sequence_length", runtime.plan.length)
         longest = min(max(wanted, LEAST_RUN), 128, int(self.lengths.max()))
         self.run_length = longest if self.has_memory else 1

@@ -16,7 +16,7 @@ from tfagents_lite.networks import convolutions
 from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.parts import ActionNoise, EpsilonGreedy, Replay
 from tfagents_lite.parts.rehearsal import Rehearsal
-from tfagents_lite.parts.state import Kind
+from tfagents_lite.parts.state import Kind, state_of
 from tfagents_lite.reporting.progress import Progress
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
@@ -64,10 +64,10 @@ class Study(Training):
         context, agent = self._context, self._runtime.agent
 
         def guarded(*nest: Any) -> list[tf.Tensor]:
-            held = [state.variable for state in context.state() if state.kind is not Kind.REPLAY]
+            held = [state.variable for state in state_of(agent) if state.kind is not Kind.REPLAY]
             starts = [variable.read_value() for variable in held]
             context.penalties.clear()
-            with convolutions.as_products(() if agent.run_eagerly else context.layers()):
+            with convolutions.as_products(() if agent.run_eagerly else self._runtime.layers):
                 metrics = learn(*nest)
             self._names = [*metrics]
             weights = [w.value for updater in context.updaters for w in updater.trained]
@@ -77,7 +77,7 @@ class Study(Training):
                 variable.assign(tf.where(tf.math.is_finite(total), variable, start))
             return [tf.math.is_finite(total), values]
 
-        return Program(self._runtime, guarded, xla=not context.calls_python)
+        return Program(self._runtime, guarded, xla=not context.blueprint.calls_python)
 
     def advance(self, until: int, most: int, learn: Callable[[int], list[np.ndarray]]) -> None:
         """Call `learn` with numbers of updates, none over `most`, till `until` have been done."""
@@ -89,9 +89,11 @@ class Study(Training):
             count = min(self._pace, most, min(stops) - before)
             with self.interrupts, runtime.on_device():
                 context.rehearsal = None
-                context.resolved.pop("rehearsal", None)
+                context.progress.pop("rehearsal", None)
                 kept, values = learn(count) if before else self.interrupts.compiling(learn, count)
-                runtime.set_rates(keep=not isinstance(context.values["learning_rate"], Schedule))
+                runtime.write_settings(
+                    keep_rate=not isinstance(context.settings["learning_rate"], Schedule)
+                )
                 if not kept:
                     raise DivergenceError(
                         f"Not finite after {before:,} updates from the data set; the last were "
@@ -99,7 +101,7 @@ class Study(Training):
                         "rewards or observations, unless they are normalised."
                     )
                 self.done += count
-                context.resolved[COUNT] = context.resolved.get(COUNT, 0) + count
+                context.progress[COUNT] = context.progress.get(COUNT, 0) + count
                 for name, value in zip(self._names, values, strict=True):
                     self._sums[name] += float(value) * (1 if name == "updates" else count)
             self._speed = count / (time.perf_counter() - began)
@@ -112,7 +114,7 @@ class Study(Training):
         """Add a row to `history.metrics`, with the means since the last one."""
         if updates := self._sums.pop("updates", 0):
             means = {name: total / updates for name, total in self._sums.items()}
-            counts = {"updates": updates, COUNT: self._context.resolved[COUNT]}
+            counts = {"updates": updates, COUNT: self._context.progress[COUNT]}
             with self.interrupts:
                 row = {"steps": self._runtime.steps, **counts, **means, **measured}
                 self._tables["metrics"].extend(row)
@@ -121,7 +123,7 @@ class Study(Training):
 
     def _tell(self) -> None:
         before, self._reported = self._reported, self.done
-        logs = {**self._logs(), COUNT: self._context.resolved[COUNT]}
+        logs = {**self._logs(), COUNT: self._context.progress[COUNT]}
         score = logs.get(self.shown, np.nan)
         self._progress.update(
             self.done, None if np.isnan(score) else score, self._speed, self.shown
@@ -135,7 +137,8 @@ class Study(Training):
         """The normalisers, replay, exploration and warm-up of an agent that starts with a skill."""
         runtime, reader, agent = self._runtime, self._reader, self._runtime.agent
         runtime.leave_episodes()
-        self._context.resolved.setdefault(COUNT, 0)
+        self._context.progress.setdefault(COUNT, 0)
+        self._context.is_skilled = True
         for name, kind in {"epsilon": EpsilonGreedy, "action_noise": ActionNoise}.items():
             explores = any(isinstance(part, kind) for part in self._context.parts)
             rate = agent.settings.get(name)
@@ -159,7 +162,7 @@ class Study(Training):
         sample = self._reader.demonstration(runs, states)
         sizes = [*runs.shape, runtime.steps, runtime.steps + self._fade_steps]
         with runtime.on_device():
-            context.rehearsal, context.resolved["rehearsal"] = Rehearsal(context, *sizes), sizes
+            context.rehearsal, context.progress["rehearsal"] = Rehearsal(context, *sizes), sizes
         context.rehearsal.fill(sample._replace(actions=codes) if self.keeps_own_actions else sample)
 
 

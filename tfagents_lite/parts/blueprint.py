@@ -1,0 +1,54 @@
+"""What fixes the shapes of an agent's state, and makes networks to fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfagents_lite.errors import SettingError
+from tfagents_lite.networks.custom import CustomNetwork
+from tfagents_lite.networks.layers import clone, copy_state
+from tfagents_lite.networks.trunks import Trunks
+from tfagents_lite.parts.encoder import Encoder
+from tfagents_lite.parts.settings import Settings
+from tfagents_lite.spaces.observations import Codec
+
+
+class Blueprint:
+    """`build` and its parts fill it in."""
+
+    untraced = ("custom", "facts", "_first_trunk")
+
+    def __init__(self, codec: Codec, network: Any, facts: dict[str, Any]) -> None:
+        self.codec = codec
+        self.facts = facts  # what building found, such as Keras's precision; it is saved
+        self.custom = None if network is None else CustomNetwork(network, codec, facts)
+        self.rollout_length = self.state_size = 0
+        self.state_is_noise = False  # so that greedy play needs no state
+        self.calls_python = False  # whether learning leaves XLA on its way
+        self._first_trunk: tuple[Any, Any] | None = None  # its symbolic inputs and features
+
+    def trunks(self, settings: Settings, encoder: Encoder, extra: Mapping[str, int]) -> Trunks:
+        layers = (settings[name] for name in ("hidden", "activation", "layer_norm"))
+        rest = self.custom, self._keep_trunk, settings["image_convolutions"]
+        trunks = Trunks(encoder.inputs(extra), *layers, *rest)
+        trunks.hidden = tuple(settings.resolved("hidden", trunks.default_widths()))
+        return trunks
+
+    def copy_trunk(self, encoder: Encoder) -> keras.Model:
+        if self._first_trunk is None:
+            raise SettingError("This agent made no network with make_network, so it has no trunk.")
+        original = keras.Model(*self._first_trunk)
+        copy_state(original, copy := clone(original))
+        inputs = tf.nest.map_structure(
+            lambda x: keras.Input(x.shape[1:], name=x.name), self._first_trunk[0]
+        )
+        if isinstance(inputs, dict):
+            return keras.Model(inputs, copy({k: encoder.frozen(k, x) for k, x in inputs.items()}))
+        return keras.Model(inputs, copy(encoder.frozen(self.codec.fields[0].key, inputs)))
+
+    def _keep_trunk(self, inputs: Any, features: Any) -> None:
+        self._first_trunk = self._first_trunk or (inputs, features)

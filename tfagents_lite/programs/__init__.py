@@ -1,0 +1,1 @@
+"""Traced and compiled code, which agents and processes share."""
