@@ -41,14 +41,19 @@ def reductions(info_keys: Any) -> dict[str, str]:
 
 
 class Layout:
-    """Float columns are: observation, next observation, action, policy state, outcome."""
+    """Float columns are: observation, next observation, action, policy state, costs, outcome.
 
-    def __init__(self, codec: Codec, state_size: int, info_keys: Any) -> None:
-        self.codec, self.state_size, self.info_keys = codec, state_size, reductions(info_keys)
-        self.outcome_width = INFO + len(info_keys)
-        widths = (2 * codec.float_width, codec.actions.width, state_size, self.outcome_width)
-        edges = list(itertools.accumulate(widths))
-        self.action, self.state, self.outcome = itertools.starmap(slice, itertools.pairwise(edges))
+    Costs are each step's values of the `cost_keys` in its info. Episodes record their sums.
+    """
+
+    def __init__(self, codec: Codec, state_size: int, info_keys: Any, cost_keys: Any = ()) -> None:
+        self.codec, self.state_size, self.cost_keys = codec, state_size, tuple(cost_keys)
+        self.info_keys = reductions(info_keys) | dict.fromkeys(cost_keys, "sum")
+        self.outcome_width = INFO + len(self.info_keys)
+        widths = (2 * codec.float_width, codec.actions.width, state_size, len(cost_keys))
+        edges = list(itertools.accumulate([*widths, self.outcome_width]))
+        parts = itertools.starmap(slice, itertools.pairwise(edges))
+        self.action, self.state, self.costs, self.outcome = parts
         self.arrays = [(edges[-1], "float32")]
         if codec.byte_width:
             self.arrays.append((2 * codec.byte_width, "uint8"))

@@ -36,6 +36,7 @@ class Rollout(NamedTuple):
     """The policy's recurrent state before step 0, `[B, state_size]`."""
     states: Any = ()
     """If it has one, that state before each step."""
+    costs: Any = ()
 
     @property
     def ends(self) -> tf.Tensor:
@@ -66,7 +67,10 @@ class Rollout(NamedTuple):
         A minibatch is about `size` steps of this rollout and of the `[T, B]` tensors `beside` it.
         If the policy has a state, those are whole sequences of up to 128 steps.
         """
-        has_state, steps = self.state.shape[-1] > 0, (self._replace(state=(), states=()), beside)
+        has_state, steps = (
+            self.state.shape[-1] > 0,
+            (self._replace(state=(), states=(), costs=()), beside),
+        )
         starts = self.state
         if not has_state:  # every step may be a column of its own
             steps = tf.nest.map_structure(lambda x: tf.reshape(x, [1, -1, *x.shape[2:]]), steps)

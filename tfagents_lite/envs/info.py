@@ -61,6 +61,11 @@ def find(info: Any, key: str) -> Any:
     return find(info.get(head), rest) if rest else None
 
 
+def cost_of(info: Any, key: str) -> float:
+    """A step without the key costs nothing."""
+    return 0.0 if (value := find(info, key)) is None else number(f"info[{key!r}]", value)
+
+
 def names(info: Any) -> Iterator[str]:
     for key, value in info.items() if isinstance(info, Mapping) else ():
         yield from (

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers
+from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.networks.trunks import Trunks
 from tfagents_lite.ops import Random
 from tfagents_lite.ops.distributions import ActionDistribution
@@ -46,6 +47,10 @@ class Context:
         n_envs, images = settings["n_envs"], settings["normalize_images"]
         self.encoder = Encoder(self.codec, settings["normalize_observations"], n_envs, images)
         self.reward_scaler = RewardScaler(n_envs) if settings["normalize_rewards"] else None
+        self.cost_keys = tuple(settings.get("limits") or ())
+        self.prices = variable(
+            [len(self.cost_keys)]
+        )  # what a unit of each cost takes off the reward
         self.parts: list[Part] = [self.encoder, *filter(None, [self.reward_scaler])]
         self.rehearsal: Any = None  # what `imitate` and `fit_offline` leave for `minimize`
         self.samples: dict[str, tf.Variable] = {}
@@ -120,9 +125,19 @@ class Context:
     def reward_scale(self) -> tf.Tensor | float:
         return self.reward_scaler.scale() if self.reward_scaler else 1.0
 
-    def shaped(self, rewards: tf.Tensor) -> tf.Tensor:
+    def shaped(self, rewards: tf.Tensor, costs: Any) -> tf.Tensor:
         """What is learnt from in the place of the environment's rewards, fresh or replayed."""
-        return rewards / self.reward_scale()
+        return self._priced(rewards, costs) / self.reward_scale()
+
+    def take_in(self, rollout: Rollout) -> Rollout:
+        """Shape a fresh rollout's rewards, once the statistics have seen them."""
+        if self.reward_scaler:
+            priced = rollout._replace(raw_rewards=self._priced(rollout.raw_rewards, rollout.costs))
+            self.reward_scaler.update(priced, self.settings.read("gamma"))
+        return rollout._replace(rewards=self.shaped(rollout.raw_rewards, rollout.costs))
+
+    def _priced(self, rewards: tf.Tensor, costs: Any) -> tf.Tensor:
+        return rewards - tf.reduce_sum(costs * self.prices, -1) if self.cost_keys else rewards
 
     def record(self, name: str, values: tf.Tensor) -> None:
         """Keep a sample of a tensor for its histogram."""

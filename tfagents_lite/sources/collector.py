@@ -10,7 +10,7 @@ import numpy as np
 
 from tfagents_lite.data.layout import INFO, TRUNCATED, Plan
 from tfagents_lite.envs.batches import Start
-from tfagents_lite.envs.info import ABSENT, LARGEST, Measures, number
+from tfagents_lite.envs.info import ABSENT, LARGEST, Measures, cost_of, number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.observations import MASK_KEY
 from tfagents_lite.system import seeding
@@ -40,6 +40,7 @@ class Collector:
             for following in (False, True)
         )
         self._actions = self._rows[0][..., layout.action]
+        self._costs = self._rows[0][..., layout.costs]
         self._outcomes = self._rows[0][..., layout.outcome]
         # Where any finite value will do, summing a few of them in Python is the quickest check.
         is_free = (codec.low == -LARGEST).all() and 0 < size * codec.float_width <= 128
@@ -129,9 +130,12 @@ class Collector:
                     ended.append(i)
                 if i in resetting:
                     outcomes += (*_RESET_STEP, i in starting)
+                    self._costs[t, i] = 0
                 else:
                     if measures and (done or measures.reads_every_step):
                         measures.add(i, info, done)
+                        if keys := self.plan.layout.cost_keys:
+                            self._costs[t, i] = [cost_of(info, key) for key in keys]
                         if done:
                             self._outcomes[t, i, INFO:] = measures.take(i)
                     outcomes += (reward, terminated, done and not terminated, True, i in starting)

@@ -97,7 +97,9 @@ class TensorCollector(Part):
             first = tf.equal(now.elapsed, 0)
             outcome = [after.rewards, after.terminated, after.truncated, tf.ones([size]), first]
             measured, measures = self._measure(after.info, now.measures, first)
-            columns = [tf.cast(x, tf.float32)[:, None] for x in (*outcome, *measured)]
+            found = dict(zip(plan.layout.info_keys, after.info, strict=True))
+            costs = [found[key] for key in plan.layout.cost_keys]
+            columns = [tf.cast(x, tf.float32)[:, None] for x in (*costs, *outcome, *measured)]
             both = [*before, *after.observations]
             floats = [x for x in both if x.dtype == tf.float32] + [codes, now.policy, *columns]
             rows = (floats, [x for x in both if x.dtype == tf.uint8])

@@ -42,7 +42,7 @@ class Runtime:
         length, size = self.context.blueprint.rollout_length, agent.n_envs
         self.acting = Acting(agent, self.codec, length)
         layout, noise = (
-            Layout(self.codec, agent.state_size, agent.info_keys),
+            self._layout(),
             self.acting.noise_size,
         )
         self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise)
@@ -140,7 +140,7 @@ class Runtime:
         with self.on_device():
             for part in (*self.context.parts, self.context.rehearsal):
                 getattr(part, "_add_masks", int)()
-        layout = Layout(self.codec, self.agent.state_size, self.agent.info_keys)
+        layout = self._layout()
         self.plan = dataclasses.replace(self.plan, layout=layout)
         self.recompile()
 
@@ -177,6 +177,10 @@ class Runtime:
             return WorkerPool(plan, maker, acting.model_for_workers, self.agent.settings), runner
         past = PastCopies(acting) if maker.game == games.TURNS else None
         return LocalSource(plan, maker, envs, lambda: acting.actor(plan.n_envs, True), past), runner
+
+    def _layout(self) -> Layout:
+        agent = self.agent
+        return Layout(self.codec, agent.state_size, agent.info_keys, self.context.cost_keys)
 
     def _read_rate(self) -> Any:
         rate = optimizers.own_rate(self.context.updater.optimizer)

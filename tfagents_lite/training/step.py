@@ -82,9 +82,7 @@ class TrainStep(GuardedStep):
 
     def _learn(self, rollout: Rollout) -> Metrics:
         context, agent = self._context, self._agent
-        if context.reward_scaler:
-            context.reward_scaler.update(rollout, agent.gamma)
-        metrics = dict(agent.learn(rollout._replace(rewards=context.shaped(rollout.rewards))))
+        metrics = dict(agent.learn(context.take_in(rollout)))
         metrics.setdefault("learning_rate", tf.convert_to_tensor(agent.optimizer.learning_rate))
         # Afterwards, so that learning saw observations scaled as they were when acting.
         context.encoder.update(rollout.observations, rollout.valid)
@@ -106,6 +104,7 @@ class TrainStep(GuardedStep):
             first=first,
             raw_rewards=rewards,
             state=rows[0][0, :, layout.state],
+            costs=rows[0][..., layout.costs] if layout.cost_keys else (),
             states=rows[0][..., layout.state] if layout.state_size else (),
         )
 

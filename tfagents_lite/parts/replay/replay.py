@@ -110,7 +110,9 @@ class Replay(Part):
             stack * wanted,
             context.blueprint.rollout_length or 32,
         )
-        self._ring = Ring(context.codec, agent.n_envs, self.buffer_size, *sizes)
+        self._ring = Ring(
+            context.codec, agent.n_envs, self.buffer_size, *sizes, len(context.cost_keys)
+        )
         self._added = variable(dtype=tf.int64)
         self._priorities = Priorities(self._ring.size) if self.prioritized else None
         if self.hindsight and sequences:
@@ -270,10 +272,11 @@ class Replay(Part):
         now, then = ring.observations(starts), ring.observations(starts.later(lengths))
         if self._hindsight:
             now, then = (self._hindsight.relabel(blocks, picked[1]) for blocks in (now, then))
+        costs = ring.steps(starts.later(counts - 1))[..., ring.costs]
         return Batch(
             observations=now,
             actions=ring.steps(starts)[:, ring.action],
-            rewards=self.part_context.shaped(tf.where(counts <= lengths, rewards, 0.0)),
+            rewards=tf.where(counts <= lengths, self.part_context.shaped(rewards, costs), 0.0),
             lengths=lengths,
             terminated=tf.reduce_max(tf.where(counts <= lengths, terminated, 0.0), 0),
             next_observations=then,

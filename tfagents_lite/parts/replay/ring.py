@@ -14,7 +14,7 @@ from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations
 from tfagents_lite.system.limits import require_memory
 
-REWARD, TERMINATED, VALID, ACTION = range(4)
+REWARD, TERMINATED, VALID, COSTS = range(4)
 
 
 class Places(NamedTuple):
@@ -32,16 +32,24 @@ class Ring(Part):
 
     Where an episode is cut short, and at the write position, that row holds only an observation
     and is marked invalid. Windows stop at invalid rows, so they cross neither. A row's other
-    columns are its reward, flags, action and `state_size` values of the policy's state.
+    columns are its reward, flags, costs, action and `state_size` values of the policy's state.
     """
 
     kind = Kind.REPLAY
 
     def __init__(
-        self, codec: Codec, n_envs: int, capacity: int, state_size: int, stack: int, rollout: int
+        self,
+        codec: Codec,
+        n_envs: int,
+        capacity: int,
+        state_size: int,
+        stack: int,
+        rollout: int,
+        costs: int = 0,
     ) -> None:
         self.n_envs, self.length = n_envs, max(capacity // n_envs, 1)
-        self.size, self.action = n_envs * self.length, slice(ACTION, ACTION + codec.actions.width)
+        self.size, self.costs = n_envs * self.length, slice(COSTS, COSTS + costs)
+        self.action = slice(self.costs.stop, self.costs.stop + codec.actions.width)
         width = self.action.stop + state_size
         row_bytes = 4 * (codec.float_width + width) + codec.byte_width // (stack or 1)
         what = f"A replay buffer of {self.size:,} rows of {row_bytes:,} bytes"
@@ -76,7 +84,8 @@ class Ring(Part):
         rows, next_rows = self.rows(places), self.rows(places.later(1))
         flags = tf.stack([rollout.raw_rewards, rollout.terminated, rollout.valid], -1)
         states = [rollout.states] if self._steps.shape[1] > self.action.stop else []
-        steps = tf.concat([flags, rollout.actions, *states], -1)
+        costs = [rollout.costs] if self.costs.stop > COSTS else []
+        steps = tf.concat([flags, *costs, rollout.actions, *states], -1)
         current = (steps, *rollout.observations)
         following = (tf.zeros_like(steps), *rollout.next_observations)
         for store, now, then in zip((self._steps, *self._blocks), current, following, strict=False):
