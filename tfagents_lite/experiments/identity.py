@@ -61,6 +61,11 @@ class _Look:
     def _play(self, name: str, source: Any, kwargs: Any, wrappers: Any) -> None:
         maker, shown = EnvMaker(source, kwargs, wrappers), list[Any]()
         env = played = maker.first_product()
+
+        def look(observation: Any) -> Any:
+            shown.append(self._described(observation))
+            return observation
+
         with contextlib.ExitStack() as stack:
             if maker.factory and hasattr(env, "close"):
                 stack.callback(env.close)
@@ -73,9 +78,7 @@ class _Look:
                 fields = "kwargs", "max_episode_steps", "additional_wrappers"
                 self._note(f"the spec of {name}", [getattr(spec, f, None) for f in fields])
             if isinstance(env, gymnasium.Env):
-                played = gymnasium.wrappers.TransformObservation(
-                    env, lambda seen: shown.append(self._described(seen)) or seen, None
-                )
+                played = gymnasium.wrappers.TransformObservation(env, look, None)
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
             result = evaluate("random", played, episodes=EPISODES, max_steps=STEPS)

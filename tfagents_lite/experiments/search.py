@@ -37,13 +37,13 @@ class Search:
     def draw(self, number: int, sampler: Any = None, names: Any = None) -> None:
         if number:
             # Groups, because the defaults, or a function's trials, may lack some parameters.
-            options = dict.fromkeys(("multivariate", "group", "constant_liar"), True)
+            options: Any = dict.fromkeys(("multivariate", "group", "constant_liar"), True)
             seed = seeding.derive(self._seed, number) % 2**32
             with _quietly():
                 tpe = optuna.samplers.TPESampler(
                     seed=seed, n_startup_trials=RANDOM_TRIALS, **options
                 )
-            drawn = self._space.draw(self.study(sampler or tpe), number, names)
+            drawn: Any = self._space.draw(self.study(sampler or tpe), number, names)
         else:
             drawn = self._space.defaults()
         self.trials[number] = optuna.create_trial(

@@ -87,9 +87,10 @@ class Space:
                 self._choices[name] = {repr(choice): choice for choice in value}
             return distributions.CategoricalDistribution(list(self._choices.get(name, value)))
         match value:
-            case (Real() as low, Real() as high) if low <= high:
+            case (Real(), Real()) if value[0] <= value[1]:
+                low, high = map(float, value)
                 log = low > 0 and high >= 10 * low * (1 - 1e-9)
-                if self._is_whole(name, high):
+                if self._is_whole(name, value[1]):
                     return distributions.IntDistribution(math.ceil(low), int(high), log=log)
                 return distributions.FloatDistribution(low, high, log=log)
         raise SettingError(
