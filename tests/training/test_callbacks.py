@@ -4,6 +4,7 @@ import traceback
 import gymnasium
 import keras
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -75,6 +76,20 @@ def test_the_best_file_survives_a_resume_from_an_older_checkpoint_and_another_ru
     with pytest.warns(TrainingWarning, match=r"kept as .*best\.earlier-1\.agent"):
         peaked().fit(20, callbacks=[callback], verbose=0)
     assert steps_in(tmp_path) == {"best.agent": 20, "best.earlier-1.agent": 40}
+
+
+@pytest.mark.long
+def test_playing_the_kept_agent_disturbs_no_training_and_repeats_its_score(tmp_path):
+    rate = tfl.schedules.Linear(0.05, 0.0, 100)
+    settings = {"seed": 0, "hidden": (4,), "n_envs": 2, "rollout_length": 5, "learning_rate": rate}
+    plain, judged = (tfl.A2C("CartPole-v1", **settings) for _ in range(2))
+    callback = Evaluate(10, episodes=3, best_path=tmp_path / "best.agent")
+    plain.fit(80, verbose=0)
+    means = judged.fit(80, callbacks=[callback], verbose=0).evaluations["mean"]
+    assert judged.settings == plain.settings
+    np.testing.assert_equal(judged.network.get_weights(), plain.network.get_weights())
+    assert callback.best == means.max() > means[-1]
+    assert steps_in(tmp_path) == {"best.agent": 10 * (1 + means.argmax())}
 
 
 def test_a_resume_replaces_its_checkpoint_and_a_second_run_keeps_it(tmp_path):

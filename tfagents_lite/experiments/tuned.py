@@ -48,7 +48,6 @@ class Tuning:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A Matplotlib figure of each trial's score, and of which settings mattered."""
-        target = None if path is None else plots.check_destination(path)
         pyplot, trials = import_extra("matplotlib.pyplot", "plot"), self.study.trials
         figure, (left, right) = pyplot.subplots(1, 2, figsize=(9.5, 3.6), layout="constrained")
         values = np.array([trial.value for trial in trials], float)
@@ -67,12 +66,7 @@ class Tuning:
         shares = self._importances()
         right.barh(list(shares)[::-1], list(shares.values())[::-1])
         right.set_xlabel("importance" if shares else "too few trials to tell importance")
-        if target or "inline" in pyplot.get_backend():  # a notebook would show it twice
-            pyplot.close(figure)
-        if target:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(target, dpi=110)
-        return figure
+        return plots.finish(figure, path)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.best.items())

@@ -56,13 +56,13 @@ def plot_history(history: Any, names: Sequence[str], path: Destination, strict: 
             other.legend()
         elif name not in known:
             other.text(0.5, 0.5, "not logged so far", ha="center", transform=other.transAxes)
-    return _finish(figure, path)
+    return finish(figure, path)
 
 
 def plot_groups(title: str, groups: Mapping[str, Sequence[Curve]], path: Destination) -> Any:
     figure, (axis,) = _panels(1)
     _draw_bands(axis, title, groups)
-    return _finish(figure, path)
+    return finish(figure, path)
 
 
 def plot_comparison(
@@ -84,7 +84,7 @@ def plot_comparison(
         right.set_xticks(range(len(labels)), labels, **slant)
         right.set(xlabel="", ylabel="final greedy score", xlim=(-0.6, len(labels) - 0.4))
         right.set_title("● seeds   ◆ interquartile mean, 95% interval", fontsize="medium")
-    return _finish(figure, path)
+    return finish(figure, path)
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
@@ -158,7 +158,7 @@ def _panels(count: int, columns: int | None = None) -> tuple[Any, list[Any]]:
     return figure, axes
 
 
-def _finish(figure: Any, path: Destination) -> Any:
+def finish(figure: Any, path: Destination) -> Any:
     pyplot = import_extra("matplotlib.pyplot", "plot")
     if path is not None:
         pyplot.close(figure)

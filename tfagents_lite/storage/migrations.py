@@ -52,7 +52,7 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         _widen_statistics(header, arrays, codec)
     if header["version"] < 3:
         # Before "most_joined", optimizers saw all weights as one vector.
-        header.update(split_resolved({"most_joined": 2**53, **header.pop("resolved")}))
+        header.update(_split_resolved({"most_joined": 2**53, **header.pop("resolved")}))
         # Which other files such a one came from is not known.
         header["lineage"] = {f"{header['run_id']}@{arrays['state/steps']}": 1}
         past = (name for name in arrays if name.startswith("state/envs/past/weights/"))
@@ -62,7 +62,7 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
             header["settings"].setdefault(name, _ABSENT[name])
 
 
-def split_resolved(resolved: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _split_resolved(resolved: dict[str, Any]) -> dict[str, dict[str, Any]]:
     facts = {name: resolved.pop(name) for name in _FACTS if name in resolved}
     progress = {name: resolved.pop(name) for name in _PROGRESS if name in resolved}
     return {"facts": facts, "progress": progress, "meanings": resolved}
