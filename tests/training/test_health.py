@@ -154,7 +154,8 @@ def test_a_wild_reading_is_named_once_and_a_large_constant_is_no_fault():
         ["A", "reward"],
         ["observation['time']", "held"],
     ]
-    seen = agent.part_context.encoder((tf.constant([[1.7e9, 5.0]]),), {})
+    (block,) = agent._runtime.codec.pack({"date": [1.7e9], "time": [5.0]}, None, False)
+    seen = agent.part_context.encoder((tf.constant(block),), {})
     assert (float(seen["date"][0, 0]), float(seen["time"][0, 0])) == pytest.approx((0, 1), abs=0.05)
 
 
