@@ -91,7 +91,7 @@ class Description:
             return self._function(value)
         if isinstance(value, type | types.ModuleType):
             return self._namespace(value)
-        if isinstance(value, enum.Enum | np.ufunc | types.GetSetDescriptorType):
+        if kind is object or isinstance(value, enum.Enum | np.ufunc | types.GetSetDescriptorType):
             return value, ()
         if isinstance(value, types.BuiltinFunctionType) and _home(value) in _PURE:
             return value, ()

@@ -42,8 +42,8 @@ def compiling(name: str) -> Iterator[None]:
         entry, is_known = None, False
         with contextlib.suppress(Exception):  # whatever is wrong with the cache costs only time
             entry = _folder() / f"{hashlib.sha256((name + _machine()).encode()).hexdigest()}.zip"
-            staging = Path(_staging().name)
-            _empty(staging)
+            for path in (staging := Path(_staging().name)).glob("*.pb"):
+                path.unlink()
             with zipfile.ZipFile(entry) as archive:
                 if is_known := archive.testzip() is None and archive.comment == entry.name.encode():
                     archive.extractall(staging)
@@ -95,11 +95,6 @@ def _machine() -> str:
     return repr(
         [processor, threads, flags, tf.version.GIT_VERSION, tf.config.get_visible_devices()]
     )
-
-
-def _empty(folder: Path) -> None:
-    for path in folder.glob("*.pb"):
-        path.unlink()
 
 
 def _trim(folder: Path) -> None:

@@ -1,0 +1,180 @@
+"""Agents share programs, and sharing never changes a result."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import tfagents_lite as tfl
+from tfagents_lite.programs import compiling, sharing
+from tfagents_lite.programs.description import Description
+from tfagents_lite.schedules import Cosine, Exponential, InverseTime, Linear, Piecewise
+
+SMALL = {"hidden": (4,), "n_envs": 2, "rollout_length": 4}
+PAY = 1.0
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The functions that were traced for a call."""
+    made, make = [], compiling._make
+    monkeypatch.setattr(compiling, "_make", lambda *given: made.append(1) or make(*given))
+    return made
+
+
+def trained(agent, steps=16):
+    agent.fit(steps, verbose=0)
+    return np.concatenate([weight.ravel() for weight in agent.network.get_weights()])
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "tf/CartPole-v1"])
+def test_other_numbers_and_seeds_need_no_tracing_and_give_what_they_would_alone(env, traces):
+    other = {"seed": 1, "gamma": 0.5, "learning_rate": 0.01, "entropy_weight": 0.0, **SMALL}
+    first = trained(tfl.A2C(env, seed=0, **SMALL))
+    traces.clear()
+    second = trained(tfl.A2C(env, **other))
+    assert not traces
+    assert not np.allclose(first, second)
+    sharing._remembered.clear()
+    assert np.array_equal(trained(tfl.A2C(env, **other)), second)
+    assert traces
+    assert trained(tfl.A2C(env, run_eagerly=True, **other)) == pytest.approx(second, abs=1e-4)
+
+
+def test_configure_traces_nothing_and_takes_effect(traces):
+    changes = {"gamma": 0.5, "entropy_weight": 0.0, "learning_rate": Linear(0.01, 0, 100)}
+    agent = tfl.A2C("CartPole-v1", seed=0, **SMALL)
+    agent.fit(0, verbose=0)
+    agent._runtime.acting.read_weights()
+    traces.clear()
+    agent.configure(**changes)
+    assert np.array_equal(
+        trained(agent), trained(tfl.A2C("CartPole-v1", seed=0, **changes, **SMALL))
+    )
+    agent.configure(gamma=0.9, max_grad_norm=1.0)
+    agent.fit(8, verbose=0)
+    assert not traces
+
+
+class Reports(tfl.Agent):
+    """Learns nothing, and reports what its program sees."""
+
+    rollout_length = 1
+    n_envs: int = 1
+    level: float = tfl.setting(default=1.0, help="", check=tfl.checks.rate())
+
+    def build(self):
+        self.network = self.make_network(action=1)
+
+    def choose(self, observations, state, noise):
+        return 0 * self.forward(self.network, observations)["action"], state
+
+    def learn(self, rollout):
+        return {"seen": self.seen(rollout)}
+
+    def seen(self, rollout):
+        return self.current(self.level) * rollout.mean(rollout.rewards)
+
+
+class Pays(tfl.TensorFlowEnv):
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+    factor = 1.0
+
+    def reset(self, n, random):
+        return random.uniform([n, 1])
+
+    def step(self, state, action, random):
+        return state, self.factor * PAY + 0 * state[:, 0], state[:, 0] < 0
+
+
+def seen(agent):
+    return agent.fit(1, verbose=0).metrics["seen"][-1]
+
+
+def test_an_edit_to_a_class_a_global_or_an_environment_is_never_missed(monkeypatch, traces):
+    assert seen(Reports(Pays(), hidden=())) == 1
+    traces.clear()
+    assert seen(Reports(Pays(), hidden=(), level=2.0)) == 2
+    assert not traces  # a user's classes share as ours do
+    monkeypatch.setitem(globals(), "PAY", 3.0)
+    assert seen(Reports(Pays(), hidden=())) == 3
+    agent = Reports(env := Pays(), hidden=())
+    env.factor = 2.0
+    assert seen(agent) == 6
+    env.factor = 4.0
+    assert seen(agent) == 12
+    monkeypatch.setattr(Reports, "seen", lambda self, rollout: tf.constant(7.0))
+    assert seen(Reports(Pays(), hidden=())) == 7
+
+
+def test_python_control_flow_on_a_number_works_and_follows_configure():
+    class Branches(Reports):
+        def seen(self, rollout):
+            return tf.constant(np.sqrt(self.level) if self.level > 2 else -1.0)
+
+    agent = Branches(Pays(), hidden=(), level=9.0)
+    assert seen(agent) == 3
+    agent.configure(level=1.0)
+    assert seen(agent) == -1
+    assert seen(Branches(Pays(), hidden=(), level=16.0)) == 4
+
+
+@pytest.mark.parametrize(
+    ("schedule", "at_two"),
+    [
+        (Linear(4, 0, 8), 3),
+        (Exponential(16, 1, 4), 4),
+        (InverseTime(6, 1), 2),
+        (Cosine(4, 2, 4), 3),
+        (Piecewise([(0, 9), (1, 1), (5, 5)]), 2),
+        (Piecewise([(step, step**2) for step in range(9)]), 4),
+    ],
+)
+def test_a_program_follows_any_schedule(schedule, at_two):
+    agent = Reports(Pays(), hidden=(), level=schedule)
+    agent.fit(2, verbose=0)
+    assert seen(agent) == pytest.approx(at_two)
+
+
+class Scale(keras.Layer):
+    def __init__(self, factor):
+        super().__init__()
+        self._factor = factor
+
+    def call(self, x):
+        return x * self._factor
+
+
+def network(factor=1.0, activation="relu", joins=keras.layers.Add):
+    inputs = keras.Input((3,))
+    hidden = keras.layers.Dense(3, activation)(Scale(factor)(inputs))
+    return keras.Model(inputs, joins()([inputs, hidden]))
+
+
+def test_networks_are_told_apart_by_all_but_their_weights_and_names():
+    plain = Description(network())
+    assert plain.summary == (Description(network()).key, True)
+    edits = [{"factor": 2.0}, {"activation": "tanh"}, {"joins": keras.layers.Subtract}]
+    assert all(Description(network(**edit)).key != plain.key for edit in edits)
+
+
+def test_code_that_may_read_the_outside_world_is_traced_every_time():
+    def imports():
+        import os
+
+        return os.environ
+
+    for function in (imports, lambda: open("level").read(), lambda: pytest.level):  # noqa: SIM115
+        assert not Description(function).is_complete
+
+
+def test_acting_uses_averaged_weights_while_fit_runs():
+    class Look(tfl.callbacks.Callback):
+        def on_period(self, logs):
+            self.seen = self.agent.action_probabilities(np.ones(4))
+
+    optimizer = keras.optimizers.Adam(0.1, use_ema=True, ema_momentum=0.9)
+    agent, look = tfl.A2C("CartPole-v1", optimizer=optimizer, seed=0, **SMALL), Look(every=64)
+    agent.fit(64, callbacks=[look], verbose=0)
+    assert agent.action_probabilities(np.ones(4)) == pytest.approx(look.seen)
