@@ -5,28 +5,53 @@ from tests.agents.goal_envs import Line
 from tfagents_lite.errors import SettingError
 from tfagents_lite.settings import presets
 
-CELLS = [(agent, env) for agent, envs in presets.table().items() for env in envs]
+TABLE = presets.table()
+CELLS = [(agent, env) for agent, envs in TABLE.items() for env in envs]
+TUNED = [(agent, env) for agent, env in CELLS if len(TABLE[agent][env]) > 1]
+SCHEDULED = [
+    cell for cell in CELLS if isinstance(TABLE[cell[0]][cell[1]].get("learning_rate"), str)
+]
 
 
 def stand_in(env, settings):
     """For a task whose package the tests do not install, one with the same kind of actions."""
     if settings.get("hindsight"):
         return Line
-    if env.startswith(("Lunar", "MinAtar", "popgym")):
+    if env.startswith(("MinAtar", "popgym")):
         return "Acrobot-v1"
-    return "Pendulum-v1" if env.startswith(("Hopper", "HalfCheetah", "Bipedal")) else env
+    return "Pendulum-v1" if env.startswith(("Hopper", "HalfCheetah")) else env
 
 
-@pytest.mark.parametrize(("name", "env"), CELLS)
-def test_a_preset_builds_and_its_learning_rate_spans_its_budget(name, env):
-    kind, (budget, settings, env) = getattr(tfl, name), presets.require(name, env, {})
-    if env.startswith("atari/"):
-        pytest.importorskip("ale_py")
-    with kind(stand_in(env, settings), **settings) as agent:
-        rate = agent.learning_rate
-        span = rate.points[-1][0] if hasattr(rate, "points") else getattr(rate, "steps", budget)
-        if "learning_rate" in settings:  # the default suits any budget
-            assert span == pytest.approx(budget, rel=0.01)
+@pytest.mark.parametrize(("name", "env"), TUNED)
+def test_an_agent_takes_its_presets_numbers(name, env):
+    _, settings, env = presets.require(name, env, {})
+    numbers = {key: value for key, value in settings.items() if isinstance(value, int | float)}
+    numbers.pop("quantiles", None)  # which is also a method
+    with getattr(tfl, name)(stand_in(env, settings), **settings) as agent:
+        assert numbers
+        assert {key: getattr(agent, key) for key in numbers} == pytest.approx(numbers)
+
+
+@pytest.mark.parametrize(("name", "env"), SCHEDULED)
+def test_a_learning_rate_falls_until_the_budget_ends(name, env):
+    budget, settings, _ = presets.require(name, env, {})
+    rate = tfl.schedules.parse(settings["learning_rate"])
+    span = rate.points[-1][0] if hasattr(rate, "points") else rate.steps
+    assert span == pytest.approx(budget, rel=0.01)
+
+
+def test_fit_runs_the_budget_of_a_preset_that_is_the_defaults(monkeypatch):
+    monkeypatch.setattr(presets, "table", lambda: {"A2C": {"CartPole-v1": {"steps": 12}}})
+    small = {"n_envs": 1, "rollout_length": 4, "hidden": (), "run_eagerly": True}
+    with tfl.A2C.from_preset("CartPole-v1", **small) as agent:
+        agent.fit(verbose=0)
+        assert agent.steps == 12
+
+
+def test_the_founding_recipe_has_tensorflows_rmsprop():
+    with tfl.A2C.from_preset("CartPole-v1") as agent:
+        assert isinstance(agent.optimizer, tfl.optimizers.RMSProp)
+        assert agent.entropy_weight == 0
 
 
 def test_a_tensorflow_environment_shares_its_twins_preset_and_overrides_win():
