@@ -10,7 +10,7 @@ import tfagents_lite as tfl
 from tests.agents import by_hand
 from tests.agents.known_envs import Tabular
 
-GAMMA, STEPS = 0.8, 400_000
+GAMMA, STEPS, TOLERANCE = 0.8, 1_600_000, 0.06
 # State 0 pays 1 for ever, and only the time limit ends it. States 1 to 3 wander until they reach 4.
 CHAIN = np.array([
     [1.0, 0.0, 0.0, 0.0, 0.0],
@@ -29,9 +29,9 @@ COMPILED = {
 }
 ROLLOUTS = {**COMPILED, "rollout_length": 4}
 TARGET = {"target_update_every": 1, "tau": 0.1}
-REPLAY = {**COMPILED, **TARGET, "train_every": 4, "buffer_size": 100_000, "batch_size": 128}
+REPLAY = {**COMPILED, **TARGET, "train_every": 4, "buffer_size": STEPS, "batch_size": 128}
 AGENTS = {
-    "A2C": {**by_hand.ACTOR_CRITIC, **ROLLOUTS, "normalize_rewards": True},
+    "A2C": {**by_hand.ACTOR_CRITIC, **ROLLOUTS, "n_envs": 128, "normalize_rewards": True},
     "PPO": {**by_hand.ACTOR_CRITIC, **ROLLOUTS, "gae_lambda": 0.8, "epochs": 2, "batch_size": 64},
     "DQN": {**by_hand.DQN, **REPLAY, "n_step": 3, "normalize_rewards": True},
     "NStepQ": {**by_hand.NSTEP, **ROLLOUTS, **TARGET, "bootstrap": "sarsa", "n_step": 2},
@@ -63,13 +63,13 @@ def values(request):
 
 @pytest.mark.long(but="A2C")
 def test_reward_1_under_a_time_limit_is_worth_its_endless_sum(values):
-    assert values[0] == pytest.approx(1 / (1 - GAMMA), abs=0.1)
+    assert values[0] == pytest.approx(1 / (1 - GAMMA), abs=TOLERANCE)
 
 
 @pytest.mark.long(but="A2C")
 def test_values_solve_the_bellman_equation(values):
     wanted = np.linalg.solve(np.eye(5) - GAMMA * CHAIN, REWARDS)
-    assert_allclose(values[1:], wanted[1:4], atol=0.1)
+    assert_allclose(values[1:], wanted[1:4], atol=TOLERANCE)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,5 @@ def test_q_values_match_value_iteration_over_legal_actions(kind, scale, settings
     for _ in range(200):
         best = np.append(np.where(legal, wanted, -np.inf).max(-1)[:4], 0.0)
         wanted = rewards + GAMMA * transitions @ best
-    # From seed to seed, the errors have a spread of about 0.025.
     found = np.array([agent.q_values(state, action_mask=legal[state]) for state in range(4)])
-    assert_allclose(found[legal[:4]] / scale, wanted[legal], atol=0.1)
+    assert_allclose(found[legal[:4]] / scale, wanted[legal], atol=TOLERANCE)
