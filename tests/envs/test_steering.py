@@ -62,10 +62,13 @@ def test_evaluation_sees_trainings_statistics_frozen(make, tmp_path):
     np.testing.assert_allclose(seen[-7:], expected, atol=1e-5)
     agent.evaluate(make, episodes=2)
     np.testing.assert_allclose(seen[-7:], expected, atol=1e-5)
-    with pytest.warns(TrainingWarning, match="saved agent does not hold.*normalize_observations"):
-        agent.save(tmp_path / "a.agent")
-    with pytest.warns(TrainingWarning, match="starts from nothing"):
-        tfl.load(tmp_path / "a.agent", make).evaluate(episodes=1)
+    agent.save(tmp_path / "a.agent")
+    tfl.load(tmp_path / "a.agent").save(tmp_path / "b.agent")  # without its environment
+    seen.clear()
+    tfl.load(tmp_path / "b.agent", make).evaluate(episodes=1)
+    np.testing.assert_allclose(seen[-7:], expected, atol=1e-5)
+    with pytest.warns(TrainingWarning, match="exported policy needs"):
+        Tally(make).export(tmp_path / "policy")
 
 
 def test_the_spaces_are_those_after_the_first_reset():
@@ -132,7 +135,6 @@ def test_changes_pass_through_wrappers_and_outlive_close():
         agent.envs.set_attr("pya", 1)
     with pytest.raises(AttributeError, match="lower_pay"):
         agent.envs.call("lower_pay")
-    agent.envs = "a subclass may use the name"
 
 
 def test_a_restarted_worker_keeps_what_was_set():

@@ -238,7 +238,6 @@ class Agent(Algorithm):
         `replay=False` leaves out replay and an unfinished rollout, for a small file.
         """
         saving.save(self._runtime, path, replay)
-        _warn_of_statistics(self._runtime, self._runtime.maker.statistics_names, "A saved agent")
 
     def load(self, *arguments: Any, **keywords: Any) -> NoReturn:
         """Refused: in other libraries this call silently leaves the agent untrained."""
@@ -248,8 +247,11 @@ class Agent(Algorithm):
         """Write the policy as a `.tflite` file or, for any other path, a SavedModel."""
         with self._runtime.acting.as_shipped():
             exporting.export(self._runtime.acting, path, bool(explore))
-        names = {OBSERVATION_STATISTICS} & {*self._runtime.maker.statistics_names}
-        _warn_of_statistics(self._runtime, list(names), "An exported policy")
+        if OBSERVATION_STATISTICS in self._runtime.maker.statistics_names:
+            self._runtime.warn(
+                "An exported policy needs observations that have passed NormalizeObservation.",
+                "For one that takes raw ones, train without that wrapper: the agent normalises.",
+            )
 
     def record(
         self,
@@ -332,16 +334,6 @@ def runtime_of(agent: Agent) -> Runtime:
 
 def subclass_named(name: str) -> type[Agent] | None:
     return Agent._subclasses.get(name)
-
-
-def _warn_of_statistics(runtime: Runtime, names: Sequence[str], what: str) -> None:
-    if names:
-        runtime.warn(
-            f"{what} does not hold the running statistics of the environment's wrappers "
-            f"({', '.join(names)}), and needs them to behave as it does here.",
-            "In place of NormalizeObservation and NormalizeReward, train with "
-            "normalize_observations=True and normalize_rewards=True.",
-        )
 
 
 def _brief(value: Any) -> str:

@@ -38,7 +38,7 @@ def open_separate(run: Any, source: EnvMaker, render: bool = False) -> Iterator[
             )
         if run.steps and any(lending.is_untrained(p, n) for p in parts(env) for n in names):
             run.warn(
-                "A wrapper's normaliser starts from nothing, as a saved agent does not hold it.",
+                "A wrapper's normaliser starts from nothing, as this agent's file holds none.",
                 "Restore it in the factory, or train with normalize_observations and "
                 "normalize_rewards in place of the wrappers.",
             )

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from tfagents_lite import optimizers
+from tfagents_lite.envs import steering
 from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.networks import layers
 from tfagents_lite.parts.state import Kind, State, find_state
@@ -69,6 +71,7 @@ def restore(
         runtime.recorder.unfinished = _under("unfinished/", arrays)
     if not _misfit(*past):  # self-play's opponents, who suit any n_envs
         _assign(*past, readers)
+    _restore_wrappers(runtime.maker, context.progress.get("wrappers", {}))
     if "seed" not in changed:
         runtime.generator.bit_generator.state = header["exploration"]
     runtime.recorder.steps = int(context.steps.numpy())
@@ -112,6 +115,15 @@ def _read_same_run(runtime: Any, path: Any) -> tuple[dict[str, Any], dict[str, n
             migrate(type(runtime.agent), header, arrays)
             return header, arrays
     return {}, {}
+
+
+def _restore_wrappers(maker: Any, statistics: Mapping[str, Any]) -> None:
+    """Those of NormalizeObservation and NormalizeReward, without which the weights mean nothing."""
+    for name in statistics.keys() & maker.statistics_names:
+        held = RunningMeanStd()
+        held.mean, held.var, held.count = (np.array(x, float) for x in statistics[name])
+        maker.changes.append(steering.Request(name, values=[held]))
+        steering.send_to_all(maker.live, maker.changes[-1])
 
 
 def _restore_flags(runtime: Any, header: Mapping[str, Any], stored: Stored, decay: bool) -> None:

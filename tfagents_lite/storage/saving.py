@@ -18,6 +18,7 @@ import tensorflow as tf
 
 from tfagents_lite import optimizers
 from tfagents_lite._version import __version__
+from tfagents_lite.envs.steering import Request
 from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.networks import config
 from tfagents_lite.networks.layers import trainable_flags
@@ -90,6 +91,11 @@ def write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str,
     if runtime.catch_up:
         runtime.catch_up()
     context, template = runtime.context, runtime.agent.settings["optimizer"]
+    for name in runtime.maker.statistics_names:
+        with contextlib.suppress(Exception):  # a broken environment must not cost the weights
+            held = runtime.source.send(Request(name))[0]
+            numbers = [np.asarray(x).tolist() for x in (held.mean, held.var, held.count)]
+            context.progress.setdefault("wrappers", {})[name] = numbers
     states = [state for state in runtime.state if replay or state.kind is not Kind.REPLAY]
     pieces = {state.name: shape for state in states if (shape := _piece_shape(state))}
     header = {
