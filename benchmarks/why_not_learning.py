@@ -16,7 +16,7 @@ import tensorflow as tf
 
 import tfagents_lite as tfl
 from benchmarks.runner.tables import table
-from tfagents_lite.envs.classic import CartPole
+from tfagents_lite.envs.tasks.classic import CartPole
 
 ENVS, LENGTH, GAMMA, RATE, MAX_NORM = 8, 5, 0.99, 7e-4, 0.5
 EVALUATIONS, EPISODES, FULL_SCORE, SOLVED = 15, 20, 500, 475

@@ -18,6 +18,16 @@ def make(kind=tfl.A2C, **settings):
     return kind(lambda: Scripted(random_steps(0)), **{**fixed, **settings})
 
 
+def test_an_attribute_cannot_hide_a_setting():
+    class Hiding(tfl.A2C):
+        def __init__(self, env, **settings):
+            self.gamma = 0.5
+            super().__init__(env, **settings)
+
+    with pytest.raises(tfl.errors.SettingError, match="would hide"):
+        make(Hiding)
+
+
 def test_fit_rounds_up_to_whole_rollouts_and_returns_its_own_share_of_the_history():
     agent, totals, histories = make(), [], []
     for steps in (0, 1, 6, 7):

@@ -7,6 +7,7 @@ import pytest
 import scipy.stats
 
 from tfagents_lite.ops import Random
+from tfagents_lite.programs.internals import seeded_keras
 from tfagents_lite.system import seeding
 
 
@@ -43,7 +44,7 @@ def test_host_noise_is_uniform_and_never_0_or_1():
 
 def test_pythons_generator_is_put_back_also_after_an_error():
     before = random.getstate()
-    with pytest.raises(KeyError), seeding.seeded_keras(1):
+    with pytest.raises(KeyError), seeded_keras(1):
         assert random.random() == random.Random(1).random()
         raise KeyError
     assert random.getstate() == before
@@ -51,7 +52,7 @@ def test_pythons_generator_is_put_back_also_after_an_error():
 
 def test_keras_seeds_are_untouched_by_other_threads():
     def seeds(seed):
-        with seeding.seeded_keras(seed):
+        with seeded_keras(seed):
             first = keras.initializers.Orthogonal().seed
             with ThreadPoolExecutor() as other:
                 other.submit(keras.initializers.Orthogonal).result()

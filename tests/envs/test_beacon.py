@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env
 
 import tfagents_lite as tfl
 from tfagents_lite.envs import Beacon
-from tfagents_lite.envs.beacon import BEACON, MOVE, NO_OP, SELECT, UNIT
+from tfagents_lite.envs.tasks.beacon import BEACON, MOVE, NO_OP, SELECT, UNIT
 from tfagents_lite.errors import SettingError
 from tfagents_lite.spaces import CompositeAction, FeaturePlanes, Position
 

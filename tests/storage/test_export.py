@@ -274,6 +274,6 @@ def test_the_wrong_kind_of_file_is_explained(masked, tmp_path):
 def test_a_newer_export_is_refused(tmp_path):
     agent_for("grid").export(tmp_path / "served")
     description = tmp_path / "served" / exported.DESCRIPTION_FILE
-    description.write_text(json.dumps({**json.loads(description.read_text()), "version": 3}))
+    description.write_text(json.dumps({**json.loads(description.read_text()), "version": 99}))
     with pytest.raises(LoadError, match="newer release"):
         tfl.load_policy(tmp_path / "served")

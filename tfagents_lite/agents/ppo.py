@@ -127,4 +127,4 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         }
 
     def _is_near(self, kl: tf.Tensor) -> tf.Tensor:
-        return kl <= 1.5 * self.target_kl
+        return kl / 1.5 <= self.target_kl

@@ -58,6 +58,8 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     disk_cache.prepare()
     origin = vars(agent).pop("_origin", None) or Origin(given)
     values = resolve(type(agent), given)
+    for name in vars(agent).keys() & values.keys():
+        raise SettingError(f"self.{name} would hide that setting: pass it to super().__init__.")
     reconcile(type(agent), values, given, origin.overrides)
     kind = external.ExternalMaker if external.is_external(env) else EnvMaker
     maker = kind(env, values["env_kwargs"], values["wrappers"])
@@ -225,8 +227,9 @@ def _check(agent: Algorithm, values: Mapping[str, Any], source: EnvMaker) -> Non
 
 
 def _check_parts(agent: Algorithm, given: Collection[str]) -> None:
-    for part in (*agent.part_context.parts, agent):
+    for part in agent.part_context.parts:
         part.check_settings(given)
+    agent.check_settings(given)
 
 
 def _check_schedule(name: str, schedule: schedules.Schedule) -> None:

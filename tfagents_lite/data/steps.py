@@ -111,7 +111,8 @@ def from_columns(codec: Codec, given: Mapping[str, Any], clip_actions: bool = Fa
 
     # An episode's last observation stands in for an outcome that nobody logged.
     known = last[~_blank(following, last)] if following else last[:0]
-    for leaves, sources, shift in [(now, range(count), 0), (now, last, 1), (following, known, 1)]:
+    copies: list[Any] = [(now, range(count), 0), (now, last, 1), (following, known, 1)]
+    for leaves, sources, shift in copies:
         for piece in columns.pieces(len(sources), codec.float_width + codec.byte_width):
             rows = sources[piece] if shift else piece
             for field, leaf in zip(codec.fields, leaves, strict=True):

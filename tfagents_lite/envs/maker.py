@@ -20,8 +20,8 @@ from gymnasium.vector import VectorEnv
 
 from tfagents_lite.envs import arcade, lending, steering
 from tfagents_lite.envs.batches import Batch, as_batch, batch_of, require_distinct
-from tfagents_lite.envs.built_in import BUILT_IN, make_built_in
 from tfagents_lite.envs.players import games
+from tfagents_lite.envs.tasks.built_in import BUILT_IN, make_built_in
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
 from tfagents_lite.settings import checks

@@ -33,7 +33,7 @@ class CompiledEvaluator:
         return episodes.score(
             lambda index, count, cap: program.play(episodes.key(index), count, cap),
             episodes.tensor_copies,
-            source.tensor_env.max_episode_steps,
+            source.instance.max_episode_steps,
             program.collector.envs,
         )
 

@@ -32,7 +32,7 @@ class Blueprint:
         self._first_trunk: tuple[Any, Any] | None = None  # its symbolic inputs and features
 
     def trunks(self, settings: Settings, encoder: Encoder, extra: Mapping[str, int]) -> Trunks:
-        layers = (settings[name] for name in ("hidden", "activation", "layer_norm"))
+        layers = settings["hidden"], settings["activation"], settings["layer_norm"]
         rest = self.custom, self._keep_trunk, settings["image_convolutions"]
         trunks = Trunks(encoder.inputs(extra), *layers, *rest)
         trunks.hidden = tuple(settings.resolved("hidden", trunks.default_widths()))

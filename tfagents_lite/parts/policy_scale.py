@@ -34,7 +34,7 @@ class PolicyScale(Part):
         for weight, start in starts:
             weight.assign(start + self.scale * (weight.value - start))
 
-    def adapt(self, kl: tf.Tensor, target: float, just_updated: Any = True) -> None:
+    def adapt(self, kl: tf.Tensor, target: Any, just_updated: Any = True) -> None:
         """Shrink κ by a third above twice the target, and grow it by half below half of it."""
         factor = tf.where(kl > 2 * target, 1 / 1.5, tf.where(kl < target / 2, 1.5, 1.0))
         self.scale.assign(

@@ -144,7 +144,7 @@ class ValueScale(Part):
         averages = {id(w): a for u in self.part_context.updaters for w, a in u.averages()}
         for layer, weight in ((x, weight) for x in layers for weight in x.weights):
             moves = weight is layer.bias and layer in self._heads
-            target = self._target and self._target.copy_of(weight)
+            target = self._target.copy_of(weight) if self._target else None
             for copy in (weight.value, target, averages.get(id(weight))):
                 if copy is not None:
                     with tf.name_scope(graphs.VOUCHED):  # by `_units`

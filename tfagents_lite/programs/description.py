@@ -78,7 +78,8 @@ class Description:
         kind = type(value)
         if isinstance(value, tf.Variable):
             return (str(value.shape), value.dtype, value.device, value.trainable), ()
-        if isinstance(value, np.ndarray | tf.Tensor) and value.dtype != np.object_:
+        is_tensor = isinstance(value, tf.Tensor) and value.dtype.is_numpy_compatible
+        if (is_tensor or isinstance(value, np.ndarray)) and value.dtype != np.object_:
             array = np.asarray(value)
             return (kind, array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()), ()
         if isinstance(value, list | tuple | dict | set | frozenset | types.MappingProxyType):

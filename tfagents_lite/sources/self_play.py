@@ -26,6 +26,7 @@ class PastCopies(Part):
     """Copies of the weights that acting reads, spread evenly over training from its first step."""
 
     kind = Kind.PER_ENV  # a file may be loaded for another game, or for none
+    untraced = ("_actors", "_present", "_call", "_times")
 
     def __init__(self, acting: Acting) -> None:
         self._acting, read = acting, {*map(id, acting.weights)}

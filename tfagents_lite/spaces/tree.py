@@ -127,7 +127,8 @@ def flags(mask: Any, leading: int = 0) -> np.ndarray:
         # Beside each key of an info, a vector environment puts `_key`: the rows that have it.
         mask = tuple(mask[key] for key in sorted(mask.keys() - {f"_{k}" for k in mask}, key=str))
     if isinstance(mask, tuple if leading else list | tuple) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([flags(p, leading) for p in mask if p is not None] or [[]], -1)
+        parts = [flags(part, leading) for part in mask if part is not None]
+        return np.concatenate(parts, -1) if parts else np.zeros(0)
     array = as_array(mask)
     return array.reshape(*array.shape[:leading], -1)
 

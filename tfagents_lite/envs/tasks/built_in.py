@@ -18,7 +18,7 @@ BUILT_IN = {
 
 
 def make_built_in(env_id: str, **kwargs: Any) -> TensorFlowEnv:
-    from tfagents_lite.envs import classic  # only now, as Gymnasium's ids need no TensorFlow
+    from tfagents_lite.envs.tasks import classic  # only now, as Gymnasium's ids need no TensorFlow
 
     return getattr(classic, BUILT_IN[env_id])(**kwargs)
 
