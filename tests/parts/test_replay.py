@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+import tfagents_lite as tfl
 from tests.parts.rollouts import owner, rollout
 from tfagents_lite.parts import Replay
 from tfagents_lite.parts.state import find_state
@@ -64,6 +65,7 @@ def test_windows_cross_neither_episodes_nor_the_write_position(n_step, reset_ste
         n_step=n_step,
         prioritized=prioritized,
         batch_size=600,
+        train_every=LENGTH,
     )
     for _ in range(12):
         for history, steps in zip(histories, streams, strict=True):
@@ -162,3 +164,15 @@ def test_stacked_observations_come_back_whole_across_episodes_and_the_seam(is_st
     assert real.mean() > 0.9
     assert (len(set(drawn[real])) > 180) == is_stack
     assert bool([*buffer.warnings()]) != is_stack
+
+
+def test_a_replay_that_lost_its_steps_is_updated_from_as_it_refills():
+    both = spaces.Discrete(2), spaces.Discrete(2)
+    sizes = {"buffer_size": 80, "learning_starts": 8, "train_every": 8}
+    agent = tfl.DQN(tfl.External(*both), hidden=(), run_eagerly=True, **sizes)
+    agent.part_context.steps.assign(1000)  # as after loading a file without replay
+    counts = []
+    for _ in range(14):
+        agent._replay._added.assign_add(8)
+        counts.append(int(agent._replay.repeat(lambda _: {}, 10)["updates"]))
+    assert counts == [*range(1, 11), 10, 10, 10, 10]

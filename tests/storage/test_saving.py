@@ -139,7 +139,7 @@ def test_without_replay_learning_waits_for_new_experience(name, folder, tmp_path
     with pytest.warns(tfl.errors.TrainingWarning, match="before learning starts"):
         agent.fit(8, verbose=0)
     assert int(agent.optimizer.iterations) == updates > 0
-    agent.fit(8, verbose=0)
+    agent.fit(16, verbose=0)
     assert int(agent.optimizer.iterations) > updates
 
 

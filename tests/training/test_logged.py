@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tfagents_lite.errors import DivergenceError, EnvError, SettingError
+from tfagents_lite.storage.restoring import is_own_past
 
 BOX, PUSH, THREE = spaces.Box(-1.0, 1.0, (2,)), spaces.Box(0.0, 4.0, (2,)), spaces.Discrete(3)
 SMALL = {"seed": 0, "hidden": (32,)}
@@ -133,6 +134,27 @@ def test_callbacks_count_updates_and_may_save_or_stop(tmp_path):
     history = agent.imitate(numbered(), 5, batch_size=3, callbacks=callbacks, verbose=0)
     assert history.metrics["offline_updates"].tolist() == [3, 4]
     np.testing.assert_equal(*(a.network.get_weights() for a in (agent, tfl.load(tmp_path / "a"))))
+
+
+def test_a_file_saved_after_more_study_is_no_past_of_the_agent(tmp_path):
+    student().save(tmp_path / "a")
+    earlier, later = (tfl.load(tmp_path / "a") for _ in range(2))
+    later.imitate(numbered(), 1, verbose=0)
+    assert is_own_past(later._runtime, tmp_path / "a")
+    later.save(tmp_path / "a")
+    assert not is_own_past(earlier._runtime, tmp_path / "a")
+
+
+@pytest.mark.long(but="imitate")
+@pytest.mark.parametrize(("method", "length"), [("imitate", 60), ("fit_offline", 1000)])
+def test_unix_times_ten_seconds_apart_stay_distinct(method, length):
+    clock, order = spaces.Box(0, 2 * 10**9, (1,), np.int64), np.arange(600) % 3
+    times = 1_700_000_000 + 10 * order[:, None]
+    given = {"actions": order, "rewards": np.ones(600), "terminations": np.ones(600)}
+    data = tfl.Dataset.from_arrays(clock, THREE, observations=times, **given)
+    agent = tfl.DQN(tfl.External(clock, THREE), **SMALL)
+    getattr(agent, method)(data, length, verbose=0)
+    assert [agent.act(time) for time in times[:3]] == [0, 1, 2]
 
 
 def test_a_step_that_is_not_finite_is_undone():

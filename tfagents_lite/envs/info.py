@@ -57,6 +57,8 @@ def find(info: Any, key: str) -> Any:
         return None
     if key in info:
         return info[key]
+    if key == "is_success":  # as Gymnasium-Robotics' mazes and Meta-World spell it
+        return info.get("success")
     head, _, rest = key.partition("/")
     return find(info.get(head), rest) if rest else None
 

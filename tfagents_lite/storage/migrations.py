@@ -55,6 +55,8 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         header.update(_split_resolved({"most_joined": 2**53, **header.pop("resolved")}))
         # Which other files such a one came from is not known.
         header["lineage"] = {f"{header['run_id']}@{arrays['state/steps']}": 1}
+        if "state/replay/hindsight/begun" in arrays:
+            arrays["state/replay/hindsight/marks"] = np.array([-np.inf, np.inf], np.float32)
         past = (name for name in arrays if name.startswith("state/envs/past/weights/"))
         header["optional"] += [name.removeprefix("state/") for name in past]
     for name in _ABSENT.keys() & cls.declared.keys():

@@ -142,7 +142,7 @@ class Training:
         return History({n: table.rows(self._marks[n]) for n, table in self._tables.items()})
 
     @contextlib.contextmanager
-    def session(self, prepare: Callable[[], Any] | None = None) -> Iterator[None]:
+    def session(self) -> Iterator[None]:
         """Callbacks, logs and signals, around any way of learning."""
         runtime, agent = self._runtime, self._runtime.agent
         if runtime.catch_up:
@@ -150,7 +150,7 @@ class Training:
         self._marks = {name: len(table) for name, table in self._tables.items()}
         agent.stop_training = False
         runtime.recorder.evaluation_names.clear()
-        prepare() if prepare else self._course.prepare(self._goal)
+        self._course.prepare(self._goal)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(self.interrupts.installed(exits=bool(self._savers())))
             cleanup.enter_context(say_where(self._savers()))

@@ -24,7 +24,8 @@ class Batch(NamedTuple):
     """Where each window stops."""
     weights: tf.Tensor
     """0 for a row that is no transition; with priorities, what undoes their bias."""
-    rows: tf.Tensor
+    rows: tf.Tensor | None
+    """Where the agent's replay holds them; None for those of a data set."""
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
         """The mean of `[N]` values, each multiplied by its weight."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.envs.tensor_env import TensorFlowEnv
-from tfagents_lite.errors import SettingError
+from tfagents_lite.data.rollout import Rollout
+from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.ops import Random
+from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.replay.goals import GoalRules
 from tfagents_lite.parts.replay.ring import Places, Ring
 from tfagents_lite.parts.state import Kind, Part, variable
 from tfagents_lite.spaces.tensors import Observations
@@ -18,24 +20,11 @@ from tfagents_lite.spaces.tensors import Observations
 GOALS = ("achieved_goal", "desired_goal")
 
 
-class NoInfo:
-    """Stands in for `info`, which replay does not keep."""
-
-    def _refuse(self, *arguments: Any) -> NoReturn:
-        raise SettingError(
-            "hindsight cannot serve a compute_reward that reads info, which replay does not keep. "
-            "Put what it needs in achieved_goal."
-        )
-
-    __getitem__ = __getattr__ = __iter__ = __len__ = __contains__ = _refuse
-
-
 class Hindsight(Part):
     kind = Kind.REPLAY
 
-    def __init__(self, owner: Part, ring: Ring) -> None:
-        super().__init__(owner)
-        context, self._ring, self._misfit = self.part_context, ring, False
+    def __init__(self, context: Context, ring: Ring) -> None:
+        self._ring = ring
         fields = {field.key: field for field in context.codec.fields}
         if (
             not set(GOALS) <= set(fields)
@@ -50,20 +39,22 @@ class Hindsight(Part):
         self._episodes = variable([ring.size], dtype=tf.int64)  # of each row
         self._last_steps = variable([ring.size], dtype=tf.int64)  # of each episode, in a ring too
         self._begun = variable([ring.n_envs], dtype=tf.int64)
-        env = context.make_env()
-        self._in_graph = isinstance(env, TensorFlowEnv)
-        self._functions = [_find(env, name) for name in ("compute_reward", "compute_terminated")]
-        context.blueprint.calls_python |= not self._in_graph
-        if env is not None and not self._functions[0]:
-            raise SettingError("hindsight needs the environment's compute_reward, which it lacks.")
-        if env is not None and not self._in_graph:
-            self._ask(*np.zeros((2, 5, self._achieved.low.size), np.float32))
+        # The highest reward after which an episode went on, and the lowest above it that ended one.
+        self._marks = tf.Variable([-np.inf, np.inf], trainable=False)
+        self._unpaid = variable(value=False, dtype=tf.bool)  # whether a reward was not finite
+        self._rules = GoalRules(context.make_env(), self._achieved)
+        context.blueprint.calls_python |= not self._rules.in_graph
 
     def named_state(self) -> Mapping[str, Any]:
-        return {"episodes": self._episodes, "last_steps": self._last_steps, "begun": self._begun}
+        own = {"episodes": self._episodes, "last_steps": self._last_steps, "begun": self._begun}
+        return {**own, "marks": self._marks}
 
-    def add(self, places: Places, first: tf.Tensor) -> None:
-        episodes = self._begun + tf.cumsum(tf.cast(first, tf.int64))
+    def add(self, places: Places, rollout: Rollout) -> None:
+        paid, is_real, ends = rollout.raw_rewards, rollout.valid > 0, rollout.terminated > 0
+        going = tf.maximum(self._marks[0], tf.reduce_max(tf.where(is_real & ~ends, paid, -np.inf)))
+        ending = tf.concat([self._marks[1:], tf.reshape(tf.where(is_real, paid, np.inf), [-1])], 0)
+        self._marks.assign([going, tf.reduce_min(tf.where(ending > going, ending, np.inf))])
+        episodes = self._begun + tf.cumsum(tf.cast(rollout.first, tf.int64))
         self._begun.assign(episodes[-1])
         self._episodes.scatter_nd_update(self._ring.rows(places)[..., None], episodes)
         last = tf.reduce_max(tf.where(episodes[:, None] == episodes, places.positions, 0), 1)
@@ -79,19 +70,18 @@ class Hindsight(Part):
         goals = tf.where(chosen[:, None], self._read(future, self._achieved), own)
         return [chosen, goals, self._read(window.later(1), self._achieved)]
 
-    def judge(self, picked: list[tf.Tensor], steps: tuple[tf.Tensor, ...]) -> list[tf.Tensor]:
-        """The rewards and terminations `[n_step, N]` under the picked goals."""
+    def judge(self, picked: list[tf.Tensor], weights: tf.Tensor, steps: Any) -> tuple[Any, Any]:
+        """The weights, and the rewards and flags `[n_step, N]`, under the picked goals."""
         (chosen, goals, achieved), (rewards, terminated, valid) = picked, steps
-        pairs = (achieved, tf.broadcast_to(goals, achieved.shape))
-        rows = [tf.reshape(tf.cast(x, tf.float32), [-1, x.shape[-1]]) for x in pairs]
-        if self._in_graph:
-            answers = self._answers(*(tf.reshape(x, [-1, *self._achieved.shape]) for x in rows))
-        else:
-            known = [rewards[0], ~chosen & (valid[0] > 0)]
-            answers = tf.unstack(tf.numpy_function(self._ask, rows + known, tf.float32), 2)
-        new, ends = (tf.reshape(tf.cast(x, tf.float32), rewards.shape) for x in answers)
-        ends = ends if self._functions[1] else terminated
-        return [tf.where(chosen, new, rewards), tf.where(chosen, ends, terminated)]
+        is_real = (valid[:-1] > 0) & (weights > 0)
+        goals = tf.broadcast_to(goals, achieved.shape)
+        new, ends = self._rules(achieved, goals, is_real & chosen, is_real & ~chosen, rewards)
+        is_new, is_finite = is_real & chosen, tf.math.is_finite(new)
+        unpaid = tf.reduce_any(is_new & ~is_finite, 0)
+        self._unpaid.assign(self._unpaid | tf.reduce_any(unpaid))
+        ends = is_new & ((ends > 0) | (new >= self._marks[1]))
+        flags = tf.where(is_new & is_finite, new, rewards), tf.where(ends, 1.0, terminated), valid
+        return tf.where(unpaid, 0.0, weights), flags
 
     def relabel(self, observations: Observations, goals: tf.Tensor) -> Observations:
         index, columns = self._desired.block, self._desired.columns
@@ -100,45 +90,16 @@ class Hindsight(Part):
         return (*observations[:index], block, *observations[index + 1 :])
 
     def warnings(self) -> Iterator[tuple[str, str]]:
-        if self._misfit:
+        """No error can leave a compiled call. Its steps are skipped, and it is raised here."""
+        if self._unpaid.numpy():
+            self._unpaid.assign(False)
+            raise self._rules.error or EnvError("compute_reward gave NaN or infinity in hindsight.")
+        if self._rules.differs_from_step:
             advice = "Relabelled steps are paid by another rule. Is a wrapper changing rewards?"
             yield "compute_reward does not give the rewards that step gave.", advice
-
-    def _answers(self, achieved: Any, desired: Any) -> list[Any]:
-        reward, terminated = self._functions
-        rewards = reward(achieved, desired, NoInfo())
-        return [rewards, terminated(achieved, desired, NoInfo()) if terminated else 0 * rewards]
-
-    def _ask(self, achieved: Any, desired: Any, paid: Any = (), is_plain: Any = ()) -> np.ndarray:
-        field = self._achieved
-        offset = field.low if field.kind == "discrete" else 0
-        goals = [
-            (x.reshape(-1, *field.shape) + offset).astype(field.space.dtype)
-            for x in (achieved, desired)
-        ]
-        rewards, ends = (np.asarray(x, np.float32).ravel() for x in self._answers(*goals))
-        if len(rewards) != len(achieved) or len(ends) not in (1, len(achieved)):
-            raise SettingError(
-                "hindsight needs a compute_reward (and compute_terminated) that takes a batch of "
-                f"goals and gives one value for each; for {len(achieved)} it gave {len(rewards)}."
-            )
-        if np.sum(is_plain) >= 8:
-            differs = ~np.isclose(rewards[: len(paid)], paid, 1e-3, 1e-4)
-            self._misfit |= bool(differs[is_plain].mean() > 0.5)
-        return np.stack(np.broadcast_arrays(rewards, ends))
 
     def _read(self, places: Places, field: Any) -> tf.Tensor:
         return self._ring.observations(places)[field.block][..., field.columns]
 
     def _entries(self, envs: tf.Tensor, episodes: tf.Tensor) -> tf.Tensor:
         return self._ring.rows(Places(envs, episodes))
-
-
-def _find(env: Any, name: str) -> Any:
-    """A method from under any wrappers, or of a vector environment's first copy."""
-    if hasattr(env, "get_wrapper_attr"):
-        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    core = getattr(env, "unwrapped", env)
-    if hasattr(core, "envs") and not hasattr(core, name):
-        return _find(core.envs[0], name)
-    return getattr(core, name, None)

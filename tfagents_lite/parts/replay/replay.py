@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -25,6 +24,7 @@ from tfagents_lite.settings.declaring import setting
 from tfagents_lite.system.limits import require_memory
 
 HINDSIGHT_SHARE = 0.8
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly between whole numbers
 
 
 def _share(value: Any) -> Any:
@@ -103,13 +103,12 @@ class Replay(Part):
             wanted = context.settings.meanings.setdefault("stacked_frames", bool(stack))
         if wanted and not (stack := stack or frames.stack_size(context.codec, sure=True)):
             raise SettingError("stacked_frames needs one uint8 field, with the frames first.")
-        if "train_every" in {*agent.declared, *settings}:
-            context.blueprint.rollout_length = self.train_every
-        sizes = (
-            agent.state_size if sequences else 0,
-            stack * wanted,
-            context.blueprint.rollout_length or 32,
+        sets_pace = "train_every" in {*agent.declared, *settings}
+        self.rollout_length = (
+            self.train_every if sets_pace else getattr(agent, "rollout_length", 32)
         )
+        context.blueprint.rollout_length = self.rollout_length
+        sizes = agent.state_size if sequences else 0, stack * wanted, self.rollout_length
         self._ring = Ring(
             context.codec, agent.n_envs, self.buffer_size, *sizes, len(context.cost_keys)
         )
@@ -117,21 +116,18 @@ class Replay(Part):
         self._priorities = Priorities(self._ring.size) if self.prioritized else None
         if self.hindsight and sequences:
             raise SettingError("Use hindsight or recurrent, not both: a run has no one goal.")
-        self._hindsight = Hindsight(self, self._ring) if self.hindsight else None
+        self._hindsight = Hindsight(context, self._ring) if self.hindsight else None
 
     def named_state(self) -> Mapping[str, Any]:
         own = {"added": self._added, "priorities": self._priorities, "hindsight": self._hindsight}
         return {**self._ring.named_state(), **own}
 
     def check_settings(self, given: Collection[str]) -> None:
-        length = self.part_context.blueprint.rollout_length
         width = 2 * self.part_context.encoder.width + 4 * (self.n_step + 1)
         what = f"A batch of {self.batch_size:,} transitions"
         require_memory(4 * width * self.batch_size, what, "Lower batch_size.")
-        longest = self.buffer_size // self._ring.n_envs - 2 * length - 1
-        if "n_step" not in given and 0 < longest < self.n_step:  # a default gives way
-            self.part_context.settings.given["n_step"] = longest
-        least = (2 * length + self.n_step + 1) * self._ring.n_envs
+        is_given = "n_step" in {*given, *vars(self)}  # a default gives way to a small buffer
+        least = (2 * self.rollout_length + (self.n_step if is_given else 1) + 1) * self._ring.n_envs
         if self.buffer_size < least:
             raise SettingError(
                 f"buffer_size={self.buffer_size:,} is too small for these n_envs, train_every and "
@@ -140,7 +136,7 @@ class Replay(Part):
 
     def add(self, rollout: Rollout) -> None:
         """Store a rollout."""
-        self._compiled(self._add)(rollout)
+        self.compiled(self._add)(rollout)
 
     def repeat(self, update: Callable[[Batch], loops.Metrics], count: Any = None) -> loops.Metrics:
         """Once `learning_starts` steps are stored, `update` from `updates_per_train` batches.
@@ -149,21 +145,18 @@ class Replay(Part):
         """
         if count is None:
             count = 1 if self._equals("updates_per_train", 1) else self.updates_per_train
-        is_ready = self._added >= self.learning_starts
+        due = self._due(count)
         # A loop copies the weights on entry; a branch would copy the priorities instead.
         is_once = isinstance(count, int) and count == 1 and not self._priorities
-        compiled = self._compiled(update)
-        return loops.repeat(
-            lambda _: compiled(self.sample()),
-            is_ready if is_once else tf.where(is_ready, tf.cast(count, tf.int32), 0),
-        )
+        compiled = self.compiled(update)
+        return loops.repeat(lambda _: compiled(self.sample()), due > 0 if is_once else due)
 
     def sample(self) -> Batch:
         """One batch. Replay holds raw rewards, so that old ones are scaled like new ones."""
-        starts, weights, steps, picked = self._compiled(self._draw)()
+        starts, weights, steps, picked = self.compiled(self._draw)()
         if self._hindsight:
-            steps = (*self._hindsight.judge(picked, steps), *steps[2:])
-        batch = self._compiled(self._read)(starts, weights, steps, picked)
+            weights, steps = self._hindsight.judge(picked, weights, steps)
+        batch = self.compiled(self._read)(starts, weights, steps, picked)
         return (
             sequences.unrolled(batch, self._ring, starts, *self._sequences())
             if self._sequences
@@ -172,11 +165,12 @@ class Replay(Part):
 
     def prioritize(self, batch: Batch, errors: tf.Tensor) -> None:
         """With `prioritized`, sample these transitions by the size of `errors` from now on."""
-        if self._priorities:
+        if self._priorities and batch.rows is not None:
             priorities = (tf.abs(errors) + 1e-6) ** self.priority_alpha
             self._priorities.set(batch.rows, tf.where(batch.weights > 0, priorities, 0.0))
 
     def warnings(self) -> Iterator[tuple[str, str]]:
+        yield from self._hindsight.warnings() if self._hindsight else ()
         if self._ring.frames:
             oldest, end = (np.array(x) for x in self._ring.span(tf.range(self._ring.n_envs)))
             if ((oldest > 0) & (end - oldest < 0.6 * self._ring.length)).all():
@@ -186,40 +180,43 @@ class Replay(Part):
                     "continue one another. Pass stacked_frames=False.",
                 )
 
-    def _spare_store(self, rows: int) -> dict[str, Any]:
-        """Room for a data set, to be sampled from the first update on and one step at a time.
+    def spare(self, agent: Any, rows: int) -> Replay:
+        """Another, for a data set, which is no part of the agent. It gives single steps, evenly.
 
         Longer windows would give the value of the logged behaviour, and not of a better one.
         """
-        context = self.part_context
-        state_size = context.blueprint.state_size if self._sequences else 0
-        ring = Ring(context.codec, self._ring.n_envs, rows, state_size, 0, 0)
-        hindsight = self._hindsight and Hindsight(self, ring)
-        if hindsight:
-            context.parts.remove(hindsight)
-        return {
-            "_ring": ring,
-            "_added": variable(dtype=tf.int64),
-            "_priorities": self._priorities and Priorities(ring.size),
-            "_hindsight": hindsight,
-            "learning_starts": 0,
-            "n_step": 1,
-        }
+        own = {name: vars(self)[name] for name in ("batch_size", "hindsight") if name in vars(self)}
+        own.update(buffer_size=rows, n_step=1, prioritized=False, stacked_frames=False)
+        spare = Replay(agent, self._sequences, **own, train_every=self.rollout_length)
+        self.part_context.parts.remove(spare)
+        return spare
 
-    @contextlib.contextmanager
-    def _using(self, store: Mapping[str, Any]) -> Iterator[None]:
-        own = dict(vars(self))
-        vars(self).update(store)
-        try:
-            yield
-        finally:
-            vars(self).clear()
-            vars(self).update(own)
-
-    def _longest_rollout(self) -> int:
+    def longest_rollout(self) -> int:
         """That `add` can take at once."""
-        usual = self.part_context.blueprint.rollout_length
+        usual = self.rollout_length
         return usual if self._ring.frames else max(min(self._ring.length // 4, 256), usual)
+
+    def steps_until_learning(self) -> int:
+        per_rollout = self.rollout_length * self._ring.n_envs
+        missing = self.learning_starts - int(self._added)
+        return max(0, math.ceil(missing / per_rollout) * per_rollout)
+
+    @property
+    def _window(self) -> int:
+        return max(min(self.n_step, self._ring.length - 2 * self.rollout_length - 1), 1)
+
+    def _due(self, count: Any) -> tf.Tensor:
+        """How many of `count` updates to make.
+
+        A replay that has lost its steps holds few, and all alike, and to fit those would undo the
+        skill. So each is replayed no more often than it would be among the lost ones.
+        """
+        added = tf.cast(self._added, tf.float64)
+        wanted = tf.clip_by_value(self.part_context.steps.value, 1, self._ring.size)
+        share = tf.minimum(added / tf.cast(wanted, tf.float64), 1.0)
+        rounding = added / (self.rollout_length * self._ring.n_envs) * _GOLDEN % 1.0
+        due = tf.cast(tf.cast(count, tf.float64) * share + rounding, tf.int32)
+        return tf.where(self._added >= self.learning_starts, due, 0)
 
     def _add_masks(self) -> None:
         self._ring.add_masks(sum(self.part_context.codec.actions.mask_sizes))
@@ -228,7 +225,7 @@ class Replay(Part):
         self._added.assign_add(rollout.valid.shape.num_elements())
         places = self._ring.add(rollout, keep_final=bool(self._hindsight))
         if self._hindsight:
-            self._hindsight.add(places, rollout.first)
+            self._hindsight.add(places, rollout)
         if self._priorities:
             # One call, or XLA copies the tree between the two. A row named twice gets one value.
             fresh, at = rollout.valid * self._priorities.highest, places.positions
@@ -243,8 +240,8 @@ class Replay(Part):
         if self._sequences:
             starts, weights = sequences.runs(starts, run), tf.tile(weights, [run])
         oldest, end = ring.span(starts.envs)
-        window = starts.later(tf.range(self.n_step)[:, None])
-        steps = ring.steps(starts.later(tf.range(self.n_step + 1)[:, None]))
+        window = starts.later(tf.range(self._window)[:, None])
+        steps = ring.steps(starts.later(tf.range(self._window + 1)[:, None]))
         is_held = (starts.positions >= oldest) & (starts.positions < end)
         weights = tf.where(is_held, weights * steps[0, :, VALID], 0.0)
         picked = []
@@ -265,9 +262,9 @@ class Replay(Part):
 
     def _read(self, starts: Places, weights: tf.Tensor, steps: Any, picked: Any) -> Batch:
         ring, (rewards, terminated, valid) = self._ring, steps
-        counts = tf.range(1, self.n_step + 1)[:, None]
+        counts = tf.range(1, self._window + 1)[:, None]
         lengths = tf.reduce_min(
-            tf.where((terminated > 0) | (valid[1:] == 0), counts, self.n_step), 0
+            tf.where((terminated > 0) | (valid[1:] == 0), counts, self._window), 0
         )
         now, then = ring.observations(starts), ring.observations(starts.later(lengths))
         if self._hindsight:
@@ -284,14 +281,8 @@ class Replay(Part):
             rows=ring.rows(starts),
         )
 
-    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Where learning calls Python, XLA takes the stretches between those calls."""
         if not self.part_context.blueprint.calls_python or tf.executing_eagerly():
             return function
         return tf.function(function, jit_compile=True, autograph=False)
-
-    def steps_until_learning(self) -> int:
-        per_rollout = self.part_context.blueprint.rollout_length * self._ring.n_envs
-        return max(
-            0, math.ceil((self.learning_starts - int(self._added)) / per_rollout) * per_rollout
-        )

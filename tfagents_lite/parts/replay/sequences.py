@@ -18,7 +18,7 @@ def runs(starts: Places, length: int) -> Places:
 
 def unrolled(batch: Batch, ring: Ring, places: Places, length: int, burn_in: int) -> Batch:
     """The batch of `runs`, with observations that `forward` reaches from the stored state."""
-    size, n_step = batch.rows.shape[0] // length, batch.rewards.shape[0]
+    size, n_step = batch.weights.shape[0] // length, batch.rewards.shape[0]
     starts = Places(places.envs[:size], places.positions[:size])
     history = starts.later(tf.range(-burn_in, length + n_step)[:, None])
     steps, blocks = ring.steps(history), ring.observations(history)

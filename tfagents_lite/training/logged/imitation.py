@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -12,13 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import ops
-from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.data.steps import FINAL, TERMINATED
 from tfagents_lite.errors import SettingError
 from tfagents_lite.parts import Metrics, Target, Updater, ValueScale
 from tfagents_lite.reporting.history import History
 from tfagents_lite.settings import checks
-from tfagents_lite.training.logged.reading import NOTHING, Reader
+from tfagents_lite.training.logged.reading import NOTHING
 from tfagents_lite.training.logged.study import Study, can_imitate
 from tfagents_lite.training.runtime import Runtime
 
@@ -38,38 +36,44 @@ class Imitation(Study):
                 f"{type(runtime.agent).__name__} cannot imitate: define its "
                 "imitation_loss(rollout, returns)."
             )
-        super().__init__(runtime, Reader(runtime, dataset), *options)
+        super().__init__(runtime, dataset, *options)
 
     def train(self, epochs: int, batch_size: Any, rate: Any, held_share: float) -> History:
         epochs = checks.checked("epochs", epochs, checks.integer())
         batch_size = checks.checked("batch_size", batch_size, checks.optional(checks.integer()))
         rate = checks.checked("learning_rate", rate, checks.optional(checks.number(above=True)))
-        reader, (runs, held_out) = self._reader, self._split(held_share)
-        length, count = runs.shape
+        self._runs, self._held_out = self._split(held_share)
+        length, count = self._runs.shape
         fitting = min(
-            max(runs.size * epochs // WANTED_UPDATES, 32, 4 * length), max(256, 4 * length)
+            max(length * count * epochs // WANTED_UPDATES, 32, 4 * length), max(256, 4 * length)
         )
-        width = min(max((batch_size or fitting) // length, 1), count)
-        per_epoch, most = count // width, max(reader.most_steps * 4 // (width * length), 1)
-        self._updater = self._make_updater(rate, epochs * per_epoch)
-        program, most = self.program(self._learn), min(most, per_epoch)
+        width = self._width = min(max((batch_size or fitting) // length, 1), count)
+        self.period, agent = count // width, self._runtime.agent
+        most = max(self._reader.most_steps * 4 // (width * length), 1)
+        self.most_at_once = min(most, self.period)
+        self._updater = self._make_updater(rate, epochs * self.period)
+        learn = functools.partial(_learn, agent, self._updater, self._reader.steps.has_rewards)
+        return self.run(epochs * self.period, learn)
 
-        def learn(updates: int) -> list[np.ndarray]:
-            chosen = np.resize(order[self.done % per_epoch :][:updates], (most, width))
-            rows = runs[:, chosen].swapaxes(0, 1)
-            with self._with_updater():
-                batches = reader.demonstration(rows, states[chosen]), returns[rows]
-                return program(np.int32(updates), *batches)
+    def update(self, count: int) -> list[np.ndarray]:
+        reader, runs, done = self._reader, self._runs, self.position % self.period
+        if not done:
+            self._order = reader.random.permutation(runs.shape[1])
+            self._states = reader.play(runs, act=False)[1]
+            self._targets = self._returns(self.position > 0)
+        chosen = self._order[done * self._width :][: count * self._width]
+        chosen = np.resize(chosen, (int(self.most_at_once), self._width))
+        rows = runs[:, chosen].swapaxes(0, 1)
+        batches = reader.demonstration(rows, self._states[chosen]), self._targets[rows]
+        self._context.parts.append(self._updater)  # only now, or a callback would save it
+        try:
+            return self._program(np.int32(count), *batches)
+        finally:
+            self._context.parts.remove(self._updater)
 
-        with self.studying(epochs * per_epoch):
-            for epoch in range(1, epochs + 1):
-                order = reader.random.permutation(count)[: per_epoch * width].reshape(-1, width)
-                states, returns = reader.play(runs, act=False)[1], self._returns(epoch > 1)
-                self.advance(epoch * per_epoch, most, learn)
-                self.conclude(epoch=epoch, agreement=self._agreement(held_out))
-                if self._runtime.agent.stop_training:
-                    break
-        return self.history()
+    def measure(self) -> dict[str, float]:
+        epoch = math.ceil(self.position / self.period)
+        return {"epoch": epoch, "agreement": self._agreement(self._held_out)}
 
     def _split(self, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Whole episodes are held out, since neighbouring steps give each other away."""
@@ -101,37 +105,6 @@ class Imitation(Study):
         context.parts.remove(updater)
         return updater
 
-    @contextlib.contextmanager
-    def _with_updater(self) -> Iterator[None]:
-        """Only while it works, or a callback would save it with the agent."""
-        self._context.parts.append(self._updater)
-        try:
-            yield
-        finally:
-            self._context.parts.remove(self._updater)
-
-    def _learn(self, updates: tf.Tensor, batches: Rollout, all_returns: tf.Tensor) -> Metrics:
-        context, has_rewards = self._context, self._reader.steps.has_rewards
-
-        def update(index: tf.Tensor) -> Metrics:
-            batch, returns = tf.nest.map_structure(lambda x: x[index], (batches, all_returns))
-            returns = returns / context.reward_scale() if has_rewards else None
-            for part in context.parts:
-                if has_rewards and isinstance(part, ValueScale):
-                    part.adapt(returns, batch.valid)
-            with tf.GradientTape() as tape:
-                loss = self._runtime.agent.imitation_loss(batch, returns)
-            self._updater.minimize(tape, loss)
-            return {"imitation_loss": loss}
-
-        metrics = ops.repeat(update, updates)
-        for part in context.parts:
-            if isinstance(part, Target):
-                part._catch_up()
-        for updater in context.updaters[:-1]:
-            updater.start_averages()
-        return metrics
-
     def _returns(self, has_values: bool) -> np.ndarray:
         """Each row's discounted return. Where an episode was cut, its value stands for the rest."""
         steps, gamma = self._reader.steps, self._runtime.agent.gamma
@@ -162,3 +135,28 @@ class Imitation(Study):
         if actions.usage is not None:
             agrees[:, 1:] |= actions.usage[logged[:, 0].astype(int)] == 0
         return float(agrees.all(-1).mean())
+
+
+def _learn(
+    agent: Any, updater: Updater, has_rewards: bool, count: tf.Tensor, *batches: Any
+) -> Metrics:
+    context = agent.part_context
+
+    def update(index: tf.Tensor) -> Metrics:
+        batch, returns = tf.nest.map_structure(lambda x: x[index], batches)
+        returns = returns / context.reward_scale() if has_rewards else None
+        for part in context.parts:
+            if has_rewards and isinstance(part, ValueScale):
+                part.adapt(returns, batch.valid)
+        with tf.GradientTape() as tape:
+            loss = agent.imitation_loss(batch, returns)
+        updater.minimize(tape, loss)
+        return {"imitation_loss": loss}
+
+    metrics = ops.repeat(update, count)
+    for part in context.parts:
+        if isinstance(part, Target):
+            part._catch_up()
+    for own in context.updaters[:-1]:
+        own.start_averages()
+    return metrics

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -23,29 +24,34 @@ from tfagents_lite.training.runtime import Runtime
 # Steps that go into TensorFlow together, and the most bytes that they may take.
 MOST_STEPS, MOST_BYTES = 4096, 2**24
 LEAST_RUN = 32
+COUNT = "offline_updates"
 NOTHING = -1  # the last row is no step, so it serves as padding
 
 
 class Program:
     """A function from a nest of arrays to a list of tensors, compiled at its first call."""
 
-    def __init__(self, runtime: Runtime, function: Callable[..., Any], xla: bool = False) -> None:
-        self._runtime, self._function, self._xla = runtime, function, xla
+    def __init__(
+        self, runtime: Runtime, function: Callable[..., Any], names: list[str] | None = None
+    ) -> None:
+        """With the `names` of its metrics it is one that learns, and long enough for XLA to pay."""
+        self._runtime, self._function, self._names = runtime, function, names
         self._call: Call | None = None
         self._generation = -1
 
     def __call__(self, *nest: Any) -> list[np.ndarray]:
         runtime, arrays = self._runtime, tf.nest.flatten(nest)
         if self._call is None or self._generation != runtime.generation:
-            shape = tf.nest.map_structure(lambda _: None, nest)
+            shape, function = tf.nest.map_structure(lambda _: None, nest), self._function
             self._call = compile_call(
-                lambda *flat: self._function(*tf.nest.pack_sequence_as(shape, flat)) or [],
+                lambda *flat: _listed(function(*tf.nest.pack_sequence_as(shape, flat))),
                 [tf.TensorSpec(array.shape, array.dtype) for array in arrays],
                 runtime.agent.run_eagerly,
-                self._xla,
+                self._names is not None and not runtime.context.blueprint.calls_python,
+                self._names,
             )
             self._generation = runtime.generation
-        return [output.numpy() for output in self._call(*arrays) or ()]
+        return [output.numpy() for output in self._call(*arrays)]
 
 
 class Reader:
@@ -62,8 +68,10 @@ class Reader:
             raise EnvError(f"The data set does not fit: {problem}.")
         if adds_masks:
             runtime.add_masks()
+        ours.settle(self.steps.observations[0])
         self.starts, self.lengths = self.steps.episodes()
-        self.random = np.random.default_rng(self.seed(runtime.steps, runtime.generation))
+        studied = runtime.context.progress.get(COUNT, 0)
+        self.random = np.random.default_rng(self.seed(runtime.steps, studied))
         step_bytes = 4 * (ours.float_width + self._agent.state_size) + ours.byte_width
         self.most_steps = min(MOST_STEPS, max(MOST_BYTES // step_bytes, 1))
         self.has_memory = (
@@ -75,7 +83,8 @@ class Reader:
         # With memory, a run waits for the one before it, so only episodes go side by side.
         side_by_side = len(self.starts) if self.has_memory else len(self.steps.kinds)
         self._width = min(max(self.most_steps // self.run_length, 1), side_by_side, 512)
-        self._play, self._value = Program(runtime, self._unroll), Program(runtime, self._values)
+        self._play = Program(runtime, functools.partial(_unroll, runtime.acting))
+        self._value = Program(runtime, functools.partial(_values, self._agent))
 
     def seed(self, *path: int) -> int:
         return seeding.derive(self._agent.seed, seeding.Stream.LEARNING, len(path), *path)
@@ -151,20 +160,20 @@ class Reader:
 
     def take_statistics(self) -> None:
         """Let the normalisers see all of the data, as if it had been played."""
-        context = self._runtime.context
+        context, has_rewards = self._runtime.context, self.steps.has_rewards
 
         def take(rollout: Rollout) -> None:
             # A step whose outcome is unknown still has an observation and a reward.
             rollout = rollout._replace(valid=tf.maximum(rollout.valid, rollout.truncated))
-            if context.reward_scaler and self.steps.has_rewards:
-                context.reward_scaler.update(rollout, self._agent.gamma)
+            if context.reward_scaler and has_rewards:
+                context.reward_scaler.update(rollout, context.settings.read("gamma"))
             context.encoder.update(rollout.observations, rollout.valid)
 
         if context.reward_scaler or context.encoder.moments or context.encoder.backgrounds:
             self.feed(self.stream(*self.some_episodes(len(self.steps.kinds))), take)
 
     def _blocks(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(block[rows] for block in self.steps.observations)
+        return self._runtime.codec.centred([block[rows] for block in self.steps.observations])
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
         # Padding takes a real action, which is finite and in range.
@@ -172,17 +181,20 @@ class Reader:
         codes = self._runtime.codec.actions.encode([leaf[real] for leaf in self.steps.actions])
         return codes.reshape(*rows.shape, -1)
 
-    def _unroll(self, observations: Any, state: tf.Tensor) -> list[tf.Tensor]:
-        def step(last: Any, blocks: Any) -> Any:
-            return self._runtime.acting.choose(blocks, last[1], None)
 
-        start = tf.zeros([self._width, self._runtime.codec.actions.width]), state
-        codes, states = tf.scan(step, observations, start)
-        return [codes, states[-1]]
+def _unroll(acting: Any, observations: Any, state: tf.Tensor) -> list[tf.Tensor]:
+    start = tf.zeros([state.shape[0], acting.agent.actions.width]), state
+    codes, states = tf.scan(lambda last, x: acting.choose(x, last[1], None), observations, start)
+    return [codes, states[-1]]
 
-    def _values(self, observations: Any) -> list[tf.Tensor]:
-        views = self._agent.inspect(observations, tf.zeros([self._width, self._agent.state_size]))
-        return [views["value"]] if "value" in views else []
+
+def _values(agent: Any, observations: Any) -> list[tf.Tensor]:
+    views = agent.inspect(observations, tf.zeros([observations[0].shape[0], agent.state_size]))
+    return [views["value"]] if "value" in views else []
+
+
+def _listed(outputs: Any) -> list[tf.Tensor]:
+    return [] if outputs is None else tf.nest.flatten(outputs)
 
 
 def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
