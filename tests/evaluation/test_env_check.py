@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler, TensorWalk, Walk
@@ -28,9 +29,26 @@ def test_it_plays_varied_legal_actions():
     actions = spaces.Dict(pick=spaces.Discrete(3), push=spaces.Box(2, 4, ()))
     env = Sampler(Walk.observation_space, actions)
     env.action_masks = lambda: [1, 0, 1]
-    assert tfl.check_env(env, steps=100) == []
+    with pytest.warns(TrainingWarning, match="Other values of the action changed no"):
+        assert len(tfl.check_env(env, steps=100)) == 1
     assert {action["pick"] for action in env.actions} == {0, 2}
     assert np.ptp([action["push"] for action in env.actions]) > 1.8
+
+
+def test_the_parts_of_an_action_that_change_nothing_are_named():
+    class Rig(Walk):
+        action_space = spaces.Dict(
+            lamp=spaces.Discrete(3), late=spaces.Discrete(2), valves=spaces.Box(0, 1, (3,))
+        )
+
+        def step(self, action):
+            observation, _, *rest = super().step(0)
+            late = action["late"] * (self.np_random.random() < 0.05)
+            return observation, action["valves"][0] - action["valves"][2] + late, *rest
+
+    with pytest.warns(TrainingWarning):
+        (found,) = tfl.check_env(Rig, steps=200)
+    assert found.startswith("Other values of lamp, valves[1] changed no")
 
 
 UNSEEDED = np.random.default_rng(0)
@@ -69,6 +87,9 @@ def test_each_hazard_is_returned_and_warned_of_with_its_remedy(env, finding):
         (changed(lambda o, r, *rest: (o, np.nan, *rest)), "step 1: reward is NaN"),
         (changed(lambda o, *rest: (o[:1], *rest)), r"observation has shape \(1,\)"),
         (changed(lambda *result: result[:4]), "old Gym API"),
+        (changed(lambda o, r, *rest: (o, r, 0.5, *rest)), "six values.*SafetyGymnasium2Gymnasium"),
+        (TimeLimit(changed(lambda o, r, *rest: (o, r, 0.5, *rest))(), 9), "six values"),
+        (changed(lambda o, r, *rest: (o, np.array([r, 1]), *rest)), "Weigh its parts.*Transform"),
         (changed(observation_space=spaces.Text(3)), "Text space"),
     ],
 )

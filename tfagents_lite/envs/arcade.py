@@ -88,6 +88,7 @@ class Atari(gymnasium.Env):
     """One copy in ale-py's vector environment, which preprocesses in C++ on a thread of its own."""
 
     spec: EnvSpec
+    takes_options = False
 
     def __init__(self, rom: str, options: dict[str, Any], render_mode: str | None) -> None:
         self._rom, self.options, self.render_mode = rom, options, render_mode

@@ -16,6 +16,7 @@ from tfagents_lite.system import seeding
 
 class GymnasiumView(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+    takes_options = False
 
     def __init__(self, env: Any, render_mode: str | None = None) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space

@@ -31,6 +31,11 @@ OLD_API = (
     "(observation, reward, terminated, truncated, info) from step, or wrap the environment with "
     "the shimmy package"
 )
+_WITH_COST = (
+    "step returned six values, as Safety-Gymnasium's does. Wrap the environment in "
+    'safety_gymnasium.wrappers.SafetyGymnasium2Gymnasium, which moves the cost to info["cost"], '
+    'and bound that with limits={"cost": ...}'
+)
 _SEQUENCES = (tuple, list)
 
 
@@ -46,6 +51,19 @@ def _reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], infos)):
         raise EnvError(f"reset did not return (observation, info). {OLD_API}.")
     return result[0], result[1]
+
+
+def _step(env: Any, action: Any) -> Any:
+    try:
+        result = env.step(action)
+        if (count := len(result) if isinstance(result, _SEQUENCES) else 0) == 5:
+            return result
+    except ValueError as error:
+        # Under a wrapper such as TimeLimit, it is the wrapper that trips over the count.
+        if "values to unpack (expected 5" not in str(error):
+            raise
+        count = 6 if "too many" in str(error) else 4
+    raise EnvError(_WITH_COST if count == 6 else f"step did not return five values. {OLD_API}")
 
 
 def _mask_method(env: Any) -> Any:
@@ -108,9 +126,9 @@ class EnvList:
     def action_space(self) -> Any:
         return self.envs[0].action_space
 
-    def reset(self, seeds: Sequence[int]) -> Iterator[Start]:
+    def reset(self, seeds: Sequence[int], options: Any = None) -> Iterator[Start]:
         for index, seed in enumerate(seeds):
-            start = self._start(index, seed=seed)
+            start = self._start(index, **games.reset_arguments(seed, options))
             self._began_unmasked = MASK_KEY not in start[2]
             yield start
 
@@ -120,15 +138,7 @@ class EnvList:
             for env, action in zip(self.envs, actions, strict=True):
                 env.send(action)
         for env, masks, action in zip(self.envs, self._masks, actions, strict=True):
-            try:
-                result = env.step(action)
-            except ValueError as error:
-                # Under a wrapper such as TimeLimit, it is the wrapper that trips over four values.
-                if "(expected 5, got 4)" not in str(error):
-                    raise
-                result = None
-            if not isinstance(result, _SEQUENCES) or len(result) != 5:
-                raise EnvError(f"step did not return five values. {OLD_API}")
+            result = _step(env, action)
             if look_for_mask and not holds_mask(self.observation_space):
                 _refuse_late_mask(result[4])
             yield (*result[:4], {**result[4], MASK_KEY: masks()}) if masks else result
@@ -229,12 +239,13 @@ class VectorBatch:
                 'Use another autoreset mode, or put the mask in info["action_mask"].'
             )
 
-    def reset(self, seeds: Sequence[int]) -> Iterator[Start]:
-        seed = list(seeds) if self._standard else seeds[0]
+    def reset(self, seeds: Sequence[int], options: Any = None) -> Iterator[Start]:
+        seed: Any = list(seeds) if self._standard else seeds[0]
         if native.is_native(self._env):
             seed = native.seed_for(self._env, seeds)
         core: Any = self._env.unwrapped
-        starts = self._latest = self._separate(*_reset(self._env, seed=seed))
+        arguments = games.reset_arguments(seed, options)
+        starts = self._latest = self._separate(*_reset(self._env, **arguments))
         self.action_space = self._env.single_action_space
         self.observation_space = self._env.single_observation_space
         if self._standard and (late := core.call("action_space")[0]) != core.single_action_space:
@@ -247,9 +258,7 @@ class VectorBatch:
 
     def step(self, actions: Sequence[Any]) -> Iterator[Any]:
         empty: Any = create_empty_array(self.action_space, self.size)
-        result = self._env.step(concatenate(self.action_space, actions, empty))
-        if len(result) != 5:
-            raise EnvError(f"step did not return five values. {OLD_API}")
+        result = _step(self._env, concatenate(self.action_space, actions, empty))
         observations, rewards, terminated, truncated, infos = result
         self._latest = self._separate(observations, infos)
         if self._began_unmasked and not holds_mask(self.observation_space):

@@ -13,6 +13,11 @@ from tfagents_lite.errors import EnvError
 
 LARGEST = float(np.finfo(np.float32).max)
 ABSENT = object()  # the observation of a player who is not in the game
+ALIAS = "/"  # before a key, lets it be reduced in a second way
+_WEIGH = (
+    ". Weigh its parts, as with wrappers=[lambda env: TransformReward(env, lambda r: r[0] + 0.1 * "
+    "r[1])], or move a part to info and bound it with limits="
+)
 _FOLDS: dict[str, Any] = {"sum": operator.add, "mean": operator.add, "min": min, "max": max}
 
 
@@ -59,6 +64,8 @@ def find(info: Any, key: str) -> Any:
         return info[key]
     if key == "is_success":  # as Gymnasium-Robotics' mazes and Meta-World spell it
         return info.get("success")
+    if key.startswith(ALIAS):
+        return find(info, key.removeprefix(ALIAS))
     head, _, rest = key.partition("/")
     return find(info.get(head), rest) if rest else None
 
@@ -88,7 +95,8 @@ def number(name: str, value: Any, finite: bool = True) -> float:
     if type(value) is not float:
         array = np.asarray(value)
         if array.size != 1 or array.dtype.kind not in "fiub":
-            raise EnvError(f"{name} must be one number, but is {value!r:.80}")
+            is_vector = name == "reward" and (array.size > 1 or isinstance(value, Mapping))
+            raise EnvError(f"{name} must be one number, but is {value!r:.80}{_WEIGH * is_vector}")
         value = float(array.item())
     if finite and not abs(value) <= LARGEST:
         raise EnvError(f"{name} is {'NaN' if math.isnan(value) else value}")

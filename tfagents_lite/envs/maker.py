@@ -11,14 +11,14 @@ import math
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from tfagents_lite.envs import arcade, lending, steering
+from tfagents_lite.envs import arcade, lending, native, steering
 from tfagents_lite.envs.batches import Batch, as_batch, batch_of, require_distinct
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.tasks.built_in import BUILT_IN, make_built_in
@@ -59,6 +59,7 @@ class EnvMaker:
         self.statistics_names: list[str] = []
         self.game: str | None = None  # which kind of PettingZoo's
         self.players = self.seats = 1  # in each environment, and the copies that those fill
+        self.takes_options = True  # whether its `reset` can use any
         self._spare: Any = None
         if isinstance(env, Absent):
             self.name, self.env_id, self._problem = env.name, env.env_id, env.problem
@@ -89,6 +90,8 @@ class EnvMaker:
         if not self.factory or isinstance(first, VectorEnv | TensorFlowEnv):
             self.instance = first
         self.statistics_names = [n for n in sorted(steering.STATISTICS) if steering.has(first, n)]
+        is_deaf = isinstance(first, TensorFlowEnv) or native.is_native(first)
+        self.takes_options = getattr(_core(first), "takes_options", not is_deaf)
         spec = getattr(first, "spec", None)
         self.name = self.env_id or getattr(spec, "id", None) or type(_core(first)).__name__
         if kind := games.kind_of(first):
@@ -112,6 +115,13 @@ class EnvMaker:
             raise EnvError(
                 f"This agent was loaded without its environment ({self.name}). "
                 f"Load it with tfl.load(path, env=...). {self._problem}".strip()
+            )
+
+    def require_options(self) -> None:
+        if not self.takes_options:
+            raise SettingError(
+                f"cases go to reset(options=...), and {self.name} takes no options. Evaluate once "
+                "for each case, with env_kwargs."
             )
 
     def variant(self, env: Any, kwargs: Any = None, wrappers: Any = None) -> EnvMaker:
@@ -231,6 +241,25 @@ def check_wrappers(value: Any) -> tuple[Any, ...]:
             "a list of wrapper classes, or of functions from environment to environment"
         )
     return listed
+
+
+def check_cases(value: Any) -> tuple[Mapping[str, Any], ...]:
+    """The check of `cases`. None gives none."""
+    is_list = isinstance(value, Iterable) and not isinstance(value, Mapping)
+    listed = tuple(value) if is_list else ()
+    if value is not None and not (listed and all(isinstance(case, Mapping) for case in listed)):
+        raise checks.Wanted(
+            'a list with a dict of reset\'s options for each episode, such as [{"day": 3}] or '
+            'table.to_dict("records")'
+        )
+    return listed
+
+
+def episode_count(episodes: Any, cases: Sequence[Any], default: int) -> int:
+    episodes = checks.checked("episodes", episodes, checks.optional(checks.integer()))
+    if cases and episodes not in (None, len(cases)):
+        raise SettingError(f"Each of the {len(cases)} cases is one episode; drop episodes=.")
+    return len(cases) or episodes or default
 
 
 def _wrapped(factory: Callable[..., Any], wrappers: Sequence[Any], **kwargs: Any) -> Any:

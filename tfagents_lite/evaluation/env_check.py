@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from tfagents_lite.errors import TrainingWarning
 from tfagents_lite.evaluation.evaluating import evaluate
 from tfagents_lite.settings import checks
 from tfagents_lite.sources.collector import Collector
+
+MAX_TRIALS = 64  # an action with more numbers than this is tried a whole part at a time
+Rows = list[np.ndarray]
 
 
 def check_env(
@@ -48,7 +52,8 @@ def check_env(
         layout = Layout(codec, 0, ())
         length = max(1, min(steps, 2**28 // (layout.bytes_per_step * envs.size)))
         actions = codec.actions
-        plan = Plan(source.name, layout, length, range(envs.size), envs.size, 0, actions.noise_size)
+        piece = math.gcd(length, 10)  # so that a trial can stop at its first difference
+        plan = Plan(source.name, layout, piece, range(envs.size), envs.size, 0, actions.noise_size)
 
         def draw(blocks: Sequence[np.ndarray], state: np.ndarray, noise: np.ndarray) -> Any:
             masks = blocks[0][:, codec.mask_columns] if codec.mask_source else None
@@ -56,15 +61,26 @@ def check_env(
 
         for seat in seats_in(envs):
             seat.draw = lambda _: Opponent(codec, draw, 0, actions.noise_size)
-        collector = Collector(plan, envs, draw)
-        first = [rows.copy() for rows in collector.collect(0, restart=True)]
-        second = collector.collect(0, restart=True)
+
+        def trial(changed: np.ndarray) -> Iterator[Rows]:
+            """The same episodes each time, but for other values in the `changed` action columns."""
+            flips = np.repeat(changed, [*actions.sizes, *[1] * actions.continuous])
+            collector = Collector(
+                plan, envs, lambda seen, state, u: draw(seen, state, np.where(flips, 1 - u, u))
+            )
+            for done in range(0, length, piece):
+                yield [rows.copy() for rows in collector.collect(done * envs.size, not done)]
+
+        first, second = (list(trial(np.zeros(actions.width, bool))) for _ in range(2))
+        repeats = all(map(np.array_equal, _joined(first), _joined(second)))
+        findings = _findings(layout, _joined(first))
+        if repeats and not any("nothing to choose" in finding for finding in findings):
+            findings += _idle_parts(layout, first, trial)
         if seats_in(envs):  # training leaves a game as the learner's part in it ends
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", TrainingWarning)
                 evaluate("random", game_in(envs), episodes=2, max_steps=steps)
-    findings = _findings(layout, first)
-    if not impurity and not all(map(np.array_equal, first, second)):
+    if not impurity and not repeats:
         findings.append(
             "The same seed gave different episodes. Call super().reset(seed=seed) and draw all "
             "randomness from self.np_random."
@@ -72,6 +88,39 @@ def check_env(
     for finding in findings:
         warnings.warn(f"{source.name}: {finding}", TrainingWarning, stacklevel=2)
     return [*findings, impurity] if impurity else findings
+
+
+def _joined(pieces: list[Rows]) -> Rows:
+    return [np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]
+
+
+def _idle_parts(layout: Layout, first: list[Rows], trial: Callable[..., Any]) -> list[str]:
+    """Replays the episodes with other values in one part of the action at a time."""
+    actions, idle = layout.codec.actions, []
+
+    def is_idle(columns: range) -> bool:
+        has_varied = False
+        changed = np.isin(np.arange(actions.width), columns)
+        for before, after in zip(first, trial(changed), strict=True):
+            has_varied |= not np.array_equal(before[0], after[0])
+            after[0][..., layout.action] = before[0][..., layout.action]
+            if not all(map(np.array_equal, before, after)):
+                return False
+        return has_varied
+
+    if is_idle(range(actions.width)):
+        idle.append("the action")
+    for leaf in actions.leaves if actions.width > 1 and not idle else ():
+        columns = range(leaf.columns.start, leaf.columns.stop)
+        if is_idle(columns):
+            idle.append(leaf.key)
+        elif len(columns) > 1 and actions.width <= MAX_TRIALS:
+            idle += [f"{leaf.key}[{i}]" for i in range(len(columns)) if is_idle(columns[i : i + 1])]
+    steps = sum(len(rows[0]) for rows in first)
+    return [
+        f"Other values of {', '.join(idle)} changed no observation, reward or ending in {steps:,} "
+        "steps. Check that step passes them on to the simulator."
+    ] * bool(idle)
 
 
 def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:

@@ -46,7 +46,7 @@ def evaluate(
     policy: Any,
     env: Any = None,
     *,
-    episodes: int = 10,
+    episodes: int | None = None,
     seed: int | None = 0,
     explore: bool = False,
     max_steps: int | None = None,
@@ -54,6 +54,8 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Any = None,
     opponent: Any = None,
+    cases: Any = None,
+    limits: Mapping[str, float] | None = None,
 ) -> Evaluation:
     """Play whole episodes. One `seed` gives every policy the same ones.
 
@@ -62,24 +64,27 @@ def evaluate(
             observation. That gets the action mask if it has a second parameter for one, and its
             `reset()`, if any, is called before each episode.
         env: as for an agent, which alone can do without.
+        episodes: 10, unless there are `cases`.
         explore: whether an agent explores. Other policies act as they were made to.
         opponent: in a PettingZoo game, whatever `policy` may be, for the other seats. By default
             "random" in a turn-based game, and in a parallel one `policy` takes every seat.
+        cases: a dict for each episode, which `reset` gets as `options`. Results keep this order.
+        limits: for a key of `info`, the most that an episode's sum may be on average.
     """
     if isinstance(policy, Evaluable) and not isinstance(policy, type):
         given = {"info_keys": info_keys, "env_kwargs": env_kwargs, "wrappers": wrappers}
-        given["opponent"] = opponent
+        given.update(episodes=episodes, opponent=opponent, cases=cases, limits=limits)
         options = {name: value for name, value in given.items() if value is not None}
-        return policy.evaluate(
-            env, episodes=episodes, seed=seed, explore=explore, max_steps=max_steps, **options
-        )
+        return policy.evaluate(env, seed=seed, explore=explore, max_steps=max_steps, **options)
     if opponent is policy and hasattr(policy, "reset"):
         opponent = _another(policy)
     seeds = [secrets.randbits(31) if seed is None else seed]
-    wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent)
+    wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent, cases, limits)
     make_player = _player_maker(policy, wanted.key(0))
     source = EnvMaker(env, env_kwargs, wrappers)
     check_opponent(opponent, source)
+    if wanted.cases:
+        source.require_options()
     if source.tensor_env:
         return _play_tensors(wanted, source, make_player)
     with open_alone(source) as envs:
@@ -149,7 +154,7 @@ def _play_tensors(wanted: Episodes, source: EnvMaker, make_player: Any) -> Evalu
 
     def play_round(index: int, count: int, cap: int) -> np.ndarray:
         player.begin(key := wanted.key(index))
-        return host_round(envs, key, player, measures, count, cap, source.name)
+        return host_round(envs, lambda: envs.reset(key), player, measures, count, cap, source.name)
 
     return wanted.score(play_round, size, env.max_episode_steps, measures)
 

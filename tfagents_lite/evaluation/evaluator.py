@@ -29,6 +29,8 @@ class Evaluator:
     def evaluate(self, source: EnvMaker, episodes: Episodes, explore: bool) -> Evaluation:
         acting = self._runtime.acting
         check_opponent(episodes.opponent, source)
+        if episodes.cases:
+            source.require_options()
         if source.tensor_env:
             return self._compiled.evaluate(source, episodes, explore)
         with open_separate(self._runtime, source) as envs:

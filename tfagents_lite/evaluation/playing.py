@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +14,8 @@ import numpy as np
 
 from tfagents_lite.data.layout import check_info_keys, reductions
 from tfagents_lite.envs.batches import Batch, EnvList
-from tfagents_lite.envs.info import Measures, absence, number
+from tfagents_lite.envs.info import ALIAS, Measures, absence, number
+from tfagents_lite.envs.maker import check_cases, episode_count
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.players.match import Match
 from tfagents_lite.errors import EnvError, TrainingWarning, callers_level
@@ -39,22 +42,35 @@ class Player(Protocol):
         """An action for each copy, from what it saw last."""
 
 
+def check_limits(value: Any) -> dict[str, float]:
+    """The check of `limits`. None gives none."""
+    with contextlib.suppress(checks.Wanted):
+        if isinstance(value := {} if value is None else value, Mapping):
+            return {key: checks.number(-math.inf)(value[key]) for key in checks.names(list(value))}
+    raise checks.Wanted('a dict from keys of info to numbers, such as {"cost": 1.0}')
+
+
 @dataclasses.dataclass
 class Episodes:
-    """Which episodes to play, and what to measure in them."""
+    """Which episodes to play, and what to measure in them. A `count` of None is 10, or `cases`'."""
 
-    count: int
+    count: Any
     seed: Sequence[int]
     max_steps: int | None
     info_keys: Any
     opponent: Any = None
+    cases: Any = None
+    limits: Any = None
 
     def __post_init__(self) -> None:
-        self.count = checks.checked("episodes", self.count, checks.integer())
+        self.cases = checks.checked("cases", self.cases, check_cases)
+        self.count = episode_count(self.count, self.cases, 10)
         self.seed = [checks.checked("seed", part, checks.integer(0)) for part in self.seed]
         limit = checks.optional(checks.integer())
         self.max_steps = checks.checked("max_steps", self.max_steps, limit)
         self.info_keys = reductions(checks.checked("info_keys", self.info_keys, check_info_keys))
+        self.limits = checks.checked("limits", self.limits, check_limits)
+        self.info_keys.update({ALIAS + key: "sum" for key in self.limits})
         self.tensor_copies = min(self.count, MAX_TENSOR_COPIES)
 
     def key(self, index: int) -> int:
@@ -64,19 +80,25 @@ class Episodes:
     def reset_seed(self, index: int) -> int:
         return seeding.derive(self.key(index), seeding.Stream.ENVIRONMENTS, 0, 0) % 2**31
 
+    def options(self, index: int) -> Any:
+        return self.cases[index] if self.cases else None
+
     def play(self, envs: Batch, make_player: Callable[[int], Player], name: str) -> Evaluation:
         """On Gymnasium's environments. Plain ones take turns, and are reset once an episode."""
         time_limit = getattr(getattr(envs.envs[0], "spec", None), "max_episode_steps", None)
         turns = [_Single([e], False) for e in envs.envs] if isinstance(envs, EnvList) else [envs]
         size = turns[0].size
+        counted = 1 if self.cases else size  # all copies of a vector environment get one case
         player, measures = make_player(size), Measures(self.info_keys, size)
 
         def play_round(index: int, count: int, cap: int) -> np.ndarray:
             player.begin(self.key(index))
-            seeds = [self.reset_seed(index * size + copy) for copy in range(size)]
-            return host_round(turns[index % len(turns)], seeds, player, measures, count, cap, name)
+            seeds = [self.reset_seed(index * counted + copy) for copy in range(size)]
+            batch = turns[index % len(turns)]
+            start = functools.partial(batch.reset, seeds, self.options(index))
+            return host_round(batch, start, player, measures, count, cap, name)
 
-        return self.score(play_round, size, time_limit, measures)
+        return self.score(play_round, counted, time_limit, measures)
 
     def play_games(
         self,
@@ -110,7 +132,7 @@ class Episodes:
 
             match = Match(game, choose, measures)
             try:
-                steps = len([*match.play(self.reset_seed(index), cap)]) - 1
+                steps = len([*match.play(self.reset_seed(index), cap, self.options(index))]) - 1
             except EnvError as error:
                 raise EnvError(f"{name}, game {index}: {str(error).rstrip('.')}.") from None
             counted = [own] if make_opponent else [*match.returns]
@@ -147,6 +169,12 @@ class Episodes:
         for key, how in self.info_keys.items():
             if how == "sum" and key not in search.missing:
                 info[key][np.isnan(info[key])] = 0  # the episodes before it first appeared
+        for key in (key for key in self.limits if ALIAS + key in search.missing):
+            raise EnvError(
+                f"limits names {key!r}, which never appeared in info. It has held "
+                f"{sorted(search.offered)[:50]}. Give the cost at every step, even if it is 0."
+            )
+        costs = {key: info.pop(ALIAS + key) for key in self.limits}
         problems = [" ".join(absence(search.missing, search.offered))] * bool(search.missing)
         if cut := int(rows[CUT].sum()):
             problems.append(
@@ -156,7 +184,8 @@ class Episodes:
         for problem in problems:
             warnings.warn(problem, TrainingWarning, stacklevel=callers_level())
         seeds = tuple(map(self.reset_seed, range(self.count)))
-        return Evaluation(rows[RETURN], rows[LENGTH].astype(np.int64), info, seeds)
+        more = {"cases": self.cases, "costs": costs, "limits": self.limits}
+        return Evaluation(rows[RETURN], rows[LENGTH].astype(np.int64), info, seeds, **more)
 
 
 def mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
@@ -182,12 +211,12 @@ class _Single(EnvList):
 
 
 def host_round(
-    envs: Any, seeds: Any, player: Player, measures: Measures, count: int, cap: int, name: str
+    envs: Any, start: Any, player: Player, measures: Measures, count: int, cap: int, name: str
 ) -> np.ndarray:
-    """The first episodes of the first `count` copies. The others play on, uncounted."""
+    """The first episodes of the first `count` copies. `start` resets them all."""
     totals, results, copy, step = [0.0] * count, dict[int, list[float]](), 0, 0
     try:
-        for copy, observation, info in envs.reset(seeds):
+        for copy, observation, info in start():
             player.see(copy, observation, info)
         while len(results) < count:
             step, ended = step + 1, []

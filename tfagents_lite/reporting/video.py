@@ -20,7 +20,7 @@ from gymnasium.vector import VectorEnv
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.envs import native
 from tfagents_lite.envs.batches import Batch, EnvList, Start
-from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.maker import EnvMaker, check_cases, episode_count
 from tfagents_lite.envs.players.match import Match, game_in
 from tfagents_lite.envs.separate import open_separate
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
@@ -53,19 +53,22 @@ def record(
     policy: Policy,
     path: str | os.PathLike[str],
     env: Any,
-    episodes: int,
+    episodes: int | None,
     seed: int | None,
     max_steps: int,
+    cases: Any = None,
 ) -> Video:
     target = check_destination(path)
-    episodes = checks.checked("episodes", episodes, checks.integer())
+    cases = checks.checked("cases", cases, check_cases)
+    episodes = episode_count(episodes, cases, 1)
     max_steps = checks.checked("max_steps", max_steps, checks.integer())
     seeds = [int(x) >> 1 for x in np.random.SeedSequence(seed).generate_state(episodes)]
+    starts = list(itertools.zip_longest(seeds, cases))
 
     def film(source: EnvMaker) -> Video:
         with _renderable(run, source) as envs, replacing(target) as file:
             game = game_in(envs)
-            frames = (_game_frames if game else _frames)(game or envs, policy, seeds, max_steps)
+            frames = (_game_frames if game else _frames)(game or envs, policy, starts, max_steps)
             shown = game or envs.envs[0]
             fps = getattr(shown, "metadata", {}).get("render_fps")
             write = _write_gif if target.suffix.lower() == ".gif" else _write_mp4
@@ -73,6 +76,8 @@ def record(
         return Video(target)
 
     source = run.maker.variant(env)
+    if cases:
+        source.require_options()
     try:
         return film(source)
     except _NoPicture as error:
@@ -127,7 +132,7 @@ def _renderable(run: Any, source: EnvMaker) -> contextlib.AbstractContextManager
     return open_separate(run, source, render=True)
 
 
-def _game_frames(game: Any, policy: Policy, seeds: list[int], cap: int) -> Iterator[Any]:
+def _game_frames(game: Any, policy: Policy, starts: list[Any], cap: int) -> Iterator[Any]:
     """The policy plays every seat."""
     policies: dict[int, Policy] = {}
 
@@ -137,26 +142,26 @@ def _game_frames(game: Any, policy: Policy, seeds: list[int], cap: int) -> Itera
             policies[seat].reset()
         return policies[seat](observation, action_mask=info.get(MASK_KEY))
 
-    for seed in seeds:
-        for _ in Match(game, choose).play(seed, cap):
+    for seed, options in starts:
+        for _ in Match(game, choose).play(seed, cap, options):
             yield _render(game)
 
 
-def _frames(envs: Batch, policy: Policy, seeds: list[int], cap: int) -> Iterator[Any]:
+def _frames(envs: Batch, policy: Policy, starts: list[Any], cap: int) -> Iterator[Any]:
     """Of the first copy. Those of a vector environment must play along."""
     envs = EnvList(envs.envs[:1], owned=False) if isinstance(envs, EnvList) else envs
     policies, actions = [copy.copy(policy) for _ in range(envs.size)], [None] * envs.size
 
-    def begin(starts: Iterable[Start]) -> list[Any]:
+    def begin(begun: Iterable[Start]) -> list[Any]:
         seen = []
-        for index, observation, info in starts:
+        for index, observation, info in begun:
             policies[index].reset()
             actions[index] = policies[index](observation, action_mask=info.get(MASK_KEY))
             seen.append(observation)
         return seen
 
-    for seed in seeds:
-        yield _render(envs.envs[0], begin(envs.reset([seed] * envs.size))[0])
+    for seed, options in starts:
+        yield _render(envs.envs[0], begin(envs.reset([seed] * envs.size, options))[0])
         for _ in range(cap):
             results = list(envs.step(actions))
             yield _render(envs.envs[0], results[0][0])

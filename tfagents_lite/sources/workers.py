@@ -96,7 +96,7 @@ class WorkerPool:
                 action_space=self._plan.layout.codec.actions.space,
                 spec=types.SimpleNamespace(max_episode_steps=limit),
                 metadata={"render_fps": rate},
-                reset=lambda seed=None: first("play", "reset", [seed])[1:],
+                reset=lambda seed=None, options=None: first("play", "reset", [seed], options)[1:],
                 step=lambda action: first("play", "step", [action]),
                 render=lambda: first("play", "render"),
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import difflib
 import functools
 import math
@@ -129,6 +130,11 @@ class Turns:
             )
         for paid, reward in _checked(game, game.rewards).items():
             self.owed[paid] += reward
+
+
+def reset_arguments(seed: int | None, options: Any) -> dict[str, Any]:
+    """Options only where there are any, and as a copy, which `reset` may use up."""
+    return {"seed": seed} if options is None else {"seed": seed, "options": copy.deepcopy(options)}
 
 
 Starts = dict[Any, tuple[Any, Mapping[str, Any]]]

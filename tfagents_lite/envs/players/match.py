@@ -31,16 +31,17 @@ class Match:
         self.measured: list[tuple[int, list[float]]] = []
         self.is_cut = False
 
-    def play(self, seed: int, cap: int) -> Iterator[None]:
+    def play(self, seed: int, cap: int, options: Any = None) -> Iterator[None]:
         """Pauses after the reset and after each step. Stops once a player has made `cap` moves."""
         is_parallel = games.kind_of(self._game) == games.PARALLEL
-        yield from (self._at_once if is_parallel else self._in_turns)(seed, cap)
+        start = games.reset_arguments(seed, options)
+        yield from (self._at_once if is_parallel else self._in_turns)(start, cap)
         for index in sorted(self._playing):
             self._leave(index)
 
-    def _in_turns(self, seed: int, cap: int) -> Iterator[None]:
+    def _in_turns(self, start: Mapping[str, Any], cap: int) -> Iterator[None]:
         game = self._game
-        turns = games.Turns(game, seed=seed)
+        turns = games.Turns(game, **start)
         yield
         while game.agents:
             index, turn = self._seats[game.agent_selection], turns.last()
@@ -54,11 +55,11 @@ class Match:
                 yield
         self._pay(turns.owed)
 
-    def _at_once(self, seed: int, cap: int) -> Iterator[None]:
-        moving = games.begin(self._game, seed=seed)
+    def _at_once(self, start: Mapping[str, Any], cap: int) -> Iterator[None]:
+        moving = games.begin(self._game, **start)
         yield
         for step in range(1, cap + 1):
-            actions = {p: self._move(self._seats[p], *start) for p, start in moving.items()}
+            actions = {p: self._move(self._seats[p], *seen) for p, seen in moving.items()}
             outcomes, moving, others = games.advance(self._game, actions)
             self._pay(others)
             for player, outcome in outcomes.items():

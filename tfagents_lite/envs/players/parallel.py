@@ -31,10 +31,11 @@ class ParallelBatch:
         # What a player got while it had no move goes with its next one.
         self._owed: list[Any] = [collections.Counter() for _ in envs]
 
-    def reset(self, seeds: Sequence[int]) -> Iterator[Any]:
+    def reset(self, seeds: Sequence[int], options: Any = None) -> Iterator[Any]:
         for index, env in enumerate(self.envs):
             self._owed[index].clear()
-            self._moving[index] = games.begin(env, seed=seeds[index * len(self._players)])
+            start = games.reset_arguments(seeds[index * len(self._players)], options)
+            self._moving[index] = games.begin(env, **start)
         return self.restart(range(self.size))
 
     def step(self, actions: Sequence[Any]) -> Iterator[Any]:
