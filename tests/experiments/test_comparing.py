@@ -68,10 +68,10 @@ def test_the_table_has_a_row_per_cell(registered):
         [text.strip() for text in line.split("|")[1:-1]] for line in str(comparison).split("\n")
     ]
     assert rows[2:] == [
-        ["known", "plain", "10", "no", "28.0", "28.0 (28.0 to 28.0)", "2/2 at 28", "28.0, 28.0"],
-        ["known", "doubled", "10", "no", "56.0", "56.0 (56.0 to 56.0)", "2/2 at 28", "56.0, 56.0"],
-        ["own", "plain", "10", "no", "28.0", "28.0 (28.0 to 28.0)", "-", "28.0, 28.0"],
-        ["own", "doubled", "10", "no", "56.0", "56.0 (56.0 to 56.0)", "-", "56.0, 56.0"],
+        ["known", "plain", "10", "no", "28.0", "28.0 (identical)", "2/2 at 28", "28.0, 28.0"],
+        ["known", "doubled", "10", "no", "56.0", "56.0 (identical)", "2/2 at 28", "56.0, 56.0"],
+        ["own", "plain", "10", "no", "28.0", "28.0 (identical)", "-", "28.0, 28.0"],
+        ["own", "doubled", "10", "no", "56.0", "56.0 (identical)", "-", "56.0, 56.0"],
     ]
 
 

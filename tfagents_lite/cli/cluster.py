@@ -8,12 +8,14 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from tfagents_lite.cli import values
 from tfagents_lite.cli.parsing import CommandLine
 from tfagents_lite.errors import SettingError, first_line, import_extra
 from tfagents_lite.reporting import plots
 
 
 def define_run_flags(line: CommandLine) -> None:
+    line.repeated("cases", values.CASES, values.cases)
     line.text("directory", None, "keeps each finished run; the same command then goes on from it")
     line.text("plot", None, "a picture to write, such as results.png", plots.check_destination)
     line.text("ray_address", None, "spread the runs over this Ray cluster: HOST:PORT or auto")

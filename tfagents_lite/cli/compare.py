@@ -41,7 +41,7 @@ def run(line: parsing.CommandLine) -> None:
             seeds=range(line["first_seed"], line["first_seed"] + line["seeds"]),
             presets=line["preset"],
             backend=backend,
-            **line.given(*passed, "directory", "evaluate_on", "solved_at"),
+            **line.given(*passed, "cases", "directory", "evaluate_on", "solved_at"),
             **settings,
         )
     print(comparison)

@@ -20,6 +20,8 @@ def run(line: parsing.CommandLine) -> None:
     line.text("env", None, "an id or module:Id; by default the one it was trained on")
     line.repeated("env_kwargs", "replaces the stored ones: name=value,name=value or a JSON object")
     line.value("episodes", 20, "how many to score", checks.integer())
+    line.repeated("cases", values.CASES, values.cases)
+    line.repeated("limits", "to judge by, such as cost:1.0; by default the agent's")
     line.value("seed", None, "fixes the episodes", checks.integer(0))
     line.switch("explore", False, "score the exploring policy and not the greedy one")
     line.value("max_steps", None, "cut longer episodes", checks.integer())
@@ -37,9 +39,12 @@ def run(line: parsing.CommandLine) -> None:
     with saved.open_named(line, paths[0], line["env"], **overrides) as agent:
         saved.require_env(agent)
         options = line.given("seed", "max_steps", "explore")
-        scoring = {"episodes": line["episodes"], "info_keys": line["info_keys"]}
+        scoring = {} if line["cases"] else {"episodes": line["episodes"]}
+        scoring |= line.given("episodes", "info_keys", "cases", "limits")
         result = agent.evaluate(opponent=_opponent(line), **scoring, **options)
         print(f"{type(agent).__name__} at step {agent.steps:,}: {describe(result)}")
+        for case, earned in zip(result.cases, result.returns, strict=False):
+            print(f"{earned:>12.5g}  {case}")
         if line["video"]:
             print(f"Wrote {agent.record(line['video'], **options).path}")
 
@@ -53,11 +58,18 @@ def _opponent(line: parsing.CommandLine) -> Any:
 
 def describe(result: Evaluation) -> str:
     tally = f"; {result.wins} wins, {result.draws} draws, {result.losses} losses"
-    return (
+    parts = [
         f"mean return {result.mean:.5g} +/- {result.std:.3g} over {len(result.returns)} episodes "
         f"(lowest {result.returns.min():.5g}, highest {result.returns.max():.5g})"
-        f"{tally if len(result.outcomes) else ''}"
-    ) + "".join(f"; mean {key} {_mean(found):.5g}" for key, found in result.info.items())
+        f"{tally if len(result.outcomes) else ''}",
+        *(f"mean {key} {_mean(found):.5g}" for key, found in result.info.items()),
+        *(
+            f"{key} {result.costs[key].mean():.5g} (limit {x:g})"
+            for key, x in result.limits.items()
+        ),
+        *["limits kept" if result.keeps_limits else "limits NOT kept"] * bool(result.limits),
+    ]
+    return "; ".join(parts)
 
 
 def _mean(found: np.ndarray) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -73,7 +73,7 @@ def _define(line: parsing.CommandLine, name: str, having: list[type[Agent]], all
     notes = [f"default {defaults.pop()}" if len(defaults) == 1 else "default by agent"]
     notes += [] if all_ else [", ".join(cls.__name__ for cls in having)]
     text = f"{declaration.help} [{'; '.join(notes)}]"
-    if name == "env_kwargs":
+    if _is_dict(declaration):
         line.repeated(name, f"{declaration.help}: name=value,name=value or a JSON object")
     elif _is_switch(declaration):
         line.switch(name, None, text)
@@ -81,9 +81,15 @@ def _define(line: parsing.CommandLine, name: str, having: list[type[Agent]], all
         line.text(name, None, text, _READERS.get(name) or functools.partial(_read, declaration))
 
 
+def _is_dict(declaration: Setting) -> bool:
+    if declaration.default is None and (check := declaration.check):
+        return values.accepts(check, {"name": 1}) and not values.accepts(check, "name")
+    return isinstance(declaration.default, Mapping)
+
+
 def _is_switch(declaration: Setting) -> bool:
     if declaration.default is None and (check := declaration.check):
-        return values.accepts(check, True) and not values.accepts(check, 2)
+        return values.accepts(check, True) and not any(values.accepts(check, v) for v in (2, "a"))
     return isinstance(declaration.default, bool)
 
 
@@ -92,4 +98,6 @@ def _read(declaration: Setting, text: str) -> Any:
     value = values.read(declaration.name, text, declaration.check or by_default)
     if isinstance(declaration.default, tuple) and isinstance(value, str):
         return values.names(value)
+    if (check := declaration.check) and not values.accepts(check, value):
+        return text if values.accepts(check, text) else value  # a name may look like a number
     return value

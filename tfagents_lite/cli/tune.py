@@ -19,7 +19,7 @@ def run(line: parsing.CommandLine) -> None:
     line.text("agent", None, "a name, or module:Class")
     line.text("env", None, "an id or module:Id; several, with commas, get one setting for all")
     names = "steps trials seeds seed episodes explore prune timeout processes"
-    passed = [*line.keywords_of(tune, names), "directory", "space"]
+    passed = [*line.keywords_of(tune, names), "cases", "directory", "space"]
     line.repeated("space", "name=(low,high), name=[choice,...] or module:name", _space)
     line.text("output", None, "the flag file; by default best.flags, in --directory if given")
     cluster.define_run_flags(line)

@@ -16,6 +16,7 @@ from typing import Any
 
 from tfagents_lite.errors import SettingError, TrainingWarning, first_line
 from tfagents_lite.settings import checks
+from tfagents_lite.system.files import local_path
 
 _WORDS = {
     "true": True,
@@ -25,6 +26,7 @@ _WORDS = {
     "inf": math.inf,
     "-inf": -math.inf,
 }
+CASES = "reset's options for each scored episode: a JSON list or .json file, or day=3 repeatedly"
 _ANSWERS = {"yes": True, "on": True, "no": False, "off": False}
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+"
 # Quoted text, a bracket, or what stands between a value and the next name=.
@@ -69,19 +71,35 @@ def names(text: str | None) -> list[str]:
 
 
 def keywords(flag: str, texts: Sequence[str]) -> dict[str, Any]:
-    """From uses of a flag that are each a dict, or `name=value` pairs."""
+    """From uses of a flag that are each a dict, or pairs as `name=value` or `name:value`."""
     found = {}
     for text in texts:
-        if isinstance(whole := literal(text), dict):
-            found.update(whole)
+        if isinstance(whole := literal(text), dict | None):
+            found.update(whole or {})
             continue
-        for pair in _pairs(text.strip().rstrip(";,")):
+        plain = text if "=" in text else re.sub(r"((?:^|[,;\s])[\w/.-]+\s*):", r"\1=", text)
+        for pair in _pairs(plain.strip().rstrip(";,")):
             name, equals, value = map(str.strip, pair.partition("="))
             if not equals or not name:
                 raise SettingError(
                     f"--{flag} takes name=value,name=value or a JSON object; got {text!r}."
                 )
             found[name] = _keyword_value(flag, name, value)
+    return found
+
+
+def cases(texts: Sequence[str]) -> list[Any]:
+    """From uses of a flag that are each a list, a JSON file that holds one, or a single case."""
+    found: list[Any] = []
+    for text in texts:
+        value = literal(text)
+        if isinstance(value, str) and text.lower().endswith(".json") and "=" not in text:
+            try:
+                value = json.loads(local_path(text).read_bytes())
+            except ValueError as error:
+                raise SettingError(f"--cases: {text} is not JSON ({error}).") from None
+            value = value if isinstance(value, list) else [value]
+        found += value if isinstance(value, list | tuple) else [keywords("cases", [text])]
     return found
 
 

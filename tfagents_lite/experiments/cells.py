@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tfagents_lite.envs.arcade import Atari
-from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.maker import EnvMaker, check_cases, episode_count
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, SettingError
 from tfagents_lite.evaluation.evaluating import Evaluable
@@ -21,7 +21,8 @@ from tfagents_lite.settings.declaring import resolve
 if TYPE_CHECKING:
     from tfagents_lite.core.agent import Agent
 
-_FOR_POLICIES = ("env_kwargs", "wrappers", "info_keys")
+EPISODES = 20
+_FOR_POLICIES = ("env_kwargs", "wrappers", "info_keys", "limits")
 _KNOWN_PACKAGES = ("gymnasium.", "tfagents_lite.", "ale_py.")
 
 
@@ -38,6 +39,7 @@ class Cell:
     evaluate_on: Any = None
     explore: bool = False
     keep: bool = False
+    cases: tuple[Mapping[str, Any], ...] = ()
     paired: bool = False  # whether each seed's episodes are the same for every cell
     # Another process does not know the ids that the user registered here.
     specs: tuple[EnvSpec, ...] = ()
@@ -82,8 +84,13 @@ class Cell:
         """A cell that cannot be built should say so now, and not after hours of other cells."""
         if build and not self.is_fixed and not self.preset:  # `_with_preset` has seen to those
             self.open().close()
-        if self.evaluate_on is not None and not (maker := EnvMaker(self.evaluate_on)).tensor_env:
-            maker.only_batch().close()
+        if self.evaluate_on is not None or self.cases:
+            own = self.env, self.settings.get("env_kwargs")
+            maker = EnvMaker(*own) if self.evaluate_on is None else EnvMaker(self.evaluate_on)
+            if not maker.tensor_env:
+                maker.only_batch().close()
+            if self.cases:
+                maker.require_options()
 
 
 def built_in_agents() -> dict[str, type[Agent]]:
@@ -112,14 +119,16 @@ def make_cells(
     envs: Any,
     shared: Mapping[str, Any],
     steps: int | None,
-    episodes: int,
+    episodes: int | None,
     use_presets: bool,
     evaluate_on: Any = None,
     explore: bool = False,
     keep: bool = False,
+    cases: Any = None,
 ) -> list[Cell]:
     steps = checks.checked("steps", steps, checks.optional(checks.integer()))
-    episodes = checks.checked("episodes", episodes, checks.integer())
+    cases = checks.checked("cases", cases, check_cases)
+    episodes = episode_count(episodes, cases, EPISODES)
     entrants, envs = _entrants(agents), _environments(envs)
     classes: list[Any] = [entrant for entrant, _ in entrants.values() if isinstance(entrant, type)]
     for name in shared:
@@ -128,6 +137,7 @@ def make_cells(
             raise SettingError(f"{name} is a setting, and none of these policies is trained.")
     evaluate_on = by_environment("evaluate_on", evaluate_on, envs)
     options: dict[str, Any] = {"keep": keep, "paired": len(classes) < len(entrants)}
+    options["cases"] = cases
     options["explore"] = checks.checked("explore", explore, checks.flag)
     cells = []
     for env_name, env in envs.items():

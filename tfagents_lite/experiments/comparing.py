@@ -29,7 +29,8 @@ def compare(
     steps: int | None = None,
     seeds: int | Iterable[int] = 5,
     presets: bool = True,
-    episodes: int = 20,
+    episodes: int | None = None,
+    cases: Any = None,
     evaluate_on: Any = None,
     explore: bool = False,
     solved_at: float | Mapping[str, float] | None = None,
@@ -49,7 +50,8 @@ def compare(
         steps: each run's budget; None takes the preset's.
         seeds: a count, for seeds from 0 on, or the seeds themselves.
         presets: start from an agent's preset for an environment, where it has one.
-        episodes: evaluation episodes behind each score.
+        episodes: evaluation episodes behind each score: 20, unless there are cases.
+        cases: a dict of `reset`'s options for each of those episodes, as in `tfl.evaluate`.
         evaluate_on: another environment to score on, or a dict of them by environment.
         explore: score the exploring policy and not the greedy one.
         solved_at: the score that counts as solved, or a dict of them by environment; by default
@@ -65,7 +67,9 @@ def compare(
     if (keep := checks.checked("keep_agents", keep_agents, checks.flag)) and directory is None:
         raise SettingError("keep_agents needs a directory to keep them in.")
     chosen = _seeds(seeds)
-    cells = make_cells(agents, envs, settings, steps, episodes, presets, evaluate_on, explore, keep)
+    cells = make_cells(
+        agents, envs, settings, steps, episodes, presets, evaluate_on, explore, keep, cases
+    )
     solved_at = by_environment("solved_at", solved_at, {cell.env_name: 0 for cell in cells})
     number = checks.number(-math.inf)
     thresholds = {env: checks.checked("solved_at", v, number) for env, v in solved_at.items()}

@@ -48,17 +48,17 @@ class _Look:
         self._package = cells[0].agent.__module__.partition(".")[0]
         for cell in cells:
             given = {"agent": cell.agent, "env": cell.env, "evaluate_on": cell.evaluate_on}
-            for name, value in {**given, **cell.settings, **more}.items():
+            for name, value in {**given, "cases": cell.cases, **cell.settings, **more}.items():
                 self._note(name, value)
             wrappers = cell.settings.get("wrappers")
             self._play(cell.env_name, cell.env, cell.settings.get("env_kwargs"), wrappers)
             if cell.evaluate_on is not None:
-                self._play("evaluate_on", cell.evaluate_on, None, wrappers)
+                self._play("evaluate_on", cell.evaluate_on, None, wrappers, cell.cases)
 
     def digests(self) -> dict[str, str]:
         return {name: _digest(repr(found).encode()) for name, found in self._parts.items()}
 
-    def _play(self, name: str, source: Any, kwargs: Any, wrappers: Any) -> None:
+    def _play(self, name: str, source: Any, kwargs: Any, wrappers: Any, cases: Any = ()) -> None:
         maker, shown = EnvMaker(source, kwargs, wrappers), list[Any]()
         env = played = maker.first_product()
 
@@ -81,7 +81,8 @@ class _Look:
                 played = gymnasium.wrappers.TransformObservation(env, look, None)
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
-            result = evaluate("random", played, episodes=EPISODES, max_steps=STEPS)
+            wanted = {"cases": cases[:EPISODES]} if cases else {"episodes": EPISODES}
+            result = evaluate("random", played, max_steps=STEPS, **wanted)
         self._note(f"what {name} shows", shown)
         self._note(f"what {name} pays", [result.returns, result.lengths])
 

@@ -21,6 +21,7 @@ class Scores:
     """One agent on one environment. A seed's score is its final policy's mean return.
 
     `info` has each seed's mean of each of `info_keys`, and `agents` the paths of kept agents.
+    `costs` has each seed's mean for each key of `limits`, and `excess` that of its evaluation.
     """
 
     steps: int
@@ -30,6 +31,14 @@ class Scores:
     solved_at: float | None
     info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     agents: tuple[Path, ...] = ()
+    costs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    limits: dict[str, float] = dataclasses.field(default_factory=dict)
+    excess: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def keeps_limits(self) -> bool:
+        """Whether every seed's policy does."""
+        return not self.excess.any()
 
     @property
     def median(self) -> float:
@@ -47,8 +56,10 @@ class Scores:
 
     @property
     def solved(self) -> float | None:
-        """The share of seeds that scored `solved_at` or more, if there is such a score."""
-        return None if self.solved_at is None else float(np.mean(self.scores >= self.solved_at))
+        """The share of seeds that kept their limits and scored `solved_at` or more, if any."""
+        if self.solved_at is None:
+            return None
+        return float(np.mean((self.scores >= self.solved_at) & (self.excess == 0)))
 
 
 class Comparison(Mapping[tuple[str, str], Scores]):
@@ -67,6 +78,9 @@ class Comparison(Mapping[tuple[str, str], Scores]):
                 solved_at.get(cell.env_name, results[0]["reward_threshold"]),
                 _info([result.get("info", {}) for result in results]),
                 tuple(result["agent"] for result in results if "agent" in result),
+                _info([result.get("costs", {}) for result in results]),
+                results[0].get("limits", {}),
+                np.array([result.get("excess", 0.0) for result in results]),
             )
             for cell, results in cells
         }
@@ -80,12 +94,19 @@ class Comparison(Mapping[tuple[str, str], Scores]):
     def __len__(self) -> int:
         return len(self._scores)
 
+    def ranked(self) -> list[tuple[str, str]]:
+        """The keys, best first for each environment: by `iqm`, but limits come before that."""
+        envs = [env for _, env in self]
+        ranks = {k: (envs.index(k[1]), row.excess.mean(), -row.iqm) for k, row in self.items()}
+        return sorted(ranks, key=ranks.__getitem__)
+
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Per environment, the training curves over seeds beside the final scores."""
         curves: dict[str, dict[str, list[plots.Curve]]] = {}
         finals: dict[str, dict[str, plots.Finals]] = {}
         for (agent, env), cell in self.items():
-            pairs = (result["curve"] for result in self._results[agent, env])
+            pairs = [result["curve"] for result in self._results[agent, env]]
+            agent += " (over its limits)" * (not cell.keeps_limits)
             curves.setdefault(env, {})[agent] = [(np.array(x), np.array(y)) for x, y in pairs]
             finals.setdefault(env, {})[agent] = cell.scores, cell.iqm, cell.interval
         return plots.plot_comparison(curves, finals, path)
@@ -94,8 +115,11 @@ class Comparison(Mapping[tuple[str, str], Scores]):
         seeds = next(iter(self.values())).seeds
         header = ["Environment", "Agent", "Steps", "Preset", "Median", "IQM (95% interval)"]
         keys = list({key: None for cell in self.values() for key in cell.info})
-        rows = [[*header, "Solved", *keys, f"Scores of {_spell_seeds(seeds)}"]]
-        rows += [[env, agent, *_summary(cell, keys)] for (agent, env), cell in self.items()]
+        costs = list({key: None for cell in self.values() for key in cell.limits})
+        header += ["Solved", *["Limits kept"] * bool(costs), *costs, *keys]
+        rows = [[*header, f"Scores of {_spell_seeds(seeds)}"]]
+        for agent, env in self.ranked() if costs else self:
+            rows.append([env, agent, *_summary(self[agent, env], costs, keys)])
         rows = [[" ".join(text.replace("|", r"\|").split()) for text in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         widths[-1] = len(rows[0][-1])
@@ -123,17 +147,22 @@ def _info(runs: Sequence[Mapping[str, float]]) -> dict[str, np.ndarray]:
     return {key: np.array([run.get(key, np.nan) for run in runs]) for one in runs for key in one}
 
 
-def _summary(cell: Scores, keys: Sequence[str]) -> list[str]:
-    interval = " ({} to {})".format(*map(_spell, cell.interval)) if len(cell.seeds) > 1 else ""
+def _summary(cell: Scores, costs: Sequence[str], keys: Sequence[str]) -> list[str]:
+    spread = "{} to {}".format(*map(_spell, cell.interval)) if np.ptp(cell.scores) else "identical"
+    interval = f" ({spread})" * (len(cell.seeds) > 1)
     solved = "-"
-    if cell.solved_at is not None:
-        solved = f"{np.sum(cell.scores >= cell.solved_at)}/{len(cell.seeds)} at {cell.solved_at:g}"
+    if cell.solved is not None:
+        solved = f"{round(cell.solved * len(cell.seeds))}/{len(cell.seeds)} at {cell.solved_at:g}"
+    kept = f"{np.sum(cell.excess == 0)}/{len(cell.seeds)}" if cell.limits else "-"
+    spent = {k: f"{_spell(v.mean())} (limit {cell.limits[k]:g})" for k, v in cell.costs.items()}
     return [
         f"{cell.steps:,}",
         "yes" if cell.preset else "no",
         _spell(cell.median),
         _spell(cell.iqm) + interval,
         solved,
+        *[kept] * bool(costs),
+        *(spent.get(key, "-") for key in costs),
         *(_spell(np.nanmean(cell.info[key])) if key in cell.info else "-" for key in keys),
         ", ".join(map(_spell, cell.scores)),
     ]

@@ -76,8 +76,10 @@ class Search:
         pruner = optuna.pruners.PercentilePruner(
             share, least, FIRST_PRUNED_TENTH, n_min_trials=least
         )
+        # Returns that were earned by breaking a limit set no standard.
+        fair = [outcome for outcome in self._complete() if not outcome.get("excess")]
         for task in range(self._tasks):
-            study, curves = _study(pruner=pruner), (o["curves"][task] for o in self._complete())
+            study, curves = _study(pruner=pruner), (outcome["curves"][task] for outcome in fair)
             study.add_trials(
                 optuna.create_trial(value=0, intermediate_values=dict(c)) for c in curves
             )
@@ -85,9 +87,11 @@ class Search:
         return judges
 
     def ranked(self) -> list[dict[str, Any]]:
-        """The outcomes of the trials that ran to their end, best first."""
+        """The outcomes of the trials that ran to their end, by `excess` and then by score."""
         scale = self.scale()
-        return sorted(self._complete(), key=lambda o: -self.combined(o["scores"], scale))
+        return sorted(
+            self._complete(), key=lambda o: (o.get("excess", 0), -self.combined(o["scores"], scale))
+        )
 
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
         """Per task, the score that counts as 0, and the distance to that which counts as 1."""
@@ -119,18 +123,20 @@ class Search:
             distributions=trial.distributions,
             intermediate_values={10 * i + t: (v - low[i]) / span[i] for i, t, v in points},
             user_attrs=outcome,
+            constraints={"limits": outcome.get("excess", 0.0)},
         )
 
 
 def run_candidate(cells: Sequence[Cell], seed: int, judges: Sequence[Any]) -> dict[str, Any]:
     """Its "state" is complete, pruned, diverged, or the agent's refusal of these settings."""
-    began, state, scores, curves = time.perf_counter(), "complete", [], []
+    began, state, scores, curves, excess = time.perf_counter(), "complete", [], [], 0.0
     for cell, judge in zip(cells, judges, strict=True):
         reporter = _Reporter(cell.steps, judge)
         curves.append(reporter.curve)
         try:
             result = run_trial(cell, seed, [reporter])
             scores.append(result["score"])
+            excess += result.get("excess", 0.0)
             state = "diverged" if DIVERGED in result["warnings"] else state
         except optuna.TrialPruned:
             state = "pruned"
@@ -142,7 +148,13 @@ def run_candidate(cells: Sequence[Cell], seed: int, judges: Sequence[Any]) -> di
             curves *= state == "pruned"
             break
     seconds = round(time.perf_counter() - began, 2)
-    return {"state": state, "scores": scores, "curves": curves, "seconds": seconds}
+    return {
+        "state": state,
+        "scores": scores,
+        "excess": excess,
+        "curves": curves,
+        "seconds": seconds,
+    }
 
 
 class _Reporter(Callback):

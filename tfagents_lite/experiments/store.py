@@ -57,7 +57,7 @@ def write(path: Path, content: Mapping[str, Any]) -> None:
 
 def conditions(cell: Cell, **more: Any) -> dict[str, Any]:
     """The plain values that decide a score, defaults included, since they can change."""
-    names = "agent", "env", "steps", "episodes", "evaluate_on", "explore"
+    names = "agent", "env", "steps", "episodes", "evaluate_on", "explore", "cases"
     found = {name: getattr(cell, name) for name in names} | resolve(cell.agent, cell.settings)
     del found["seed"]
     text = json.dumps({**found, **more, "format": 2}, default=_outline, skipkeys=True)
@@ -74,8 +74,9 @@ def require_conditions(folder: Path, results: Sequence[Any], cell: Cell, **more:
             is_respelled = "format" not in stored and found and '"<' in json.dumps(wanted)
             if found != wanted and not is_respelled:
                 raise errors.SettingError(
-                    f"{folder} was run with {name}={found!r}, not {wanted!r}. Results of different "
-                    "settings are never mixed: use another directory, or move that folder away."
+                    f"{folder} was run with {name}={found!r:.300}, not {wanted!r:.300}. Results of "
+                    "different settings are never mixed: use another directory, or move that "
+                    "folder away."
                 )
 
 

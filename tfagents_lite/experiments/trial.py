@@ -34,6 +34,8 @@ def run_trial(cell: Cell, seed: int, callbacks: Sequence[Callback] = ()) -> Resu
     result: Result = {"seed": seed, "curve": [[], []]}
     options: dict[str, Any] = {"episodes": cell.episodes, "explore": cell.explore}
     options["seed"] = seed if cell.paired else None
+    if cell.cases:
+        options["cases"] = cell.cases
     with _noting(result) as notes:
         if cell.is_fixed:
             env = cell.env if cell.evaluate_on is None else cell.evaluate_on
@@ -58,6 +60,8 @@ def _scored(result: Result, cell: Cell, evaluation: Evaluation) -> Result:
     present = {key: values[~np.isnan(values)] for key, values in evaluation.info.items()}
     info = {key: float(values.mean()) for key, values in present.items() if len(values)}
     result.update(score=evaluation.mean, returns=evaluation.returns.tolist(), info=info)
+    costs = {key: float(sums.mean()) for key, sums in evaluation.costs.items()}
+    result.update(costs=costs, limits=evaluation.limits, excess=evaluation.excess)
     result["reward_threshold"] = cell.threshold  # only now is its module sure to be imported
     return result
 

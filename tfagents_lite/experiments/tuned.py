@@ -15,6 +15,8 @@ from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.reporting import plots
 from tfagents_lite.reporting.progress import significant
 
+_OVER = "No settings kept the limits on every fresh seed. These came closest.\n"
+
 
 class Score(float):
     """A mean over fresh seeds. `scores` has each seed's, and `interval` is its 95% interval."""
@@ -30,6 +32,8 @@ class Score(float):
         return score
 
     def __repr__(self) -> str:
+        if len(self.scores) > 1 and not np.ptp(self.scores):
+            return f"{significant(float(self))} (identical on every seed)"
         return "{} ({} to {})".format(*map(significant, (float(self), *self.interval)))
 
 
@@ -38,6 +42,7 @@ class Tuning:
     """The `best` settings, fixed ones included, with their `score` beside the `default_score`.
 
     `finals` is the comparison on fresh seeds that these come from, and `study` is Optuna's.
+    `keeps_limits` says whether the winner did so on every one of those seeds.
     """
 
     best: dict[str, Any]
@@ -45,6 +50,7 @@ class Tuning:
     default_score: Score
     finals: Comparison
     study: Any
+    keeps_limits: bool = True
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A Matplotlib figure of each trial's score, and of which settings mattered."""
@@ -52,8 +58,11 @@ class Tuning:
         figure, (left, right) = pyplot.subplots(1, 2, figsize=(9.5, 3.6), layout="constrained")
         values = np.array([trial.value for trial in trials], float)
         stopped = np.flatnonzero(np.isnan(values))
-        left.plot(values, "o", ms=4, label="trials")
-        left.plot(np.fmax.accumulate(values), drawstyle="steps-post", label="best so far")
+        if (over := np.array([bool(trial.user_attrs.get("excess")) for trial in trials])).any():
+            left.plot(np.where(over, values, np.nan), "o", ms=4, c="C3", label="over the limits")
+            values[over] = np.nan
+        left.plot(values, "o", ms=4, c="C0", label="trials")
+        left.plot(np.fmax.accumulate(values), c="C1", drawstyle="steps-post", label="best so far")
         along = {"transform": left.get_xaxis_transform(), "color": "gray"}
         left.plot(stopped, np.full(len(stopped), 0.02), "x", label="stopped early", **along)
         for name, score, style in (
@@ -71,6 +80,7 @@ class Tuning:
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.best.items())
         return (
+            f"{'' if self.keeps_limits else _OVER}"
             f"Best of {len(self.study.trials)} trials: {settings or 'the defaults'}\n"
             f"Mean of {len(self.score.scores)} fresh seeds (95% interval): {self.score!r}; "
             f"the defaults: {self.default_score!r}"

@@ -37,7 +37,8 @@ def tune(
     space: Any = None,
     seeds: int = 5,
     seed: int = 0,
-    episodes: int = 20,
+    episodes: int | None = None,
+    cases: Any = None,
     explore: bool = False,
     prune: bool = True,
     timeout: float | None = None,
@@ -58,7 +59,8 @@ def tune(
             distribution; or a function from a trial to settings. None takes the declared ranges.
         seeds: how many fresh seeds the best three trials and the defaults are rerun on.
         seed: fixes the search.
-        episodes: evaluation episodes behind each score.
+        episodes: evaluation episodes behind each score: 20, unless there are cases.
+        cases: a dict of `reset`'s options for each of those episodes, as in `tfl.evaluate`.
         explore: score the exploring policy and not the greedy one.
         prune: stop trials whose training returns fall behind.
         timeout: seconds for this call, reruns included. Runs under way finish.
@@ -80,7 +82,9 @@ def tune(
     trials = checks.checked("trials", trials, checks.optional(count))
     prune = checks.checked("prune", prune, checks.flag)
     cls, trials = agent_class(agent), trials or (None if timeout else DEFAULT_TRIALS)
-    cells = make_cells({"defaults": cls}, env, fixed, steps, episodes, False, explore=explore)
+    cells = make_cells(
+        {"defaults": cls}, env, fixed, steps, episodes, False, explore=explore, cases=cases
+    )
     resolve(cls, fixed)
     chosen, executor = Space(cls, space, fixed), Executor(processes, backend, cells)
     more = {"env": [cell.env for cell in cells], "space": chosen.given, "seed": seed}
@@ -104,6 +108,8 @@ def tune(
             yield Job(number, work, row)
 
     with store.claimed(directory) as folder, executor:
+        for cell in cells:
+            cell.rehearse(build=False)  # trial 0 does that
         search = Search(chosen, len(cells), seed, folder)
         if folder:
             needed = "number", "params", "outcome", "conditions"
@@ -119,8 +125,9 @@ def tune(
                     raise SettingError(f"The defaults were {outcome['state']}")
                 search.finish(number, {**outcome, "conditions": conditions})
                 for best in search.ranked()[:1]:
-                    scores = " ".join(map(significant, best["scores"]))
-                    progress.set_postfix_str(f"best {scores}", refresh=False)
+                    text = " ".join(map(significant, best["scores"]))
+                    text += ", over its limits" * bool(best.get("excess"))
+                    progress.set_postfix_str(f"best {text}", refresh=False)
                 progress.update()
         states = [trial.user_attrs["state"] for trial in search.trials.values()]
         if refused := [state for state in states if state.startswith("refused")]:
@@ -138,10 +145,13 @@ def tune(
         reruns = (job for fresh in in_time for job in runs.missing([fresh]))
         list(bar(runs.make(reruns, executor), "Reruns", len(runs.missing(wanted))))
     finals = runs.comparison([s for s in wanted if not runs.missing([s])], {})
-    per_task = [[finals[cell.label, cell.env_name].scores for cell in row] for row in rows]
-    results = [Score.of(search.combined(np.transpose(one), search.scale())) for one in per_task]
-    winner = int(np.argmax(results))
-    return Tuning(rows[winner][0].settings, results[winner], results[0], finals, search.study())
+    per_task = [[finals[cell.label, cell.env_name] for cell in row] for row in rows]
+    scores = (np.transpose([task.scores for task in tasks]) for tasks in per_task)
+    results = [Score.of(search.combined(one, search.scale())) for one in scores]
+    excess = [sum(task.excess.mean() for task in tasks) for tasks in per_task]
+    winner = min(range(len(rows)), key=lambda row: (excess[row], -results[row]))
+    best, keeps_limits = rows[winner][0].settings, not excess[winner]
+    return Tuning(best, results[winner], results[0], finals, search.study(), keeps_limits)
 
 
 def _row(number: int, chosen: Mapping[str, Any], defaults: Sequence[Cell]) -> list[Cell]:
