@@ -42,7 +42,7 @@ class Evaluate(Callback):
         self,
         every: int = 10_000,
         *,
-        episodes: int = 10,
+        episodes: int | None = None,
         env: Any = None,
         best_path: str | os.PathLike[str] | None = None,
         stop_at: float | None = None,
@@ -53,10 +53,12 @@ class Evaluate(Callback):
         info_keys: Any = None,
         env_kwargs: Mapping[str, Any] | None = None,
         opponent: Any = None,
+        cases: Any = None,
     ) -> None:
         super().__init__(every)
         check_opponent(opponent)
-        Episodes(episodes, [] if seed is None else [seed], max_steps, info_keys)  # checks them now
+        seeds = [] if seed is None else [seed]
+        wanted = Episodes(episodes, seeds, max_steps, info_keys, cases=cases)  # checks them now
         checks.checked("env_kwargs", env_kwargs, checks.optional(checks.keywords))
         if name is not None and (not isinstance(name, str) or name == "info" or "/" in name):
             raise SettingError(f'name must be text without "/", and not "info"; got {name!r}.')
@@ -72,6 +74,7 @@ class Evaluate(Callback):
             "info_keys": info_keys,
             "env_kwargs": env_kwargs,
             "opponent": opponent,
+            "cases": wanted.cases or None,
         }
         self._options = {key: value for key, value in options.items() if value is not None}
         self.best = -math.inf

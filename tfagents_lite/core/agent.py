@@ -174,7 +174,7 @@ class Agent(Algorithm):
         self,
         env: Any = None,
         *,
-        episodes: int = 10,
+        episodes: int | None = None,
         seed: int | None = None,
         explore: bool = False,
         max_steps: int | None = None,
@@ -182,21 +182,24 @@ class Agent(Algorithm):
         env_kwargs: Mapping[str, Any] | None = None,
         wrappers: Any = None,
         opponent: Any = None,
+        cases: Any = None,
+        limits: Mapping[str, float] | None = None,
     ) -> Evaluation:
         """Play whole episodes, by default on a copy of a live training environment.
 
         An episode is cut after `max_steps`: by default 30,000, or the time limit if that is longer.
         `info_keys` and `wrappers` default to the settings, and without `env` so does `env_kwargs`.
         In a turn-based game, the agent takes each seat in turn against `opponent`: "random", an
-        agent or any policy.
+        agent or any policy. It plays 10 `episodes`, or one for each dict in `cases`, which `reset`
+        gets as `options`. `limits` are as in `tfl.evaluate`.
         """
         runtime, seeds = self._runtime, (self.seed, self.steps) if seed is None else (seed,)
         info_keys = self.info_keys if info_keys is None else info_keys
-        wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent)
+        wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent, cases, limits)
         source = runtime.maker.variant(env, env_kwargs, wrappers)
         with runtime.acting.as_shipped():
             result = self._evaluator.evaluate(source, wanted, bool(explore))
-        if not explore and max_steps is None and runtime.maker.is_same_task(source):
+        if not (explore or max_steps or wanted.cases) and runtime.maker.is_same_task(source):
             runtime.health.check_greedy(self.history, result.returns)
         return result
 
@@ -258,17 +261,18 @@ class Agent(Algorithm):
         path: Location,
         env: Any = None,
         *,
-        episodes: int = 1,
+        episodes: int | None = None,
         seed: int | None = None,
         max_steps: int = 1000,
         explore: bool = False,
+        cases: Any = None,
     ) -> video.Video:
         """Film the policy into a `.gif` or `.mp4`. The result plays inline in a notebook."""
         seed = checks.checked("seed", seed, checks.optional(checks.integer(0)))
         policy = self.policy()
         if explore:
             policy = self._runtime.acting.policy(True, np.random.default_rng(seed))
-        return video.record(self._runtime, policy, path, env, episodes, seed, max_steps)
+        return video.record(self._runtime, policy, path, env, episodes, seed, max_steps, cases)
 
     def trunk(self) -> keras.Model:
         """A copy of the policy's trunk, with today's observation statistics built in.
