@@ -77,10 +77,10 @@ def test_rows_are_reset_singly_and_their_number_is_kept(agent):
     ],
 )
 def test_flags_of_0_and_1_are_taken_unless_they_could_be_indices(count, rows, fresh):
-    def count_steps(blocks, state, explore):
+    def count_steps(codec, blocks, state, explore):
         return [state[:, 0], state + 1]
 
-    policy = Policy(Codec(spaces.Discrete(2), spaces.Discrete(2), None), count_steps, 1)
+    policy = Policy(lambda: Codec(spaces.Discrete(2), spaces.Discrete(2), None), count_steps, 1)
     policy.act_batch([0] * count)
     if fresh is None:
         with pytest.raises(SettingError, match="could be flags or indices"):

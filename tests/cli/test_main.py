@@ -120,13 +120,8 @@ def test_compare_takes_policies_and_environments_from_a_file(run):
 
 
 def test_check_env_finds_a_module_in_the_current_folder(run):
-<<<<<<< ours
     Path("clock_of_mine.py").write_text("from gymnasium.envs.classic_control import CartPoleEnv\n")
     assert "passes every check" in run("check-env clock_of_mine:CartPoleEnv").out
-=======
-    Path("clock_of_mine.py").write_text("from tests.envs.probes import Walk as Clock\n")
-    assert "passes every check" in run("check-env clock_of_mine:Clock").out
->>>>>>> theirs
     assert "Every reward was 0" in run(f"check-env {CLOCK} --env_kwargs=scale=0").out
     assert "reward is inf" in run(f"check_env {CLOCK} --env_kwargs=scale=1e999", 1).err
 

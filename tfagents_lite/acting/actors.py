@@ -8,7 +8,7 @@ import itertools
 import math
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -61,7 +61,15 @@ class TensorFlowActor:
 
 
 class Acting:
-    untraced = ("_actors", "_serving", "_worker_models", "_read_weights", "_litert_failed", "_lock")
+    untraced = (
+        "_others",
+        "_actors",
+        "_serving",
+        "_worker_models",
+        "_read_weights",
+        "_litert_failed",
+        "_lock",
+    )
 
     def __init__(self, agent: Any, codec: Codec, rollout_length: int = 1) -> None:
         self.agent, self.codec, self._rollout_length = agent, codec, rollout_length
@@ -72,6 +80,7 @@ class Acting:
         """Let go of all programs, because the agent has changed. Existing policies follow."""
         self._actors: dict[tuple[int, bool], LiteRTActor | TensorFlowActor] = {}
         self._serving: dict[Any, Any] = {}
+        self._others: dict[tuple[int, ...], Acting] = {}
         self._worker_models: dict[int, bytes] = {}
         self._read_weights: Call | None = None
         held = [s.keras_variable for s in state_of(self.agent) if s.keras_variable is not None]
@@ -79,6 +88,16 @@ class Acting:
         self.noise_size, self.weights, self._reads_only_weights = 2**24, list[Any](), False
         self.noise_size, places, self._reads_only_weights = shared(self._measure, held)
         self.weights = sorted((held[place] for place in places), key=_size)
+
+    def at(self, capacities: Mapping[str, int]) -> Acting:
+        """The same agent's acting on sets that have this much room. Training's stays as it is."""
+        if capacities == self.codec.capacities:
+            return self
+        with self._lock:
+            if (key := tuple(capacities.values())) not in self._others:
+                codec = self.codec.resized(capacities)
+                self._others[key] = Acting(self.agent, codec, self._rollout_length)
+            return self._others[key]
 
     @contextlib.contextmanager
     def as_shipped(self) -> Iterator[None]:
@@ -103,7 +122,8 @@ class Acting:
     def choose(
         self, observations: Sequence[tf.Tensor], state: tf.Tensor, noise: Noise | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        codes, state = self.agent.choose(tuple(observations), state, noise)
+        with self._reading():
+            codes, state = self.agent.choose(tuple(observations), state, noise)
         wanted = self.codec.actions.width
         if codes.shape.rank != 2 or codes.shape[1] != wanted:
             raise SettingError(
@@ -144,11 +164,13 @@ class Acting:
         return self._actors[batch, explore]
 
     def policy(self, explore: bool, generator: np.random.Generator) -> Policy:
-        def step(blocks: Sequence[np.ndarray], state: np.ndarray, explore: bool) -> list[Any]:
-            rows = len(state)
+        def step(
+            codec: Codec, blocks: Sequence[Any], state: np.ndarray, explore: bool
+        ) -> list[Any]:
+            rows, acting = len(state), self.at(codec.capacities)
             with self.as_shipped():
-                actor = self._batch_server(explore) if rows > 1 else None
-                one = actor or self._server(explore)
+                actor = acting._batch_server(explore) if rows > 1 else None
+                one = actor or acting._server(explore)
                 codes, state = in_pieces(
                     lambda *arrays: one(arrays[:-2], *arrays[-2:]),
                     [*blocks, state, draw_noise(generator, rows, self.noise_size * explore)],
@@ -156,19 +178,19 @@ class Acting:
                 )
             return [*(leaf.decode(codes) for leaf in self.codec.actions.leaves), state]
 
-        return Policy(self.codec, step, self.agent.state_size, explore)
+        return Policy(lambda: self.codec, step, self.agent.state_size, explore)
 
     def view(self, name: str, observation: Any, mask: Any, need_mask: bool) -> np.ndarray:
         """What `inspect` gives under this name."""
-        blocks = self.codec.pack(observation, mask, need_mask)
-        if "views" not in self._serving:
-            names, specs = list[str](), self.specs(1, False)[:-2]
-            views = functools.partial(_views, self.agent, names)
-            self._serving["views"] = (
-                names,
-                compile_call(views, specs, self.agent.run_eagerly, False, names),
-            )
-        names, call = self._serving["views"]
+        need_mask |= self.codec.items is not None  # which tells the padding
+        codec, blocks = self.codec.fitting(lambda x: x.pack(observation, mask, need_mask))
+        acting = self.at(codec.capacities)
+        if "views" not in acting._serving:
+            names, specs = list[str](), acting.specs(1, False)[:-2]
+            views = functools.partial(acting._views, names)
+            call = compile_call(views, specs, self.agent.run_eagerly, False, names)
+            acting._serving["views"] = names, call
+        names, call = acting._serving["views"]
         with self.as_shipped():
             outputs = call(*blocks)
         if name not in names:
@@ -176,7 +198,20 @@ class Acting:
                 f"This {type(self.agent).__name__} agent has no {name}; it has "
                 f"{', '.join(names) or 'no views'}."
             )
-        return outputs[names.index(name)].numpy()[0]
+        view, actions = outputs[names.index(name)].numpy()[0], codec.actions
+        if any(actions.picks) and view.shape[:1] == (sum(actions.sizes),):
+            return view[actions.places(codec.counts(blocks[0][0]))]  # without the empty rows
+        return view
+
+    def _views(self, names: list[str], *blocks: tf.Tensor) -> list[tf.Tensor]:
+        with self._reading():
+            views = self.agent.inspect(blocks, tf.zeros([1, self.agent.state_size]))
+        names[:] = views
+        return [*views.values()]
+
+    def _reading(self) -> Any:
+        context = self.agent.part_context
+        return context.blueprint.reading(self.codec, context.encoder)
 
     def _server(self, explore: bool) -> Any:
         """An actor like evaluation's, unless handing it the weights would cost more than acting."""
@@ -306,12 +341,6 @@ class Acting:
         needed = graphs.read_captures(trace(choose, self.specs(1, explore=True)).graph)
         places = [place for place, weight in enumerate(held) if id(weight.value.handle) in needed]
         return noises[-1].used, places, len(places) == len(needed)
-
-
-def _views(agent: Any, names: list[str], *blocks: tf.Tensor) -> list[tf.Tensor]:
-    views = agent.inspect(blocks, tf.zeros([1, agent.state_size]))
-    names[:] = views
-    return [*views.values()]
 
 
 def _size(tensor: Any) -> int:

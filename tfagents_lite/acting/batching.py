@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from tfagents_lite.errors import EnvError
-from tfagents_lite.spaces import columns, tree
+from tfagents_lite.spaces import batches, columns, tree
 from tfagents_lite.spaces.actions import ActionCodec
-from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.spaces.observations import Codec
 
 
 def pack(codec: Codec, observations: Any, masks: Any) -> tuple[np.ndarray, ...]:
@@ -20,40 +20,39 @@ def pack(codec: Codec, observations: Any, masks: Any) -> tuple[np.ndarray, ...]:
         raise EnvError("Got action_masks, but this agent's environment has no masks.")
     if _is_reset_result(observations) and not isinstance(codec.input_space, spaces.Tuple):
         raise EnvError("reset() returns (observations, info); pass only the observations.")
-    found = columns.split(codec.input_space, observations, "observations")
-    batches = [*found.values()]
-    if codec.mask_source and len(batches[0]):
-        found["action_masks"] = _legal_options(codec, observations, masks)
+    found = batches.observations(codec, observations, "observations")
+    leaves = [*found.values()]
+    if codec.mask_source and len(leaves[0]):
+        found["action_masks"] = _legal_options(codec, observations, masks, leaves)
     if len({len(batch) for batch in found.values()}) > 1:
         counts = ", ".join(f"{label} has {len(batch)} rows" for label, batch in found.items())
         raise EnvError(f"A batch needs one row for each action, but {counts}.")
-    blocks = codec.empty(len(batches[0]))
-    for field, batch in zip(codec.fields, batches, strict=True):
-        blocks[field.block][:, field.columns] = field.stored(batch)
+    blocks = codec.empty(len(leaves[0]))
+    for field, leaf in zip(codec.fields, leaves, strict=True):
+        blocks[field.block][:, field.columns] = field.stored(leaf)
     blocks[0][:, codec.mask_columns] = found.get("action_masks", 1)
     return blocks
 
 
-def join(space: Any, batches: Iterator[np.ndarray]) -> Any:
+def join(space: Any, leaves: Iterator[np.ndarray]) -> Any:
     """What a vector environment's `step` takes, from one batch of values per leaf."""
     if isinstance(space, tree.LEAVES):
-        return next(batches)
+        return next(leaves)
     if isinstance(space, spaces.OneOf):  # Gymnasium batches these as a tuple of members
-        return tuple(ActionCodec(space).assemble([next(batches) for _ in tree.leaves(space, "")]))
-    parts = {key: join(part, batches) for key, part in tree.children(space)}
+        return tuple(ActionCodec(space).assemble([next(leaves) for _ in tree.leaves(space, "")]))
+    parts = {key: join(part, leaves) for key, part in tree.children(space)}
     if isinstance(space, spaces.Dict):
         return {key: parts[key] for key in space.spaces}
     return tuple(parts.values())
 
 
-def _legal_options(codec: Codec, observations: Any, masks: Any) -> np.ndarray:
+def _legal_options(codec: Codec, observations: Any, masks: Any, leaves: list[Any]) -> np.ndarray:
+    masks = list(masks) if isinstance(masks, tuple) else masks  # as `envs.call` gives rows
     if masks is None and codec.mask_source == "observation":
-        holder = spaces.Dict({MASK_KEY: codec.observation_space[MASK_KEY]})
-        masks = np.column_stack([*columns.split(holder, observations, "observations").values()])
+        masks = batches.own_masks(codec, observations, "observations")
     if masks is None:
         raise EnvError("This environment's actions are masked. Pass action_masks=, one a row.")
-    masks = list(masks) if isinstance(masks, tuple) else masks  # as `envs.call` gives rows
-    flags = columns.masks(codec.actions.mask_sizes, masks, "action_masks")
+    flags = batches.masks(codec, masks, leaves, "action_masks")
     columns.require(
         codec.actions.has_options(flags),
         "action_masks, row {row}, leaves no legal action. If that episode has ended, give the row "

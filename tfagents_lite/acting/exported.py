@@ -6,7 +6,7 @@ import importlib
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,15 @@ from gymnasium import spaces
 
 from tfagents_lite.acting.litert import import_litert, open_model
 from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
-from tfagents_lite.errors import LoadError, MissingExtraError, SettingError, first_line
+from tfagents_lite.errors import EnvError, LoadError, MissingExtraError, SettingError, first_line
 from tfagents_lite.spaces.actions import ActionLeaf
 from tfagents_lite.spaces.description import rebuild_codec
+from tfagents_lite.spaces.fields import Field
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system.files import local_path
 from tfagents_lite.system.quiet import quiet_stderr
 
-VERSION = 3  # 2 added the `noise` input, and 3 the centre
+VERSION = 3  # 2 added the `noise` input, and 3 the centre and sets
 METADATA_NAME = b"tfagents_lite"
 DESCRIPTION_FILE = "assets.extra/tfagents_lite.json"
 
@@ -32,15 +33,23 @@ Run = Callable[..., dict[str, Any]]
 
 def signature(codec: Codec, state_size: int, noise_size: int) -> Signature:
     """Each input's shape after the batch axis, and its type."""
-    inputs = {}
-    for field in codec.fields:
-        dtype = "uint8" if field.is_bytes else "int32" if field.kind == "discrete" else "float32"
-        dtype = "float64" if field.is_centred else dtype
+    inputs: Signature = {}
+
+    def add(key: str, shape: tuple[int, ...], dtype: str) -> None:
         # TensorFlow does not tell input names apart by their case.
-        name = f"observation_{field.key.lower()}" if codec.is_nested else "observation"
+        name = key.lower().removesuffix("/").replace("/", "_")
+        name = f"observation_{name}" if codec.is_nested else name
         while name in inputs:
             name += "_"
-        inputs[name] = field.shape, dtype
+        inputs[name] = shape, dtype
+
+    for field in codec.fields:
+        if field.kind != "set":
+            add(field.key, field.shape, _input_type(field))
+        for table in getattr(field, "tables", ()):
+            for part in table.fields:
+                add(part.key, (table.capacity, *part.shape), _input_type(part))
+            add(f"{table.key}/count", (), "int32")
     if codec.mask_source:
         inputs["action_mask"] = (sum(codec.actions.mask_sizes),), "float32"
     if state_size:
@@ -48,6 +57,26 @@ def signature(codec: Codec, state_size: int, noise_size: int) -> Signature:
     if noise_size:
         inputs["noise"] = (noise_size,), "float32"
     return inputs
+
+
+def _input_type(field: Field) -> str:
+    if field.is_centred:
+        return "float64"
+    return (
+        "uint8" if field.is_bytes else "int32" if field.kind in ("discrete", "links") else "float32"
+    )
+
+
+def _raw_values(codec: Codec, blocks: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """Blocks as the observation's inputs, in the order of `signature`."""
+    for field in codec.fields:
+        if field.kind != "set":
+            yield field.read(blocks[field.block][:, field.columns], _input_type(field))
+        for table in getattr(field, "tables", ()):
+            for part in table.fields:
+                values = part.read(table.rows(blocks[0])[..., part.columns], _input_type(part))
+                yield values.reshape(len(blocks[0]), -1)
+            yield table.counts(blocks[0])
 
 
 def output_name(codec: Codec, leaf: ActionLeaf) -> str:
@@ -83,14 +112,16 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Pol
         )
         return [np.asarray(outputs[name]) for name in names]
 
-    def step(blocks: Sequence[np.ndarray], state: np.ndarray, explore: bool) -> list[np.ndarray]:
+    def step(fitted: Codec, blocks: Sequence[Any], state: np.ndarray, explore: bool) -> list[Any]:
+        for key, table in codec.tables.items():
+            if (count := fitted.tables[key].counts(blocks[0]).max()) > table.capacity:
+                raise EnvError(
+                    f"{table.label} has {count:,} rows, and {path} takes at most "
+                    f"{table.capacity:,}. Export it with a larger max_items."
+                )
         if explore and not explores:
             raise SettingError(f"{path} is greedy. Write it with agent.export(path, explore=True).")
-        rows = len(state)
-        values = [
-            field.read(blocks[field.block][:, field.columns], dtype)
-            for field, (_, dtype) in zip(codec.fields, inputs.values(), strict=False)
-        ]
+        values, rows = [*_raw_values(codec, blocks)], len(state)
         values += [blocks[0][:, codec.mask_columns]] * bool(codec.mask_source)
         values += [state] * bool(state_size)
         if noise_size:
@@ -100,7 +131,7 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Pol
         outputs = in_pieces(call, values, rows if any_batch else 1)
         return [*map(_member, codec.actions.leaves, outputs), outputs[-1] if state_size else state]
 
-    return Policy(codec, step, state_size, explores)
+    return Policy(lambda: codec, step, state_size, explores)
 
 
 def _member(leaf: ActionLeaf, output: np.ndarray) -> np.ndarray:

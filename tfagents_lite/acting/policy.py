@@ -11,23 +11,27 @@ from tfagents_lite.acting import batching
 from tfagents_lite.errors import SettingError
 from tfagents_lite.spaces.observations import Codec
 
-# (observation blocks, state, explore) -> a batch of actions for each leaf, then the state
-Step = Callable[[Sequence[np.ndarray], np.ndarray, bool], list[np.ndarray]]
+# (codec, its blocks, state, explore) -> a batch of actions for each leaf, then the state
+Step = Callable[[Codec, Sequence[np.ndarray], np.ndarray, bool], list[np.ndarray]]
 
 # A larger batch goes through the network in pieces, which bounds the memory of its layers.
 MAX_VALUES = 2**20
+ROW_VALUES = 16  # what each row of a set counts for, beyond its own values
 
 
 class Policy:
     """Call it with one observation to get one action. Call `reset()` as each episode starts."""
 
-    def __init__(self, codec: Codec, step: Step, state_size: int, explore: bool = False) -> None:
-        self._codec, self._step, self._state_size, self._explore = codec, step, state_size, explore
+    def __init__(
+        self, codec: Callable[[], Codec], step: Step, state_size: int, explore: bool = False
+    ) -> None:
+        self._latest, self._step = codec, step
+        self._state_size, self._explore = state_size, explore
         self._state: np.ndarray | None = None
 
     def __call__(self, observation: Any, *, action_mask: Any = None) -> Any:
-        blocks = self._codec.pack(observation, action_mask)
-        return self._codec.actions.assemble(self._act(blocks, self._explore))[0]
+        codec, blocks = self._codec.fitting(lambda x: x.pack(observation, action_mask))
+        return codec.actions.assemble(self._act(codec, blocks, self._explore))[0]
 
     def act_batch(
         self, observations: Any, *, action_masks: Any = None, explore: bool | None = None
@@ -36,10 +40,10 @@ class Policy:
 
         `explore` is as the policy was made, unless given. With memory, each row has its own state.
         """
-        blocks = batching.pack(self._codec, observations, action_masks)
-        actions = self._codec.actions
+        codec, blocks = self._codec.fitting(lambda x: batching.pack(x, observations, action_masks))
+        actions = codec.actions
         if len(blocks[0]):
-            batches = self._act(blocks, self._explore if explore is None else bool(explore))
+            batches = self._act(codec, blocks, self._explore if explore is None else bool(explore))
         else:
             batches = [np.zeros((0, *x.space.shape), x.space.dtype) for x in actions.leaves]
         return batching.join(actions.space, iter(batches))
@@ -51,7 +55,11 @@ class Policy:
         elif self._state is not None and np.size(rows):
             self._state[_chosen_rows(np.asarray(rows), len(self._state))] = 0
 
-    def _act(self, blocks: Sequence[np.ndarray], explore: bool) -> list[np.ndarray]:
+    @property
+    def _codec(self) -> Codec:
+        return self._latest()
+
+    def _act(self, codec: Codec, blocks: Sequence[np.ndarray], explore: bool) -> list[np.ndarray]:
         rows, state = len(blocks[0]), self._state
         if state is None:
             state = np.zeros((rows, self._state_size), np.float32)
@@ -61,9 +69,13 @@ class Policy:
                 "Call reset() before changing the number of rows."
             )
         *batches, state = in_pieces(
-            lambda *arrays: self._step(arrays[:-1], arrays[-1], explore),
+            lambda *arrays: self._step(codec, arrays[:-1], arrays[-1], explore),
             [*blocks, state],
-            max(1, MAX_VALUES // sum(block.shape[1] for block in blocks)),
+            max(
+                1,
+                MAX_VALUES
+                // (sum(x.shape[1] for x in blocks) + ROW_VALUES * sum(codec.capacities.values())),
+            ),
         )
         if self._state_size:  # otherwise nothing is written, so threads can share the policy
             self._state = state.copy()

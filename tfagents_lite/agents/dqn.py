@@ -79,7 +79,7 @@ class DQN(Agent, include=_PARTS):
         self._values = parts.Quantiles(self)
         count = self._values.count
         heads = {
-            "q": self._actions.size * count,
+            "q": self._actions.head(count),
             **({"state_value": count} if self.dueling else {}),
         }
         self.network = self._memory.make_network(**heads)
@@ -189,4 +189,8 @@ class DQN(Agent, include=_PARTS):
         if not self.dueling:
             return q
         values = tf.reshape(outputs["state_value"], [-1, 1, self._values.count])
-        return values + q - tf.reduce_mean(q, 1, True)
+        if (present := outputs.get("present")) is None:
+            return values + q - tf.reduce_mean(q, 1, True)
+        shares = tf.reshape(present, [-1, q.shape[1], 1])  # of a Pick's rows
+        shares /= tf.maximum(tf.reduce_sum(shares, 1, True), 1.0)
+        return values + q - tf.reduce_sum(q * shares, 1, True)

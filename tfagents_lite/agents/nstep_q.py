@@ -54,7 +54,9 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
 
     def build(self) -> None:
         self._actions, self._memory = parts.EpsilonGreedy(self), parts.Memory(self)
-        self.network = self._memory.make_network(**dict.fromkeys(self.q_heads, self._actions.size))
+        self.network = self._memory.make_network(
+            **dict.fromkeys(self.q_heads, self._actions.head())
+        )
         has_target = self.target_update_every
         self._target = parts.Target(self, self.network, self.soft_tau) if has_target else None
         self._scale = parts.ValueScale(self, [self.network.get_layer("q_head")], self._target)
@@ -160,5 +162,6 @@ class NStepQ(Agent, include=(parts.Returns, parts.EpsilonGreedy, parts.Target, p
 
     def _distance(self, rollout: Rollout) -> tf.Tensor:
         """K·mean(ΔQ²), measured from where Q stands now."""
-        q = self.forward(self.network, rollout.observations)["q"]
+        outputs = self.forward(self.network, rollout.observations)
+        q = outputs["q"] * outputs.get("present", 1.0)
         return rollout.mean(tf.reduce_sum(ops.squared(q, q), -1))

@@ -246,10 +246,15 @@ class Agent(Algorithm):
         """Refused: in other libraries this call silently leaves the agent untrained."""
         raise SettingError("Loading makes a new agent: write agent = tfl.load(path).")
 
-    def export(self, path: Location, *, explore: bool = False) -> None:
-        """Write the policy as a `.tflite` file or, for any other path, a SavedModel."""
+    def export(
+        self, path: Location, *, explore: bool = False, max_items: int | None = None
+    ) -> None:
+        """Write the policy as a `.tflite` file or, for any other path, a SavedModel.
+
+        `max_items` is the most rows that it takes in a set: by default at least 256.
+        """
         with self._runtime.acting.as_shipped():
-            exporting.export(self._runtime.acting, path, bool(explore))
+            exporting.export(self._runtime.acting, path, bool(explore), max_items)
         if OBSERVATION_STATISTICS in self._runtime.maker.statistics_names:
             self._runtime.warn(
                 "An exported policy needs observations that have passed NormalizeObservation.",

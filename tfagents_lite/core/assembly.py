@@ -69,6 +69,9 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
         codec, envs = maker.codec, None
     else:
         codec, envs = open_envs(env, maker, values)
+    codec = codec.with_items(values["items"])
+    if maker.tensor_env:
+        envs.codec = codec  # type: ignore[union-attr]
     settings, facts = Settings(agent.declared, values), dict(origin.facts)
     settings.meanings.update(origin.meanings)
     blueprint = Blueprint(codec, values["network"], facts)

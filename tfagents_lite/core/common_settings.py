@@ -11,6 +11,7 @@ from tfagents_lite.networks import custom
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import Configurable, setting
+from tfagents_lite.spaces import sets
 
 
 class AgentSettings(Configurable):
@@ -112,6 +113,12 @@ class AgentSettings(Configurable):
         default=(),
         help="Gymnasium wrappers, or functions of an environment, applied in order to each new one",
         check=check_wrappers,
+        live=False,
+    )
+    items: str | None = setting(
+        default=None,
+        help="an observation's padded Box whose rows are a set, from which the action picks",
+        check=checks.optional(sets.check_items),
         live=False,
     )
     info_keys: Any = setting(

@@ -62,10 +62,15 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
             agent = _construct(cls, env, stored_env, settings, origin)
         with _refusing(path, overrides), contextlib.ExitStack() as on_failure:
             on_failure.callback(agent.close)
-            if difference := reconcile(stored_env.codec, runtime_of(agent).codec):
+            runtime, stored = runtime_of(agent), stored_env.codec
+            if difference := reconcile(stored, runtime.codec):
                 raise ValueError(difference)
             changed = {*overrides} | ({"n_envs"} - {*settings})
-            restore(runtime_of(agent), header, arrays, readers, changed)
+            if not runtime.maker.tensor_env:
+                runtime.lay_out(runtime.codec.resized(stored.capacities))
+            elif stored.capacities != runtime.codec.capacities:  # its table's length is compiled in
+                changed.add("env")
+            restore(runtime, header, arrays, readers, changed)
             on_failure.pop_all()
     return agent
 

@@ -59,6 +59,14 @@ class Layout:
             self.arrays.append((2 * codec.byte_width, "uint8"))
         self.bytes_per_step = 4 * edges[-1] + 2 * codec.byte_width
 
+    def resized(self, codec: Codec) -> Layout:
+        return Layout(codec, self.state_size, self.info_keys, self.cost_keys)
+
+    def relay(self, rows: Sequence[np.ndarray], old: Layout) -> list[np.ndarray]:
+        """Rows of a layout whose sets have other capacities, in this one."""
+        seen = (self.codec.relay(old.observations(rows, x), old.codec)[0] for x in (False, True))
+        return [np.concatenate([*seen, rows[0][..., old.action.start :]], -1), *rows[1:]]
+
     def empty(self, length: int, n_envs: int) -> list[np.ndarray]:
         return [np.zeros((length, n_envs, width), dtype) for width, dtype in self.arrays]
 
@@ -88,6 +96,12 @@ class Plan:
     def steps(self) -> int:
         """In one rollout of all environments."""
         return self.length * self.n_envs
+
+    def covering(self, *capacities: Mapping[str, int]) -> Plan:
+        """With room for sets of these sizes."""
+        codec = self.layout.codec.covering(*capacities)
+        is_same = codec is self.layout.codec
+        return self if is_same else dataclasses.replace(self, layout=self.layout.resized(codec))
 
     def fault(self, copy: int, step: int, problem: Any) -> EnvError:
         return EnvError(f"{self.name} (environment {copy}), step {step}: {problem}.")

@@ -59,8 +59,8 @@ def read(dataset: Any, keys: Sequence[Any] | None, clip_actions: bool) -> Steps:
 def write(steps: Steps, dataset_id: str, metadata: Mapping[str, Any]) -> Any:
     minari, codec = import_extra("minari", "minari"), steps.codec
     both = {"observation_space": codec.observation_space, "action_space": codec.actions.space}
-    if not steps.has_rewards or any(map(tree.has_one_of, both.values())):
-        raise SettingError("Minari needs rewards, and cannot store a OneOf space.")
+    if not steps.has_rewards or codec.sets or any(map(tree.has_one_of, both.values())):
+        raise SettingError("Minari needs rewards, and cannot store a OneOf, Sequence or Graph.")
     try:
         minari.dataset.minari_dataset.parse_dataset_id(dataset_id)
     except (TypeError, ValueError):

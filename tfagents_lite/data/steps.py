@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,8 +12,8 @@ from gymnasium import spaces
 
 from tfagents_lite.data import ordering
 from tfagents_lite.errors import EnvError
-from tfagents_lite.spaces import columns, tree
-from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.spaces import batches, columns, tree
+from tfagents_lite.spaces.observations import Codec
 
 # What a row is. After LOST, nobody logged what the step led to. FINAL is an observation alone.
 GOING, TERMINATED, TRUNCATED, LOST, FINAL = range(5)
@@ -57,14 +58,44 @@ class Steps:
         paths = (path for path, _ in tree.leaves(codec.input_space, ""))
         for path, field in zip(paths, codec.fields, strict=True):
             leaves[path] = field.read(self.observations[field.block][rows, field.columns])
-        start, wanted = 0, tree.leaves(codec.observation_space, "")
-        for path, space in (leaf for leaf in wanted if leaf[0] not in leaves):
-            masks = self.read_masks(rows)[:, start : (start := start + int(np.prod(space.shape)))]
-            leaves[path] = masks.reshape(-1, *space.shape).astype(space.dtype)
+        wanted = tree.leaves(codec.observation_space, "")
+        if held := [leaf for leaf in wanted if leaf[0] not in leaves]:
+            leaves |= zip(dict(held), self._mask_parts(rows, [*dict(held).values()]), strict=True)
         return columns.join(codec.observation_space, [leaves[path] for path, _ in wanted])
 
-    def read_masks(self, rows: Any) -> np.ndarray:
-        return self.observations[0][rows, self.codec.mask_columns].astype(np.int8)
+    def read_masks(self, rows: Any) -> Any:
+        """With picks, a list of masks as long as their sets."""
+        codec, floats = self.codec, self.observations[0]
+        masks = floats[rows, codec.mask_columns].astype(np.int8)
+        if not any(codec.actions.picks):
+            return masks
+        pairs = zip(masks, floats[rows], strict=True)
+        return [mask[codec.actions.places(codec.counts(row))] for mask, row in pairs]
+
+    def resized(self, codec: Codec) -> Steps:
+        """In the layout of a codec that has at least as much room."""
+        blocks = [*codec.relay(self.observations, self.codec)]
+        return dataclasses.replace(self, codec=codec, observations=blocks)
+
+    def _mask_parts(self, rows: Any, parts: list[Any]) -> list[Any]:
+        """The masks as members of these spaces, of which a `Sequence` is as long as its set."""
+        codec, masks = self.codec, self.read_masks(rows)
+        if isinstance(masks, np.ndarray):
+            pieces = np.split(masks, np.cumsum([np.prod(x.shape, dtype=int) for x in parts]), 1)
+            return [
+                x.reshape(-1, *p.shape).astype(p.dtype) for x, p in zip(pieces, parts, strict=False)
+            ]
+        found: list[Any] = [[] for _ in parts]
+        for mask, row in zip(masks, self.observations[0][rows], strict=True):
+            counts = itertools.compress(codec.counts(row), codec.actions.picks)
+            sizes = [
+                next(counts) if x.shape is None else np.prod(x.shape, dtype=int) for x in parts
+            ]
+            for column, piece in zip(
+                found, np.split(mask, np.cumsum(sizes[:-1], dtype=int)), strict=True
+            ):
+                column.append(piece)
+        return found
 
     def read_actions(self, rows: Any) -> Any:
         return columns.join(self.codec.actions.space, [leaf[rows] for leaf in self.actions])
@@ -77,6 +108,9 @@ def concatenate(parts: Iterable[Steps], expected: int) -> Steps:
         whole = whole or Steps.empty(part.codec, expected, part.has_rewards)
         if part.codec.mask_source != whole.codec.mask_source:
             raise EnvError("Only some of the episodes have action masks; give them for all.")
+        if part.codec.capacities != whole.codec.capacities:
+            codec = whole.codec.covering(part.codec.capacities)
+            whole, part = whole.resized(codec), part.resized(codec)
         if part.observations[0].dtype == np.float64:
             whole.observations[0] = whole.observations[0].astype(np.float64, copy=False)
         rows = slice(used, used := used + len(part.kinds))
@@ -94,10 +128,10 @@ def concatenate(parts: Iterable[Steps], expected: int) -> Steps:
 def from_columns(codec: Codec, given: Mapping[str, Any], clip_actions: bool = False) -> Steps:
     """From the keywords of `Dataset.from_arrays`, of which those left out are None or missing."""
     given = {name: value for name, value in given.items() if value is not None}
-    found = _read(codec, given, clip_actions)
+    codec, found = codec.fitting(lambda roomy: _read(roomy, given, clip_actions))
     masks, next_masks = found.get("action_masks", []), found.get("next_action_masks", [])
-    if masks:
-        _require_legal(codec, masks[0], found["actions"])
+    if (legal := masks[0] if masks else batches.existing(codec, found["observations"])) is not None:
+        _require_legal(codec, legal, found["actions"])
     found, kinds = _in_order(found, given)
     now, following = found["observations"], found.get("next_observations", [])
     count, last = len(kinds), np.flatnonzero(kinds)
@@ -128,18 +162,18 @@ def from_columns(codec: Codec, given: Mapping[str, Any], clip_actions: bool = Fa
 
 def _read(codec: Codec, given: Mapping[str, Any], clip_actions: bool) -> Columns:
     """Checked arrays of one length, by keyword."""
-    found, sizes = {}, codec.actions.mask_sizes
+    found = {}
     for name, value in given.items():
         if blanks := name.startswith("next_"):
             value = columns.arranged(value, given.get(name.removeprefix("next_")))
         if name.endswith("observations"):
-            found[name] = columns.split(codec.input_space, value, name, blanks=blanks)
+            found[name] = batches.observations(codec, value, name, blanks)
             if codec.mask_source == "observation":
-                holder = spaces.Dict({MASK_KEY: codec.observation_space[MASK_KEY]})
-                value = tuple(columns.split(holder, value, name, blanks=blanks).values())
+                value = batches.own_masks(codec, value, name, blanks)
                 name = name.replace("observations", "action_masks")
         if name.endswith("action_masks"):
-            found[name] = {name: columns.masks(sizes, value, name, blanks)}
+            seen = [*found[name.replace("action_masks", "observations")].values()]
+            found[name] = {name: batches.masks(codec, value, seen, name, blanks)}
         elif name in ordering.KEYS:
             found[name] = {name: ordering.ranks(value, name)}
         elif name == "actions":
@@ -209,6 +243,8 @@ def _require_legal(codec: Codec, masks: np.ndarray, actions: list[np.ndarray]) -
     starts = np.cumsum([0, *codec.actions.mask_sizes[:-1]])
     for rows in columns.pieces(len(masks), masks.shape[1]):
         taken = codec.actions.encode([leaf[rows] for leaf in actions])[:, : len(starts)]
-        flags = np.take_along_axis(masks[rows], taken.astype(np.int64) + starts, 1)
-        problem = "actions, row {row}, holds an action that its action mask forbids."
-        columns.require(flags > 0, problem, rows.start)
+        exists = taken < codec.actions.mask_sizes
+        flags = np.take_along_axis(masks[rows], (taken * exists).astype(np.int64) + starts, 1)
+        lack = "set lacks or its " * any(codec.actions.picks)
+        problem = f"actions, row {{row}}, holds an action that its {lack}action mask forbids."
+        columns.require(exists & (flags > 0), problem, rows.start)

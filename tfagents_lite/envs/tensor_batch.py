@@ -50,6 +50,8 @@ class TensorBatch:
             if not isinstance(space, gymnasium.Space):
                 raise EnvError(f"{name} needs a Gymnasium space as its {attribute}.")
             tree.leaves(space, attribute.removesuffix("_space"))
+            if isinstance(space, tree.SETS) or tree.has_part(space, tree.SETS):
+                raise EnvError(f"{name}: a set has no tensor form; pad a Box, and pass items=.")
             if tree.has_one_of(space):
                 raise EnvError(f"{name}: a OneOf has no tensor form; use a Tuple with an index.")
         checks.checked(
@@ -96,9 +98,13 @@ class TensorBatch:
         if codec.mask_source == "info":
             with self._calling("action_mask"):
                 mask = self.env.action_mask(state)
-        leaves = [
-            self._shaped(f.label, v, f.shape) for f, v in zip(codec.fields, values, strict=True)
-        ]
+        leaves = []
+        for field, value in zip(codec.fields, values, strict=True):
+            if table := codec.tables.get(field.key):  # padded, so every row counts
+                rows = self._shaped(field.label, value, (table.capacity, *table.space.shape))
+                leaves += [rows, tf.fill([self.size], table.capacity)]
+            else:
+                leaves.append(self._shaped(field.label, value, field.shape))
         if mask is not None:
             mask = tf.cast(
                 self._shaped(MASK_KEY, mask, [sum(codec.actions.mask_sizes)]), tf.float32

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from tfagents_lite.data.dataset import Dataset, dataset_of
@@ -17,6 +18,7 @@ from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.evaluation.evaluating import Evaluable, evaluate
 from tfagents_lite.settings import checks
+from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, codec_for
 
 
@@ -108,8 +110,10 @@ class _Recorder(gymnasium.Env[Any, Any]):
             actions, mask = self._codec.actions, info.get(MASK_KEY)
             if mask is None and not final:
                 raise EnvError("action_mask is missing, and this environment's actions are masked")
-            mask = [1] * sum(actions.mask_sizes) if mask is None else mask
-            self._masks.append(actions.flatten_mask(mask).copy())
+            if mask is None:
+                roomy, blocks = self._codec.fitting(lambda x: x.pack(observation, None, False))
+                mask = np.ones(sum(roomy.counts(blocks[0][0])[: len(actions.mask_sizes)]))
+            self._masks.append(tree.flags(mask).copy())
 
     def _end(self) -> None:
         assert self._codec

@@ -13,7 +13,7 @@ from tfagents_lite.acting.actors import Acting
 from tfagents_lite.data.layout import INFO, REWARD, TERMINATED, TRUNCATED, Layout, Plan
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_batch import TensorBatch
-from tfagents_lite.errors import EnvError
+from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.evaluation.playing import CUT, LENGTH, MEASURES, RETURN, Episodes
 from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.programs.compiling import NotCompilable, compile_call
@@ -39,6 +39,10 @@ class CompiledEvaluator:
 
 
 def fitted(acting: Acting, codec: Codec, name: str) -> Codec:
+    try:
+        codec = codec.with_items(acting.codec.items)
+    except SettingError as error:
+        raise EnvError(f"{name} does not fit: {error}") from None
     if difference := reconcile(acting.codec, codec):
         raise EnvError(f"{name} does not fit: {difference}.")
     return codec
@@ -50,7 +54,8 @@ class _Program:
     def __init__(self, acting: Acting, source: EnvMaker, episodes: Episodes, explore: bool) -> None:
         size = episodes.tensor_copies
         envs = TensorBatch(source.instance, size, source.name, episodes.info_keys)
-        codec = fitted(acting, envs.codec, envs.name)
+        codec = envs.codec = fitted(acting, envs.codec, envs.name)
+        acting = acting.at(codec.capacities)
         layout = Layout(codec, acting.agent.state_size, episodes.info_keys)
         self._plan = Plan(envs.name, layout, 32, range(size), size, 0, acting.noise_size * explore)
         self.collector = collector = TensorCollector(self._plan, envs, acting.choose)

@@ -19,7 +19,9 @@ from tfagents_lite.envs.players.seat import Opponent, seats_in
 from tfagents_lite.errors import TrainingWarning
 from tfagents_lite.evaluation.evaluating import evaluate
 from tfagents_lite.settings import checks
-from tfagents_lite.sources.collector import Collector
+from tfagents_lite.sources.collector import Actor, Collector
+from tfagents_lite.spaces import sets
+from tfagents_lite.spaces.observations import Codec
 
 MAX_TRIALS = 64  # an action with more numbers than this is tried a whole part at a time
 Rows = list[np.ndarray]
@@ -55,23 +57,26 @@ def check_env(
         piece = math.gcd(length, 10)  # so that a trial can stop at its first difference
         plan = Plan(source.name, layout, piece, range(envs.size), envs.size, 0, actions.noise_size)
 
-        def draw(blocks: Sequence[np.ndarray], state: np.ndarray, noise: np.ndarray) -> Any:
-            masks = blocks[0][:, codec.mask_columns] if codec.mask_source else None
-            return actions.draw(masks, noise), state
-
         for seat in seats_in(envs):
-            seat.draw = lambda _: Opponent(codec, draw, 0, actions.noise_size)
+            seat.draw = lambda _: Opponent(codec, _random_actor, 0, actions.noise_size)
 
-        def trial(changed: np.ndarray) -> Iterator[Rows]:
+        def trial(changed: np.ndarray) -> Iterator[tuple[Layout, Rows]]:
             """The same episodes each time, but for other values in the `changed` action columns."""
-            flips = np.repeat(changed, [*actions.sizes, *[1] * actions.continuous])
-            collector = Collector(
-                plan, envs, lambda seen, state, u: draw(seen, state, np.where(flips, 1 - u, u))
-            )
+            nonlocal plan
+            widths = [1 if any(actions.picks) else size for size in actions.sizes]
+            flips = np.repeat(changed, [*widths, *[1] * actions.continuous])
+            collector = Collector(plan, envs, _random_actor(plan.layout.codec, flips))
             for done in range(0, length, piece):
-                yield [rows.copy() for rows in collector.collect(done * envs.size, not done)]
+                rows = collector.collect(done * envs.size, not done)
+                while rows is None or not collector.actor:  # a set has grown
+                    collector.actor = _random_actor(collector.plan.layout.codec, flips)
+                    rows = rows or collector.proceed()
+                plan = collector.plan
+                yield plan.layout, [array.copy() for array in rows]
 
-        first, second = (list(trial(np.zeros(actions.width, bool))) for _ in range(2))
+        runs = [list(trial(np.zeros(actions.width, bool))) for _ in range(2)]
+        layout = plan.layout
+        first, second = ([layout.relay(rows, own) for own, rows in run] for run in runs)
         repeats = all(map(np.array_equal, _joined(first), _joined(second)))
         findings = _findings(layout, _joined(first))
         if repeats and not any("nothing to choose" in finding for finding in findings):
@@ -90,6 +95,13 @@ def check_env(
     return [*findings, impurity] if impurity else findings
 
 
+def _random_actor(codec: Codec, flips: Any = False) -> Actor:
+    def act(blocks: Sequence[np.ndarray], state: np.ndarray, noise: np.ndarray) -> Any:
+        return codec.actions.draw(codec.legal(blocks[0]), np.where(flips, 1 - noise, noise)), state
+
+    return act
+
+
 def _joined(pieces: list[Rows]) -> Rows:
     return [np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]
 
@@ -101,7 +113,9 @@ def _idle_parts(layout: Layout, first: list[Rows], trial: Callable[..., Any]) ->
     def is_idle(columns: range) -> bool:
         has_varied = False
         changed = np.isin(np.arange(actions.width), columns)
-        for before, after in zip(first, trial(changed), strict=True):
+        for before, (own, after) in zip(first, trial(changed), strict=True):
+            if own.codec.capacities != layout.codec.capacities:
+                return False
             has_varied |= not np.array_equal(before[0], after[0])
             after[0][..., layout.action] = before[0][..., layout.action]
             if not all(map(np.array_equal, before, after)):
@@ -130,21 +144,29 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
     blocks = [np.concatenate([block[is_real] for block in pair]) for pair in pairs]
     if not any(np.ptp(block, axis=0).any() for block in blocks):
         findings.append("Observations never changed. Check that step returns the new state.")
-    for field in layout.codec.fields:
-        if field.kind == "discrete":
-            continue
-        values, slack = blocks[field.block][:, field.columns], 1e-5
+    codec = layout.codec
+    seen = [(field, blocks[field.block]) for field in codec.fields if field.kind != "set"]
+    for table in codec.tables.values():
+        seen += [(field, table.present_rows(blocks[0])) for field in table.features]
+    for field, block in (pair for pair in seen if pair[0].kind != "discrete"):
+        values, slack = field.read(block[:, field.columns], float).reshape(-1, field.low.size), 1e-5
         low, high = (bound.ravel().astype(np.float64) for bound in (field.low, field.high))
         if ((values < low - slack * abs(low)) | (values > high + slack * abs(high))).any():
             findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
         if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
             findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
     actions = layout.codec.actions
+    for key in sets.padded_tables(codec.input_space, actions):
+        if not any(field.key == key and field.kind == "image" for field in codec.fields):
+            findings.append(
+                f"{key!r} has one row for each option of the action. If those rows are items to "
+                f"pick from, pass items={key!r} to the agent, which then learns from all alike."
+            )
     can_vary = any(not leaf.sizes and (leaf.low < leaf.high).any() for leaf in actions.leaves)
     if not can_vary and max(actions.sizes, default=1) == 1:
         findings.append(f"{actions.space} has one action, so there is nothing to choose. Widen it.")
     elif layout.codec.mask_source and not can_vary and actions.mask_sizes == actions.sizes:
-        masks = layout.observations(rows)[0][is_real][:, layout.codec.mask_columns]
+        masks = codec.legal(layout.observations(rows)[0][is_real])
         if (masks.sum(1) == len(actions.sizes)).all():
             findings.append(
                 "Every mask left one action, so there is nothing to choose. 1 is legal."

@@ -27,7 +27,7 @@ from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.evaluation.playing import Episodes, Player, host_round, mask_in
 from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.spaces.actions import ActionCodec
-from tfagents_lite.spaces.observations import MASK_KEY
+from tfagents_lite.spaces.observations import MASK_KEY, codec_for
 from tfagents_lite.system import seeding
 
 __all__ = ["Evaluation", "evaluate"]
@@ -210,7 +210,13 @@ class _RandomPlayer:
             self._space = _own_copy(self._envs.action_space, self._seed)
             self._generator, self._seed = np.random.default_rng(self._seed), None
         mask = mask_in(observation, info)
-        if mask is None or not (actions := self._codec).mask_sizes:
+        if any(leaf.path is not None for leaf in self._codec.leaves):  # it picks from a set
+            codec = codec_for(self._envs.observation_space, self._space, mask is not None)
+            codec, blocks = codec.fitting(lambda roomy: roomy.pack(observation, mask))
+            noise = self._generator.uniform(1e-7, 1, (1, codec.actions.noise_size))
+            codes = codec.actions.draw(codec.legal(blocks[0]), noise)
+            self._actions[copy] = codec.actions.decode(codes)[0]
+        elif mask is None or not (actions := self._codec).mask_sizes:
             self._actions[copy] = self._space.sample()
         else:
             noise = self._generator.uniform(1e-7, 1, (1, actions.noise_size))

@@ -17,6 +17,7 @@ from tfagents_lite.evaluation.evaluating import check_opponent, play
 from tfagents_lite.evaluation.playing import Episodes
 from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.spaces.sets import Outgrown
 from tfagents_lite.system import seeding
 from tfagents_lite.training.runtime import Runtime
 
@@ -44,12 +45,10 @@ class Evaluator:
 
 class _Player:
     def __init__(self, acting: Acting, codec: Codec, size: int, explore: bool) -> None:
-        self._codec, self._size = codec, size
+        self._acting, self._size, self._explore = acting, size, explore
         self._noise_size = acting.noise_size if explore else 0
-        self._actor = acting.actor(size, explore)
-        self._actor.set_weights(acting.read_weights())
-        self._blocks = codec.empty(size)
-        self._rows = list(zip(*self._blocks, strict=True))
+        self._codec, self._blocks, self._weights = codec, codec.empty(size), acting.read_weights()
+        self._widen(acting.codec.capacities)
         self._state = np.zeros((size, acting.agent.state_size), np.float32)
 
     def begin(self, seed: int) -> None:
@@ -61,10 +60,24 @@ class _Player:
     def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
         codec, rows = self._codec, self._rows[copy]
         is_in_info = codec.mask_source in ("info", "method")
-        codec.write(rows, observation, info.get(MASK_KEY) if is_in_info else None)
+        try:
+            codec.write(rows, observation, info.get(MASK_KEY) if is_in_info else None)
+        except Outgrown as error:
+            self._widen(error.capacities)
+            self.see(copy, observation, info)
+            return
         if codec.float_width and (fault := codec.find_fault(rows[0][None])):
             raise EnvError(fault[1])
 
     def act(self) -> Sequence[Any]:
+        if self._actor is None:
+            self._actor = self._acting.at(self._codec.capacities).actor(self._size, self._explore)
+            self._actor.set_weights(self._weights)
         codes, self._state = self._actor(self._blocks, self._state, next(self._noise)[0])
         return self._codec.actions.decode(codes)
+
+    def _widen(self, capacities: Mapping[str, int]) -> None:
+        old, self._codec = self._codec, self._codec.covering(capacities)
+        self._blocks = self._codec.relay(self._blocks, old)
+        self._rows = list(zip(*self._blocks, strict=True))
+        self._actor: Any = None

@@ -1,5 +1,6 @@
 """Keras models and layers."""
 
 from tfagents_lite.networks.planes import PlaneEncoder
+from tfagents_lite.networks.sets import PerItem, Pool
 
-__all__ = ["PlaneEncoder"]
+__all__ = ["PerItem", "PlaneEncoder", "Pool"]

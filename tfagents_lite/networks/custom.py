@@ -34,6 +34,8 @@ class CustomNetwork:
     def __init__(self, source: Any, codec: Codec, resolved: dict[str, Any]) -> None:
         self._source, self._codec, self._resolved = source, codec, resolved
         self._head_widths = {1, sum(codec.actions.sizes), codec.actions.continuous}
+        if any(codec.actions.picks):  # one output a row may well be meant as its score
+            self._head_widths = set()
         self._models: list[keras.Layer] = []
 
     @property

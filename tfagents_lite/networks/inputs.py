@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.layers import layers_of
 
 # Operations that move values about without changing them.
@@ -26,11 +27,13 @@ _LARGE = 32.0  # a divisor or offset that only makes sense for pixels up to 255
 class Input:
     """One encoded field."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]  # None stands for a set's number of rows
     is_image: bool = False
     categories: Sequence[int] = ()  # of feature planes
     divisor: float = 1.0  # by which the environment's values were brought to between 0 and 1
     options: Sequence[int] = ()  # of each one-hot choice
+    is_set: bool = False  # these are the rows of a set, or the nodes of a graph
+    graph: str = ""  # the key of that graph
 
     @property
     def is_map(self) -> bool:
@@ -59,8 +62,14 @@ def adapt(inputs: Any, fields: Any, ways: Mapping[str, Any]) -> Any:
     adapted = {key: one(key, x, fields[key]) for key, x in inputs.items()}
     if not ways.get("joined"):
         return adapted
-    flat = [keras.ops.reshape(x, (-1, int(np.prod(x.shape[1:])))) for x in adapted.values()]
-    return keras.ops.concatenate(flat, -1)
+    fixed = (x for x in adapted.values() if None not in x.shape[1:])
+    flat = [keras.ops.reshape(x, (-1, int(np.prod(x.shape[1:])))) for x in fixed]
+    if not (sets := [adapted[key] for key, field in fields.items() if field.is_set]):
+        return keras.ops.concatenate(flat, -1)
+    if len(adapted) > len(flat) + 2:
+        raise SettingError("With a graph or several sets, network needs a dict of inputs.")
+    zeros = 0 * sets[0][..., :1]  # each row is joined with the other fields
+    return keras.ops.concatenate([*sets, *(zeros + keras.ops.expand_dims(x, 1) for x in flat)], -1)
 
 
 def wanted_shapes(model: keras.Layer) -> dict[str, Any]:
@@ -81,7 +90,9 @@ def wanted_shapes(model: keras.Layer) -> dict[str, Any]:
 def wanted_values(model: keras.Layer, inputs: Any, fields: Any) -> dict[str, list[str]]:
     """The fields that a model preprocesses itself, as its graph shows: whatever the layer, the
     first thing that happens to their values is arithmetic with a constant."""
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec([2, *x.shape[1:]], x.dtype), inputs)
+    specs = tf.nest.map_structure(
+        lambda x: tf.TensorSpec([n or 2 for n in x.shape], x.dtype), inputs
+    )
     graph = tf.function(lambda x: model(x, training=False)).get_concrete_function(specs).graph
     fed = graph.inputs[: len(tf.nest.flatten(specs))]
     variable = {tensor.op for tensor in fed}

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfagents_lite.networks.cells import Cells
+from tfagents_lite.networks.sets import PerItem, RowDense, condition
 from tfagents_lite.networks.trunks import HEAD_GAIN, Trunks, head, resize
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.declared import Position
@@ -20,10 +21,16 @@ POLICY_GAIN = 0.01
 class Tower(keras.layers.Layer):
     """A trunk and, for a recurrent agent, the memory on top of it."""
 
-    def __init__(self, trunks: Trunks, memory: Cells | None, positions: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        trunks: Trunks,
+        memory: Cells | None,
+        positions: Sequence[Any],
+        picks: Sequence[str] = (),
+    ) -> None:
         super().__init__(dtype="float32")
         inputs = trunks.symbolic_inputs()
-        features, grid = trunks.features(inputs)
+        features, grid, rows = trunks.features(inputs)
         # FullyConv scores each cell of a position by a 1x1 convolution of its map.
         cell_logits = [
             keras.layers.Reshape((-1,), dtype="float32")(head(1, POLICY_GAIN)(resize(grid, size)))
@@ -31,32 +38,40 @@ class Tower(keras.layers.Layer):
         ]
         # Older Keras refuses a model whose output is its input.
         features = keras.layers.Identity()(features) if features is inputs else features
-        self.scores_cells = bool(cell_logits)
-        self.trunk = keras.Model(inputs, [features, *cell_logits] if cell_logits else features)
+        self.scored_positions = len(cell_logits)
+        self.trunk = keras.Model(inputs, [features, *cell_logits, *(rows[key] for key in picks)])
         self.memory = memory
         self.width = memory.cells[-1].units if memory else features.shape[-1]
+        self.row_widths = tuple(rows[key].shape[-1] for key in picks)
         self.state_size = memory.state_size if memory else 0
         if memory:
             memory.build(features.shape)
+        # So that a pick can depend on what is remembered.
+        self.recalls = [_recall(width, self.width) for width in self.row_widths if memory]
         self.built = True
 
-    def run(self, inputs: Any, state: Any, ends: Any, training: bool) -> tuple[Any, Any, list[Any]]:
-        outputs = self.trunk(inputs, training=training)
-        features, *cell_logits = outputs if self.scores_cells else [outputs]
+    def run(self, inputs: Any, state: Any, ends: Any, training: bool) -> tuple[Any, ...]:
+        """The features, the next state, the logits of positions, and the rows of picks."""
+        features, *others = tf.nest.flatten(self.trunk(inputs, training=training))
+        cell_logits, rows = others[: self.scored_positions], others[self.scored_positions :]
         if self.memory:
             features, state = self.memory(features, state, ends)
-        return features, state, cell_logits
+            rows = [recall([x, features]) for recall, x in zip(self.recalls, rows, strict=True)]
+        return features, state, cell_logits, rows
 
 
 class RecurrentNetwork(keras.Model):
     """Maps encoded observations and a state to a dict of linear heads and the next "state"."""
 
-    def __init__(self, trunks: Trunks, cells: Cells, heads: Mapping[str, int]) -> None:
+    def __init__(self, trunks: Trunks, cells: Cells, heads: Mapping[str, int | PerItem]) -> None:
         super().__init__(dtype="float32")
-        self.tower, self._names = Tower(trunks, cells, []), tuple(heads)
+        trunks.check_heads(heads)
+        self.tower, self._names = Tower(trunks, cells, [], trunks.picks), tuple(heads)
+        self._picks = tuple(trunks.picks)
         self.heads = [head(size, HEAD_GAIN, f"{name}_head") for name, size in heads.items()]
         for layer in self.heads:
-            layer.build((None, self.tower.width))
+            is_per_item = isinstance(layer, RowDense)
+            layer.build((None, self.tower.row_widths[0] if is_per_item else self.tower.width))
         self.built = True
 
     def call(
@@ -64,9 +79,13 @@ class RecurrentNetwork(keras.Model):
     ) -> dict[str, tf.Tensor]:
         if state is None:
             state = tf.zeros([tf.shape(tf.nest.flatten(inputs)[0])[0], self.tower.state_size])
-        features, state, _ = self.tower.run(inputs, state, ends, training)
-        outputs = (layer(features) for layer in self.heads)
-        return {**dict(zip(self._names, outputs, strict=True)), "state": state}
+        features, state, _, rows = self.tower.run(inputs, state, ends, training)
+        outputs = (
+            _per_item(layer, rows[0]) if isinstance(layer, RowDense) else layer(features)
+            for layer in self.heads
+        )
+        present = {"present": inputs[f"{self._picks[0]}_present"]} if self._picks else {}
+        return {**dict(zip(self._names, outputs, strict=True)), **present, "state": state}
 
 
 class ActorCriticNetwork(keras.Model):
@@ -83,18 +102,23 @@ class ActorCriticNetwork(keras.Model):
         super().__init__(dtype="float32")
         choices = [leaf for leaf in actions.leaves if leaf.sizes]
         positions = [c.space.nvec.tolist() for c in choices if isinstance(c.space, Position)]
-        self.actor = Tower(trunks, make_memory(), positions)
+        self.actor = Tower(trunks, make_memory(), positions, trunks.picks)
         self.critic = None if shared else Tower(trunks, make_memory(), [])
         self.state_size = self.actor.state_size * (1 if shared else 2)
-        # The width that each action leaf takes from the dense head; 0 where cells are scored.
-        self._widths = tuple(
-            0 if self.actor.scores_cells and isinstance(c.space, Position) else sum(c.sizes)
-            for c in choices
+        # What each action leaf takes from the dense head: a width, or else its own logits.
+        own = {Position: "cells"} if self.actor.scored_positions else {}
+        self._sources = tuple(
+            "rows" if c.table else own.get(type(c.space), sum(c.sizes)) for c in choices
         ) + (actions.continuous,) * bool(actions.continuous)
-        self.policy_head = head(max(sum(self._widths), 1), POLICY_GAIN)
+        self.policy_head = head(
+            max(sum(x for x in self._sources if isinstance(x, int)), 1), POLICY_GAIN
+        )
         self.value_head = head(1)
         for layer in (self.policy_head, self.value_head):
             layer.build((None, self.actor.width))
+        self.pick_heads = [head(PerItem(), POLICY_GAIN) for _ in self.actor.row_widths]
+        for layer, width in zip(self.pick_heads, self.actor.row_widths, strict=True):
+            layer.build((None, width))
         self.log_std = None
         if actions.continuous:
             start = keras.initializers.Constant(initial_log_std)
@@ -104,7 +128,8 @@ class ActorCriticNetwork(keras.Model):
     @property
     def policy_variables(self) -> list[keras.Variable]:
         own = [] if self.log_std is None else [self.log_std]
-        return [*own, *self.actor.weights, *self.policy_head.weights]
+        layers = [self.actor, self.policy_head, *self.pick_heads]
+        return [*own, *(weight for layer in layers for weight in layer.weights)]
 
     def call(
         self, inputs: Any, state: Any = None, ends: Any = None, training: bool = False
@@ -113,21 +138,30 @@ class ActorCriticNetwork(keras.Model):
         if size and state is None:
             state = tf.zeros([tf.shape(tf.nest.flatten(inputs)[0])[0], self.state_size])
         states = tf.split(state, self.state_size // size, -1) if size else [None, None]
-        features, states[0], cell_logits = self.actor.run(inputs, states[0], ends, training)
-        policy = self._policy(features, cell_logits)
+        features, states[0], cell_logits, rows = self.actor.run(inputs, states[0], ends, training)
+        policy = self._policy(features, cell_logits, rows)
         if self.critic:
-            features, states[1], _ = self.critic.run(inputs, states[1], ends, training)
+            features, states[1], *_ = self.critic.run(inputs, states[1], ends, training)
         outputs = {"policy": policy, "value": self.value_head(features)[:, 0]}
         return {**outputs, "state": tf.concat(states, -1)} if size else outputs
 
-    def _policy(self, features: tf.Tensor, cell_logits: list[tf.Tensor]) -> tf.Tensor:
-        output = self.policy_head(features)
-        parts = [output]
-        if cell_logits:
-            cells, start, parts = iter(cell_logits), 0, []
-            for width in self._widths:
-                parts.append(output[:, start : start + width] if width else next(cells))
-                start += width
+    def _policy(self, features: tf.Tensor, cell_logits: list[Any], rows: list[Any]) -> tf.Tensor:
+        output, start, parts = self.policy_head(features), 0, []
+        own = {"cells": iter(cell_logits), "rows": map(_per_item, self.pick_heads, rows)}
+        for source in self._sources if cell_logits or rows else [output.shape[1]]:
+            is_own = isinstance(source, str)
+            parts.append(
+                next(own[source]) if is_own else output[:, start : (start := start + source)]
+            )
         if self.log_std is not None:
             parts.append(tf.zeros_like(output[:, :1]) + self.log_std)
         return tf.concat(parts, -1)
+
+
+def _per_item(layer: RowDense, rows: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(layer(rows), [-1, rows.shape[1] * layer.units])
+
+
+def _recall(width: int, memory_width: int) -> keras.Model:
+    inputs = [keras.Input(shape, dtype="float32") for shape in ((None, width), (memory_width,))]
+    return keras.Model(inputs, condition(*inputs, width))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import layers
@@ -14,6 +14,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.custom import CustomNetwork
 from tfagents_lite.networks.inputs import Input
 from tfagents_lite.networks.planes import PlaneEncoder
+from tfagents_lite.networks.sets import PerItem, Pool, RowDense, encode_sets
 
 DEFAULT_HIDDEN = (64, 64)
 Stack = Sequence[tuple[int, int, int]]  # filters, kernel and stride
@@ -23,10 +24,17 @@ MIN_ATARI_SIDE = 36
 HEAD_GAIN = 0.1
 
 
-def head(units: int, gain: float = 1.0, name: str | None = None) -> layers.Dense:
+def head(units: int | PerItem, gain: float = 1.0, name: str | None = None) -> layers.Dense:
     """An output layer, which is float32 under any dtype policy."""
+    kind, units = (RowDense, units.units) if isinstance(units, PerItem) else (layers.Dense, units)
     initializer = keras.initializers.Orthogonal(gain)
-    return layers.Dense(units, kernel_initializer=initializer, dtype="float32", name=name)
+    return kind(units, kernel_initializer=initializer, dtype="float32", name=name)
+
+
+class Features(NamedTuple):
+    flat: Any
+    grid: Any  # from FullyConv, the map behind them
+    rows: dict[str, Any]  # by set
 
 
 @dataclasses.dataclass
@@ -40,11 +48,12 @@ class Trunks:
     custom: CustomNetwork | None
     on_trunk: Callable[[Any, Any], None]  # told the inputs and features of each
     convolutions: Stack | None = None
+    picks: Sequence[str] = ()  # the sets from which actions pick
 
     def __post_init__(self) -> None:
         self._fields = [self.inputs] if isinstance(self.inputs, Input) else [*self.inputs.values()]
         self.is_plain_mlp = not self.custom and not any(
-            f.is_image or f.is_map for f in self._fields
+            f.is_image or f.is_map or f.is_set for f in self._fields
         )
 
     def symbolic_inputs(self) -> Any:
@@ -52,13 +61,9 @@ class Trunks:
             return keras.Input(self.inputs.shape, dtype="float32", name="observation")
         return {k: keras.Input(f.shape, dtype="float32", name=k) for k, f in self.inputs.items()}
 
-    def features(self, inputs: Any, joined: Any = None) -> tuple[Any, Any]:
-        """Flat features and, from FullyConv, the map behind them. `joined` enters the MLP."""
-        if self.custom:
-            flat, grid = _flatten(self.custom.apply(inputs, self.inputs)), None
-        else:
-            tensors = [inputs] if isinstance(self.inputs, Input) else [*inputs.values()]
-            flat, grid = _encode(self._fields, tensors, self.convolutions)
+    def features(self, inputs: Any, joined: Any = None) -> Features:
+        """`joined` enters the dense layers."""
+        flat, grid, rows = self._custom(inputs) if self.custom else self._default(inputs)
         x = flat if joined is None else _concatenate([flat, joined])
         activation = self.activation if self.is_plain_mlp else "relu"
         for units in () if self.custom and joined is None else self.hidden or ():
@@ -67,14 +72,27 @@ class Trunks:
             x = layers.Activation(activation)(x)
         if joined is None:
             self.on_trunk(inputs, x)
-        return x, grid
+        return Features(x, grid, rows)
 
-    def model(self, heads: Mapping[str, int]) -> keras.Model:
+    def model(self, heads: Mapping[str, int | PerItem]) -> keras.Model:
         """A new trunk with one linear layer per head. Its output is a dict."""
-        inputs = self.symbolic_inputs()
-        features, _ = self.features(inputs)
-        outputs = {n: head(size, HEAD_GAIN, f"{n}_head")(features) for n, size in heads.items()}
+        self.check_heads(heads)
+        inputs, outputs = self.symbolic_inputs(), {}
+        flat, _, rows = self.features(inputs)
+        for name, size in heads.items():
+            x = rows[self.picks[0]] if isinstance(size, PerItem) else flat
+            x = head(size, HEAD_GAIN, f"{name}_head")(x)
+            outputs[name] = layers.Flatten(dtype="float32")(x) if len(x.shape) > 2 else x
+        for key in self.picks:
+            outputs["present"] = layers.Identity(dtype="float32")(inputs[f"{key}_present"])
         return keras.Model(inputs, outputs)
+
+    def check_heads(self, heads: Mapping[str, int | PerItem]) -> None:
+        if len(self.picks) != any(isinstance(size, PerItem) for size in heads.values()):
+            raise SettingError(
+                "A head of the size tfl.networks.PerItem() serves an action space with one Pick, "
+                "and a Pick needs such a head, or parts.ActorCritic. Use PPO, A2C or DQN."
+            )
 
     def critics(self, count: int, outputs: int, action_width: int) -> keras.Model:
         """New trunks that take an action too, with their heads' outputs side by side."""
@@ -84,9 +102,38 @@ class Trunks:
         return keras.Model(inputs, _concatenate(values, dtype="float32"))
 
     def default_widths(self) -> Sequence[int]:
-        if self.is_plain_mlp or self.custom:
+        if self.custom or not any(f.is_image or f.is_map for f in self._fields):
             return DEFAULT_HIDDEN
         return (512,) if any(f.is_image and _is_large(f.shape) for f in self._fields) else (256,)
+
+    def _default(self, inputs: Any) -> Features:
+        if isinstance(self.inputs, Input):
+            return Features(*_encode(self._fields, [inputs], self.convolutions), {})
+        fixed = [key for key, field in self.inputs.items() if None not in field.shape]
+        flat, grid, rows = None, None, dict[str, Any]()
+        if fixed:
+            fields, tensors = ([nest[key] for key in fixed] for nest in (self.inputs, inputs))
+            flat, grid = _encode(fields, tensors, self.convolutions)
+        if len(fixed) < len(inputs):
+            flat, rows = encode_sets(self.inputs, inputs, [flat] * bool(fixed), self.hidden or ())
+        return Features(flat, grid, rows)
+
+    def _custom(self, inputs: Any) -> Features:
+        """A network's output is flattened, unless it has a row for each item of a set."""
+        assert self.custom
+        x = self.custom.apply(inputs, self.inputs)
+        if None not in x.shape[1:] and not self.picks:
+            return Features(_flatten(x), None, {})
+        fields = {} if isinstance(self.inputs, Input) else self.inputs
+        sets = {*self.picks} or {key for key, field in fields.items() if field.is_set}
+        if len(sets) != 1 or len(x.shape) != 3 or x.shape[1] is not None:
+            raise SettingError(
+                f"network gives the shape {x.shape[1:]}. For a Pick it needs one row of features "
+                "for each item, (None, features), and such rows can stand for only one set. Here "
+                f"they could be {' or '.join(sorted(sets))}."
+            )
+        key = sets.pop()
+        return Features(Pool(dtype="float32")(x, inputs[f"{key}_present"]), None, {key: x})
 
 
 def _encode(fields: list[Input], tensors: list[Any], stack: Stack | None) -> tuple[Any, Any]:

@@ -29,6 +29,7 @@ class ActionDistribution:
         usage: for composite actions, `[functions, arguments]`, 1 where the first choice uses a
             later one. An argument counts only to the extent that it is used.
         floor: the weight of a uniform distribution over legal options, mixed into each choice.
+        varying: whether `sizes` follow the room for a set, on which the noise must not depend.
     """
 
     def __init__(
@@ -40,7 +41,9 @@ class ActionDistribution:
         mask: tf.Tensor | None = None,
         usage: np.ndarray | None = None,
         floor: Any = None,
+        varying: bool = False,
     ) -> None:
+        self._varying = varying
         self._usage, self._choices, self._continuous = usage, len(sizes), continuous
         # Neighbouring choices of one size form one batch: [..., count, size].
         self._logits = []
@@ -63,7 +66,9 @@ class ActionDistribution:
         parts = []
         for logits in self._logits:
             count, size = logits.shape[-2:]
-            if noise is not None:
+            if noise is not None and self._varying:
+                logits = _reached(tf.nn.softmax(logits), noise.uniform(count)[..., None])
+            elif noise is not None:
                 logits += unflatten_last(noise.gumbel(count * size), count, size)
             parts.append(tf.cast(tf.argmax(logits, -1, tf.int32), tf.float32))
         if self._continuous:
@@ -107,6 +112,26 @@ class ActionDistribution:
             counted = np.insert(self._usage, 0, 1.0, axis=1).astype(np.float32)
             joined *= tf.tensordot(functions(), counted, 1)
         return tf.reduce_sum(joined, -1)
+
+
+def draw(probabilities: tf.Tensor, noise: Noise) -> tf.Tensor:
+    """An index for each row, from one uniform number however many options there are."""
+    return tf.argmax(_reached(probabilities, noise.uniform(1)), -1, tf.int32)
+
+
+def normals(size: int, noise: Noise) -> tf.Tensor:
+    """Pairwise independent standard normal values, from four uniform numbers for any `size`."""
+    places = np.arange(size, dtype=np.float32)
+    lines = [noise.uniform(1) + places * noise.uniform(1) for _ in range(2)]
+    uniforms = tf.concat([tf.maximum(line - tf.floor(line), 1e-7) for line in lines], 1)
+    return Noise(uniforms).normal(size)
+
+
+def _reached(probabilities: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
+    """Scores whose first maximum inverts the distribution, and is possible despite any rounding."""
+    totals = tf.cumsum(probabilities, -1)
+    is_reached = tf.cast(totals >= uniform * totals[..., -1:], tf.float32)
+    return tf.cast(probabilities > 0, tf.float32) * (1.0 + is_reached)
 
 
 def squashed_gaussian(parameters: tf.Tensor, normal: Any) -> tuple[tf.Tensor, tf.Tensor]:

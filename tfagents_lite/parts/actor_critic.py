@@ -21,6 +21,7 @@ from tfagents_lite.parts.values import ValueScale
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
+from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.tensors import Observations
 
 # What a clone keeps to explore with: a share of random choices, and a spread of continuous values.
@@ -73,7 +74,12 @@ class ActorCritic(Part):
     def __init__(self, agent: Any, **settings: Any) -> None:
         super().__init__(agent, **settings)
         context = self.part_context
-        self._actions, self._extra = context.codec.actions, {}
+        self._extra: dict[str, int] = {}
+        if any(self._actions.picks) and (self.last_action_input or self.action_mask_input):
+            raise SettingError(
+                "last_action_input and action_mask_input have one input for each option, and a "
+                "Pick has no fixed number. Give the rows such features."
+            )
         if self.last_action_input:
             self._extra["last_action"] = sum(self._actions.mask_sizes) + self._actions.continuous
         if self.action_mask_input:
@@ -89,6 +95,10 @@ class ActorCritic(Part):
         self.scale = ValueScale(agent, [self.network.value_head])
         # The policy's state is the network's memory followed by the encoded last action.
         agent.state_size = self.network.state_size + self._extra.get("last_action", 0)
+
+    @property
+    def _actions(self) -> ActionCodec:
+        return self.part_context.codec.actions
 
     def named_state(self) -> Mapping[str, Any]:
         return {"network": self.network, "scale": self.scale}

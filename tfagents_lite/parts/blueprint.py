@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -34,13 +35,28 @@ class Blueprint:
     def trunks(self, settings: Settings, encoder: Encoder, extra: Mapping[str, int]) -> Trunks:
         layers = settings["hidden"], settings["activation"], settings["layer_norm"]
         rest = self.custom, self._keep_trunk, settings["image_convolutions"]
-        trunks = Trunks(encoder.inputs(extra), *layers, *rest)
+        picks = [key for key in self.codec.actions.picks if key]
+        trunks = Trunks(encoder.inputs(extra), *layers, *rest, picks)
         trunks.hidden = tuple(settings.resolved("hidden", trunks.default_widths()))
         return trunks
+
+    @contextlib.contextmanager
+    def reading(self, codec: Codec, encoder: Encoder) -> Iterator[None]:
+        """Meanwhile, observations come in this layout. No weight or statistic depends on that."""
+        before, self.codec, encoder.codec = self.codec, codec, codec
+        try:
+            yield
+        finally:
+            self.codec = encoder.codec = before
 
     def copy_trunk(self, encoder: Encoder) -> keras.Model:
         if self._first_trunk is None:
             raise SettingError("This agent made no network with make_network, so it has no trunk.")
+        if self.codec.sets:
+            raise SettingError(
+                "A trunk for sets cannot be copied. To move an agent to larger problems, use "
+                "tfl.load(path, env)."
+            )
         original = keras.Model(*self._first_trunk)
         copy_state(original, copy := clone(original))
         inputs = tf.nest.map_structure(

@@ -102,7 +102,14 @@ class Context:
     ) -> ActionDistribution:
         actions, mask = self.codec.actions, self.encoder.mask(observations)
         shape = actions.sizes, actions.continuous
-        return ActionDistribution(parameters, *shape, mask=mask, usage=actions.usage, floor=floor)
+        return ActionDistribution(
+            parameters,
+            *shape,
+            mask=mask,
+            usage=actions.usage,
+            floor=floor,
+            varying=any(actions.picks),
+        )
 
     def current(self, rate: Any) -> tf.Tensor:
         if isinstance(rate, Schedule):

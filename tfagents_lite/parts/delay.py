@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.tensors import relay
 
 
 class OneStepDelay(Part):
@@ -51,5 +53,6 @@ class OneStepDelay(Part):
         blocks, n_envs = self.part_context.codec.blocks, self.part_context.settings["n_envs"]
         return tuple(variable([1, n_envs, width], dtype=dtype) for width, dtype in blocks)
 
-    def _add_masks(self) -> None:
-        self._held.update(observations=self._blocks(), next_observations=self._blocks())
+    def _relay(self, codec: Codec, old: Codec) -> None:
+        for name in ("observations", "next_observations"):
+            self._held[name] = tuple(relay(codec, old, self._held[name], self._held["valid"].shape))

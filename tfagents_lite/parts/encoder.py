@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,53 +16,48 @@ from tfagents_lite.networks.inputs import Input
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.normalizers import ADVICE, Background, Moments
 from tfagents_lite.parts.state import Part
-from tfagents_lite.spaces.observations import Codec, Field
+from tfagents_lite.spaces import tensors
+from tfagents_lite.spaces.fields import Field
+from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations, encode_field, one_hot
 
 CLIP = 10.0
 LEAST_VARIANCE = 1e-16
 
 
-class Encoder(Part):
-    """Gives one tensor for a plain space and a dict for a nested one.
+class FieldEncoder(Part):
+    """Encodes fields of a fixed size: those of an observation, or those of each row of a set.
 
     Continuous fields and images can be normalised; the others lie between 0 and 1. Like fields are
     treated as one block, so that a hundred of them cost little more than one.
     """
 
     def __init__(
-        self, codec: Codec, normalize: bool, n_envs: int = 1, images: bool = False
+        self, fields: Sequence[Field], normalize: bool, n_envs: int, images: bool = False
     ) -> None:
-        self._codec = codec
-        self._continuous = [f for f in codec.fields if normalize and f.kind == "continuous"]
+        self._fields = fields
+        self._continuous = [f for f in fields if normalize and f.kind == "continuous"]
         self._owners = np.array([f.key for f in self._continuous for _ in range(f.low.size)])
         window = max(4096, 512 * n_envs)
         self.moments = Moments(len(self._owners), window=window) if self._continuous else None
-        self._images = [f for f in codec.fields if images and f.kind == "image"]
+        self._images = [f for f in fields if images and f.kind == "image"]
         self.backgrounds = {field.key: Background(field.low.size) for field in self._images}
-        self.width = sum(f.one_hot_size() or f.low.size for f in codec.fields)  # once encoded
+        self._width = sum(math.prod(_describe(field).shape) for field in fields)
         self.raw: Collection[str] = ()  # fields that the network preprocesses itself
         self._tied: Sequence[str] = ()
 
     def named_state(self) -> Mapping[str, Any]:
         return {"moments": self.moments, "backgrounds": self.backgrounds}
 
-    def inputs(self, extra: Mapping[str, int]) -> Any:
-        """The description of what `__call__` returns, given extra vectors of these widths."""
-        described = {field.key: _describe(field) for field in self._codec.fields}
-        if clash := set(described) & set(extra):
-            raise SettingError(f"The observation already has a field named {clash.pop()!r}.")
-        return self._arrange(described, {key: Input((width,)) for key, width in extra.items()})
-
-    def __call__(self, observations: Observations, extra: Mapping[str, tf.Tensor]) -> Any:
-        """Inputs with all leading dimensions merged into one."""
-        blocks, fields, encoded = [*map(to_rows, observations)], self._codec.fields, {}
+    def encode(self, blocks: Sequence[tf.Tensor], raw: Collection[str]) -> dict[str, tf.Tensor]:
+        """The fields in `raw` are not normalised."""
+        fields, encoded = self._fields, {}
         if self.moments:
             values = _columns(blocks[0], self._continuous)
             scaled = (values - self.moments.mean) * tf.math.rsqrt(self._variance())
             scaled = tf.clip_by_value(scaled, -CLIP, CLIP)
-            if self.raw:
-                scaled = tf.where(np.isin(self._owners, [*self.raw]), values, scaled)
+            if raw:
+                scaled = tf.where(np.isin(self._owners, [*raw]), values, scaled)
             pieces = _split(scaled, [field.low.size for field in self._continuous])
             for field, piece in zip(self._continuous, pieces, strict=True):
                 encoded[field.key] = encode_field(field, piece)
@@ -74,19 +70,10 @@ class Encoder(Part):
         for field in fields:
             if field.key not in encoded:
                 values = blocks[field.block][:, field.columns]
-                if field.key in self.backgrounds and field.key not in self.raw:
+                if field.key in self.backgrounds and field.key not in raw:
                     values = self.backgrounds[field.key].remove(values, _divisor(field))
                 encoded[field.key] = encode_field(field, values)
-        ordered = {field.key: encoded[field.key] for field in fields}
-        return self._arrange(ordered, {key: to_rows(value) for key, value in extra.items()})
-
-    def mask(self, observations: Observations) -> tf.Tensor | None:
-        return observations[0][..., self._codec.mask_columns] if self._codec.mask_source else None
-
-    def tie(self, *keys: str) -> None:
-        """Give two fields of one shape the same centre and statistics."""
-        self._tied = keys if set(keys) <= set(self._owners) else ()
-        self._codec.centre_on(keys[0], keys)
+        return {field.key: encoded[field.key] for field in fields}
 
     def update(self, observations: Observations, weights: tf.Tensor) -> None:
         for field in self._images:
@@ -141,8 +128,89 @@ class Encoder(Part):
         assert self.moments
         return self.moments.variance + LEAST_VARIANCE
 
-    def _arrange(self, fields: dict[str, Any], extra: dict[str, Any]) -> Any:
-        return {**fields, **extra} if self._codec.is_nested or extra else fields.popitem()[1]
+
+class Encoder(FieldEncoder):
+    """Gives one tensor for a plain space, and a dict for a nested one or one with sets.
+
+    A set's rows share their statistics, to which only those that are present contribute.
+    """
+
+    def __init__(
+        self, codec: Codec, normalize: bool, n_envs: int = 1, images: bool = False
+    ) -> None:
+        super().__init__([f for f in codec.fields if f.kind != "set"], normalize, n_envs, images)
+        self.codec = codec
+        tables = [table for table in codec.tables.values() if table.features]
+        self._rows = {x.key: FieldEncoder(x.features, normalize, n_envs) for x in tables}
+
+    @property
+    def width(self) -> int:
+        """The number of values in an encoded observation."""
+        tables = self.codec.tables
+        return self._width + sum(x._width * tables[k].capacity for k, x in self._rows.items())
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {**super().named_state(), "rows": self._rows}
+
+    def inputs(self, extra: Mapping[str, int]) -> Any:
+        """The description of what `__call__` returns, given extra vectors of these widths."""
+        added = [(key, Input((width,))) for key, width in extra.items()]
+        for field in self.codec.sets:
+            first, *edges = field.tables
+            for table in field.tables:
+                if table.features:
+                    shape, graph = (None, self._rows[table.key]._width), field.key * len(edges)
+                    added.append((table.key, Input(shape, is_set=table is first, graph=graph)))
+                added.append((f"{table.key}_present", Input((None,))))
+            added += [(f"{field.key}_links", Input((None, 2)))] * len(edges)
+        described = {field.key: _describe(field) for field in self._fields}
+        for key, addition in added:
+            if described.setdefault(key, addition) is not addition:
+                raise SettingError(f"The observation already has a field named {key!r}.")
+        return self._arrange(described)
+
+    def __call__(self, observations: Observations, extra: Mapping[str, tf.Tensor]) -> Any:
+        """Inputs with all leading dimensions merged into one."""
+        blocks = [*map(to_rows, observations)]
+        encoded = self.encode(blocks, self.raw) | {key: to_rows(x) for key, x in extra.items()}
+        for field in self.codec.sets:
+            for table in field.tables:
+                rows, present = tensors.rows(self.codec, table, blocks[0])
+                encoded[f"{table.key}_present"], shape = present, [-1, table.capacity]
+                if own := self._rows.get(table.key):
+                    raw = [x.key for x in table.features if table.key in self.raw]
+                    parts = own.encode([rows], raw).values()
+                    flat = tf.concat(
+                        [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in parts], 1
+                    )
+                    encoded[table.key] = tf.reshape(flat, [*shape, own._width]) * present[..., None]
+                if table is not field.tables[0]:
+                    encoded[f"{field.key}_links"] = tf.reshape(rows[:, -2:], [*shape, 2])
+        return self._arrange(encoded)
+
+    def mask(self, observations: Observations) -> tf.Tensor | None:
+        return tensors.mask(self.codec, observations[0])
+
+    def tie(self, *keys: str) -> None:
+        """Give two fields of one shape the same centre and statistics."""
+        self._tied = keys if set(keys) <= set(self._owners) else ()
+        self.codec.centre_on(keys[0], keys)
+
+    def update(self, observations: Observations, weights: tf.Tensor) -> None:
+        super().update(observations, weights)
+        for key, own in self._rows.items():
+            rows, present = tensors.rows(
+                self.codec, self.codec.tables[key], to_rows(observations[0])
+            )
+            # Each observation weighs the same, however many rows it has.
+            shares = present / tf.maximum(tf.reduce_sum(present, 1, keepdims=True), 1.0)
+            own.update((rows,), shares * tf.reshape(weights, [-1, 1]))
+
+    def warnings(self) -> Iterator[tuple[str, str]]:
+        return itertools.chain(super().warnings(), *(x.warnings() for x in self._rows.values()))
+
+    def _arrange(self, inputs: dict[str, Any]) -> Any:
+        return inputs if self.codec.is_nested or len(inputs) > 1 else inputs.popitem()[1]
 
 
 def _columns(block: tf.Tensor, fields: Sequence[Field]) -> tf.Tensor:

@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfagents_lite.errors import SettingError
-from tfagents_lite.ops import Noise, choices
+from tfagents_lite.networks.sets import PerItem
+from tfagents_lite.ops import Noise, choices, distributions
 from tfagents_lite.parts.state import Part
 from tfagents_lite.schedules import Linear, Schedule
 from tfagents_lite.settings import checks
@@ -40,7 +41,16 @@ class EpsilonGreedy(Part):
     def __init__(self, agent: Any, **settings: Any) -> None:
         super().__init__(agent, **settings)
         self._table = ActionTable(self.part_context.codec.actions, self.grid_points)
-        self.size = self._table.size
+        self._is_pick = any(self.part_context.codec.actions.picks)
+
+    @property
+    def size(self) -> int:
+        """The number of actions. For a `Pick` it follows the room for its set: use `head`."""
+        return self.part_context.codec.actions.sizes[0] if self._is_pick else self._table.size
+
+    def head(self, count: int = 1) -> int | PerItem:
+        """The size of a head that gives `count` outputs for each action."""
+        return PerItem(count) if self._is_pick else self.size * count
 
     def codes(self, index: tf.Tensor) -> tf.Tensor:
         """The action codes of places in the list."""
@@ -68,6 +78,8 @@ class EpsilonGreedy(Part):
         """
         if noise is None:
             return choices.best(q, self.legal(observations))
+        if self._is_pick:
+            return self._pick_item(q, observations, noise, unit() if unit else 1.0, stds)
         if not self._equals("temperature", 0):
             worth = unit() if unit else 1.0
             draws = (
@@ -95,6 +107,15 @@ class EpsilonGreedy(Part):
             "value": tf.reduce_max(choices.only_legal(q, legal), -1),
             "action_probabilities": choices.exploration_probabilities(q, legal, *rates),
         }
+
+    def _pick_item(self, q: Any, observations: Any, noise: Noise, worth: Any, stds: Any) -> Any:
+        """As `pick`, with an amount of noise that does not depend on the room for the set."""
+        epsilon, temperature = map(self.part_context.current, (self.epsilon, self.temperature))
+        if stds is not None:
+            q, temperature = q + temperature * stds * distributions.normals(self.size, noise), 0.0
+        legal = self.legal(observations)
+        chances = choices.exploration_probabilities(q * worth, legal, epsilon, temperature)
+        return distributions.draw(chances, noise)
 
 
 class ActionNoise(Part):

@@ -12,6 +12,7 @@ from tfagents_lite import optimizers
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.cells import Cells
+from tfagents_lite.networks.sets import PerItem
 from tfagents_lite.networks.towers import RecurrentNetwork
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.state import Part
@@ -66,7 +67,7 @@ class Memory(Part):
             Cells(self.recurrent, self.recurrent_units, self._unrolled) if self.recurrent else None
         )
 
-    def make_network(self, **heads: int) -> keras.Model:
+    def make_network(self, **heads: int | PerItem) -> keras.Model:
         """As the agent's, with memory, whose next "state" is one more output. Sets `state_size`."""
         if not (cells := self.cells()):
             return self.part_context.trunks().model(heads)

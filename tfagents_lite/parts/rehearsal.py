@@ -11,6 +11,8 @@ import tensorflow as tf
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.state import Part, variable
+from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.tensors import relay
 
 MOST_STEPS, MOST_BYTES, BATCH_SIZE = 8192, 2**24, 64
 LAST_WEIGHT = 0.01
@@ -60,14 +62,9 @@ class Rehearsal(Part):
         weight = tf.exp(np.log(LAST_WEIGHT) * steps / (self.end - self._start))
         return weight * imitation_loss(batch, None)
 
-    def _add_masks(self) -> None:
-        blocks, options = (
-            self._held["observations"],
-            sum(self.part_context.codec.actions.mask_sizes),
-        )
-        floats = [block for block in blocks if block.dtype == tf.float32]
-        widened = tf.concat([*floats, tf.ones([*blocks[0].shape[:2], options])], -1)
-        blocks[: len(floats)] = [tf.Variable(widened, trainable=False)]
+    def _relay(self, codec: Codec, old: Codec) -> None:
+        held = self._held
+        held["observations"] = relay(codec, old, held["observations"], held["valid"].shape)
 
 
 def demonstration(observations: Any, actions: Any, valid: Any, state: Any) -> Rollout:

@@ -13,6 +13,7 @@ from tfagents_lite.envs.batches import Start
 from tfagents_lite.envs.info import ABSENT, LARGEST, Measures, cost_of, number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.observations import MASK_KEY
+from tfagents_lite.spaces.sets import Outgrown
 from tfagents_lite.system import seeding
 
 # (observation blocks, state, noise) -> (action codes, state)
@@ -25,15 +26,25 @@ class Collector:
     """`collect` steps a batch of `envs`. Without one, its owner calls `start`, `choose` and `add`.
 
     A NumPy call costs a tenth of a CartPole step, so the loop makes few and defers the rest.
+    A set that does not fit widens `plan`, and leaves no `actor` until the owner gives a wider one.
     """
 
     def __init__(self, plan: Plan, envs: Any, actor: Actor) -> None:
-        self.plan, self._envs, self.actor = plan, envs, actor
+        self.plan, self._envs = plan, envs
+        self.actor: Actor | None = actor
         layout, size = plan.layout, len(plan.copies)
-        self._codec = codec = layout.codec
+        self._hold(layout.empty(plan.length, size), layout.codec.empty(size))
         self.renew(plan)
-        self._rows = layout.empty(plan.length, size)
-        self._current = codec.empty(size)
+        self._state = np.zeros((size, layout.state_size), np.float32)
+        self._starting = set(range(size))
+        self._resetting: set[int] = set()
+        self._flags: list[float] = []  # the outcomes that are not in the rows yet
+        self.steps = self.filled = 0  # before this rollout, and of each copy in it
+        self.measures = Measures(layout.info_keys, size)
+
+    def _hold(self, rows: list[np.ndarray], current: tuple[np.ndarray, ...]) -> None:
+        layout, size = self.plan.layout, len(self.plan.copies)
+        self._rows, self._current, self._codec = rows, current, (codec := layout.codec)
         self._current_rows = list(zip(*self._current, strict=True))
         self._before, self._after = (
             list(zip(layout.observations(self._rows, following), self._current, strict=True))
@@ -45,28 +56,31 @@ class Collector:
         # Where any finite value will do, summing a few of them in Python is the quickest check.
         is_free = (codec.low == -LARGEST).all() and 0 < size * codec.float_width <= 128
         self._summed = self._current[0].reshape(-1) if is_free else None
-        self._state = np.zeros((size, layout.state_size), np.float32)
-        self._starting = set(range(size))
-        self._resetting: set[int] = set()
-        self._flags: list[float] = []  # the outcomes that are not in the rows yet
-        self.steps = self.filled = 0  # before this rollout, and of each copy in it
-        self.measures = Measures(layout.info_keys, size)
 
     def renew(self, plan: Plan) -> None:
-        """Take a plan that differs in its noise alone."""
+        """Take a plan that differs in its noise, or in its room for sets, which never shrinks."""
+        old, self.plan = self.plan.layout, plan.covering(self._codec.capacities)
+        if (layout := self.plan.layout).codec.capacities != old.codec.capacities:
+            self._hold(layout.relay(self._rows, old), layout.codec.relay(self._current, old.codec))
         key = seeding.derive(plan.seed, seeding.Stream.ACTING)
         self._noise = seeding.HostNoise(key, plan.length, plan.copies, plan.noise_size, plan.n_envs)
 
-    def collect(self, steps: int, restart: bool) -> list[np.ndarray]:
-        """The next rollout, after `steps` in all. The arrays are reused by the next call."""
-        envs = self._envs
+    def collect(self, steps: int, restart: bool) -> list[np.ndarray] | None:
+        """Begin the rollout after `steps` in all, and `proceed`."""
         self.clear(steps)
         if restart:
             if self._codec.float_width:  # what a player who has not joined yet is shown
                 self._current[0][:] = 0
                 self._current[0][:, self._codec.mask_columns] = 1
-            self.start(envs.reset(self._seeds(steps)))
-        for noise in self._noise(steps):
+            self.start(self._envs.reset(self._seeds(steps)))
+        return self.proceed()
+
+    def proceed(self) -> list[np.ndarray] | None:
+        """The rollout, whose arrays the next one reuses; or None, for want of an actor."""
+        envs = self._envs
+        for noise in self._noise(self.steps)[self.filled :]:
+            if self.actor is None:
+                return None
             if ended := self.add(envs.step(self.choose(noise))):
                 self._resetting -= self._begin(envs.restart(ended))
         return self.rows()
@@ -102,6 +116,7 @@ class Collector:
         for rows, block in self._before:
             rows[t] = block
         noise = self._noise(self.steps)[t] if noise is None else noise
+        assert self.actor
         codes, state = self.actor(self._current, self._state, noise)
         if state.size:  # copied, since evaluation may use the actor and with it these arrays
             self._rows[0][t, :, self.plan.layout.state] = self._state
@@ -111,8 +126,7 @@ class Collector:
 
     def add(self, results: Iterable[Any]) -> list[int]:
         """What each action led to. Returns the copies whose episodes have ended."""
-        write, masked, targets = self._codec.write, self._codec.mask_source, self._current_rows
-        t = self.filled
+        write, masked, t = self._write, self._codec.mask_source, self.filled
         outcomes: list[float] = []
         starting, resetting, ended, i = self._starting, self._resetting, [], 0
         measures = self.measures if self.plan.layout.info_keys else None
@@ -125,7 +139,7 @@ class Collector:
                     truncated = bool(number("truncated", truncated))
                 done = terminated or truncated
                 if observation is not ABSENT:
-                    write(targets[i], observation, self._mask(info) if masked else None, done)
+                    write(i, observation, self._mask(info) if masked else None, done)
                 if done:
                     ended.append(i)
                 if i in resetting:
@@ -204,12 +218,20 @@ class Collector:
         begun = set()
         for i, observation, info in starts:
             try:
-                self._codec.write(self._current_rows[i], observation, self._mask(info))
+                self._write(i, observation, self._mask(info), False)
             except EnvError as error:
                 raise self.fault(i, f"after reset, {error}") from None
             begun.add(i)
         self._check_values("after reset, ")
         return begun
+
+    def _write(self, i: int, observation: Any, mask: Any, final: bool) -> None:
+        try:
+            self._codec.write(self._current_rows[i], observation, mask, final)
+        except Outgrown as error:
+            self.renew(self.plan.covering(error.capacities))
+            self.actor = None
+            self._write(i, observation, mask, final)
 
     def _check_values(self, when: str = "") -> None:
         if self._summed is not None and math.isfinite(sum(self._summed.tolist())):

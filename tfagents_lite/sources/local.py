@@ -21,17 +21,17 @@ from tfagents_lite.sources.self_play import PastCopies
 
 
 class LocalSource(Part):
-    """`actor` gives the exploring actor of the moment. `past` are a turn-based game's opponents."""
+    """`actor` gives the exploring actor for a codec. `past` are a turn-based game's opponents."""
 
     def __init__(
         self,
         plan: Plan,
         maker: EnvMaker,
         envs: Batch | None,
-        actor: Callable[[], Any],
+        actor: Callable[[Any], Any],
         past: PastCopies | None,
     ) -> None:
-        self._plan, self._maker, self._envs, self._actor, self.past = plan, maker, envs, actor, past
+        self.plan, self._maker, self._envs, self._actor, self.past = plan, maker, envs, actor, past
         self._collector: Collector | None = None
         self._disturbed: set[str] = set()  # "first" or "all": whose episodes evaluation has ended
 
@@ -41,17 +41,16 @@ class LocalSource(Part):
     def envs(self) -> Batch:
         if self._envs and is_broken(self._envs.envs[0]):
             self.close()
-        self._envs = self._envs or self._maker.batch(self._plan.n_envs)
+        self._envs = self._envs or self._maker.batch(self.plan.n_envs)
         return self._envs
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
-        actor = self._actor()
-        actor.set_weights(weights)
+        actor = self._ready(weights)
         disturbed, self._disturbed = self._disturbed, set()
         restart |= "all" in disturbed
         envs = self.envs() if restart or self._envs is None else self._envs
         if self._collector is None:
-            self._collector, restart = Collector(self._plan, envs, actor), True
+            self._collector, restart = Collector(self.plan, envs, actor), True
         self._collector.actor = actor
         if self.past:
             self.past.prepare(weights, steps, isinstance(actor, LiteRTActor))
@@ -59,10 +58,21 @@ class LocalSource(Part):
                 seat.draw = self.past.draw
         if disturbed and not restart:
             self._collector.restart_first(steps)
-        return self._collector.collect(steps, restart)
+        rows = self._collector.collect(steps, restart)
+        while rows is None:
+            self._collector.actor = self._ready(weights)
+            rows = self._collector.proceed()
+        self.plan = self._collector.plan
+        return rows
+
+    def _ready(self, weights: np.ndarray) -> Any:
+        self.plan = self._collector.plan if self._collector else self.plan
+        actor = self._actor(self.plan.layout.codec)
+        actor.set_weights(weights)
+        return actor
 
     def renew(self, plan: Plan) -> None:
-        self._plan = plan
+        self.plan = plan
         if self.past:
             self.past.forget_actors()
         if self._collector:

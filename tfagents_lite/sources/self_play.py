@@ -16,6 +16,7 @@ from tfagents_lite.acting.litert import LiteRTActor, split_output
 from tfagents_lite.envs.players.seat import Opponent
 from tfagents_lite.parts.state import Kind, Part, state_of, variable
 from tfagents_lite.programs.compiling import Call, compile_call
+from tfagents_lite.spaces.observations import Codec
 
 COPIES = 8
 PAST_SHARE = 0.5  # of the games
@@ -45,16 +46,16 @@ class PastCopies(Part):
         return {"taken": self._taken, "weights": self._stacks}
 
     def forget_actors(self) -> None:
-        self._actors: dict[int, Any] = {}
-        self._present: Any = None
-        self._call: Call | None = None
+        # By the acting that has room for their sets; the slot of the present agent is None.
+        self._actors: dict[tuple[int | None, Acting], Any] = {}
+        self._calls: dict[Acting, Call] = {}
 
     def prepare(self, weights: np.ndarray, steps: int, in_litert: bool) -> None:
         """Before each rollout. The opponents act as the agent does: in LiteRT, or in TensorFlow."""
-        acting, self._in_litert = self._acting, in_litert
-        if self._present is None:
-            self._present = self._new_litert() if in_litert else acting.actor(1, explore=True)
-        self._present.set_weights(weights)
+        acting, self._in_litert, self._flat = self._acting, in_litert, weights
+        for (slot, _), actor in self._actors.items():
+            if slot is None:
+                actor.set_weights(weights)
         self._times = self._times or self._taken.numpy().tolist()
         latest = max(self._times)
         if latest < 0 or steps - latest >= max(MIN_GAP, steps // (2 * COPIES)):
@@ -65,44 +66,48 @@ class PastCopies(Part):
                     self._stacks[name][slot].assign(weight.value)
             self._taken[slot].assign(steps)
             self._times[slot] = steps
-            self._actors.pop(slot, None)
+            self._actors = {key: x for key, x in self._actors.items() if key[0] != slot}
 
     def draw(self, generator: np.random.Generator) -> Opponent:
         """For one game."""
-        acting, actor = self._acting, self._present
+        acting, slot = self._acting, None
         if generator.random() < PAST_SHARE:
-            actor = self.actor(int(generator.integers(COPIES - self._times.count(-1))))
+            slot = int(generator.integers(COPIES - self._times.count(-1)))
+        actor = functools.partial(self.actor, slot)
         return Opponent(acting.codec, actor, acting.agent.state_size, acting.noise_size)
 
-    def actor(self, slot: int) -> Any:
-        if slot not in self._actors:
-            call, number = self._compiled(), np.int32(slot)
+    def actor(self, slot: int | None, codec: Codec | None = None) -> Any:
+        acting = self._acting.at(codec.capacities) if codec else self._acting
+        if (slot, acting) not in self._actors:
+            actor: Any
             if self._in_litert:
-                actor = self._actors[slot] = self._new_litert()
-                actor.set_weights(call(number)[0].numpy())
+                actor = LiteRTActor(acting.model_for_workers(1))
+                past = slot is not None and self._compiled(self._acting)(np.int32(slot))
+                actor.set_weights(past[0].numpy() if past else self._flat)
+            elif slot is None:
+                actor = acting.actor(1, explore=True)
             else:
-                self._actors[slot] = functools.partial(_act, call, number)
-        return self._actors[slot]
+                actor = functools.partial(_act, self._compiled(acting), np.int32(slot))
+            self._actors[slot, acting] = actor
+        return self._actors[slot, acting]
 
-    def _new_litert(self) -> LiteRTActor:
-        return LiteRTActor(self._acting.model_for_workers(1))
-
-    def _compiled(self) -> Call:
+    def _compiled(self, acting: Acting) -> Call:
         """From a slot to its weights for LiteRT or, with the inputs, to its choice."""
-        acting = self._acting
 
         def as_it_was(slot: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
             then = [(w, tf.gather(self._stacks[name], slot)) for name, w in self._weights.items()]
             with keras.StatelessScope(then):
                 return [acting.packed(inputs, True) if inputs else acting.flat_weights()]
 
-        if self._call is None:
+        if acting not in self._calls:
             specs = [
                 tf.TensorSpec([], tf.int32),
                 *([] if self._in_litert else acting.specs(1, True)),
             ]
-            self._call = compile_call(as_it_was, specs, acting.agent.run_eagerly, xla=False)
-        return self._call
+            self._calls[acting] = compile_call(
+                as_it_was, specs, acting.agent.run_eagerly, xla=False
+            )
+        return self._calls[acting]
 
 
 def vacancy(times: Sequence[int], now: int) -> int:

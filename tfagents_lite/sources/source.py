@@ -12,6 +12,8 @@ from tfagents_lite.envs.steering import Request
 
 
 class Source(Protocol):
+    plan: Plan  # that of the last rows, which a large set may have widened
+
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
         """The rows of the rollout that follows `steps`, acted with these weights.
 
@@ -19,7 +21,7 @@ class Source(Protocol):
         """
 
     def renew(self, plan: Plan) -> None:
-        """Act from now on as the agent does today, with this plan's amount of noise."""
+        """Act from now on as the agent does today, with this plan's noise and room."""
 
     def send(self, request: Request) -> list[Any]:
         """Each environment's answer."""

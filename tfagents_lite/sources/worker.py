@@ -65,19 +65,24 @@ class Worker:
             self._actor = self._collector.actor = LiteRTActor(model)
             self._collector.renew(self._plan)
 
-    def collect(self, weights: np.ndarray, steps: int, restart: bool) -> Any:
-        """The rows, and the search for info keys."""
+    def collect(self, weights: np.ndarray, steps: int, restart: bool, resume: bool) -> Any:
+        """The rows, the search for info keys, and the room that sets need.
+
+        If that has grown, `prepare` brings a wider model, and the rollout is asked to `resume`.
+        """
         try:
             envs = self._opened()
             if self._collector is None:
-                self._actor, restart = LiteRTActor(self._model), True
+                self._actor, restart, resume = LiteRTActor(self._model), True, False
                 self._collector = Collector(self._plan, EnvList(envs, owned=False), self._actor)
             self._actor.set_weights(weights)
+            collector = self._collector
             if self._is_disturbed and not restart:
-                self._collector.restart_first(steps)
+                collector.restart_first(steps)
             self._is_disturbed = False
-            rows, measures = self._collector.collect(steps, restart), self._collector.measures
-            return rows, (measures.missing, measures.offered)
+            rows = collector.proceed() if resume else collector.collect(steps, restart)
+            search = collector.measures.missing, collector.measures.offered
+            return rows, search, collector.plan.layout.codec.capacities
         except Exception as error:
             return Failure(error)
 

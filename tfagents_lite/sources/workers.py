@@ -47,10 +47,10 @@ class WorkerPool:
         self,
         plan: Plan,
         maker: EnvMaker,
-        model_for: Callable[[int], bytes],
+        model_for: Callable[[Any, int], bytes],
         settings: Mapping[str, Any],
     ) -> None:
-        self._plan, self._maker, self._model_for = plan, maker, model_for
+        self.plan, self._maker, self._model_for = plan, maker, model_for
         count = settings["workers"]
         edges = [plan.n_envs * index // count for index in range(count + 1)]
         self._shares = list(itertools.starmap(range, itertools.pairwise(edges)))
@@ -63,17 +63,21 @@ class WorkerPool:
         self._search = set[str](), set[str]()
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool) -> list[np.ndarray]:
-        answers = self._ask("collect", weights, steps, restart)
-        for failure in (answer for answer in answers if isinstance(answer, Failure)):
-            self.close()
-            failure.reraise()
-        shares, searches = zip(*answers, strict=True)
+        for attempt in itertools.count():
+            answers = self._ask("collect", weights, steps, restart, attempt > 0)
+            for failure in (answer for answer in answers if isinstance(answer, Failure)):
+                self.close()
+                failure.reraise()
+            shares, searches, capacities = zip(*answers, strict=True)
+            if (wider := self.plan.covering(*capacities)) is self.plan:
+                break
+            self.renew(wider)
         missing, offered = zip(*searches, strict=True)
         self._search = set.intersection(*missing), set.union(*offered)
         return [np.concatenate(arrays, axis=1) for arrays in zip(*shares, strict=True)]
 
     def renew(self, plan: Plan) -> None:
-        self._plan, self._preparations = plan, []
+        self.plan, self._preparations = plan.covering(self.plan.layout.codec.capacities), []
 
     def send(self, request: Request) -> list[Any]:
         return [answer for share in self._serve("send", request) for answer in share]
@@ -92,8 +96,8 @@ class WorkerPool:
             limit, rate = first("lend", render)
             stack.callback(lambda: self._hosts and first("take_back"))
             yield types.SimpleNamespace(
-                observation_space=self._plan.layout.codec.observation_space,
-                action_space=self._plan.layout.codec.actions.space,
+                observation_space=self.plan.layout.codec.observation_space,
+                action_space=self.plan.layout.codec.actions.space,
                 spec=types.SimpleNamespace(max_episode_steps=limit),
                 metadata={"render_fps": rate},
                 reset=lambda seed=None, options=None: first("play", "reset", [seed], options)[1:],
@@ -149,9 +153,14 @@ class WorkerPool:
     def _pickle_preparations(self) -> list[tuple[Any, ...]]:
         self._maker.require()
         factory, registry = pickle_factory(self._maker.factory), _pickle_registry()
-        plans = [dataclasses.replace(self._plan, copies=share) for share in self._shares]
+        plans = [dataclasses.replace(self.plan, copies=share) for share in self._shares]
         return [
-            (cloudpickle.dumps(plan), factory, self._model_for(len(plan.copies)), registry)
+            (
+                cloudpickle.dumps(plan),
+                factory,
+                self._model_for(plan.layout.codec, len(plan.copies)),
+                registry,
+            )
             for plan in plans
         ]
 

@@ -1,5 +1,5 @@
-"""How observations and actions become arrays, and spaces for map-like games."""
+"""How observations and actions become arrays, and spaces for sets and map-like games."""
 
-from tfagents_lite.spaces.declared import CompositeAction, FeaturePlanes, Position
+from tfagents_lite.spaces.declared import CompositeAction, FeaturePlanes, Pick, Position
 
-__all__ = ["CompositeAction", "FeaturePlanes", "Position"]
+__all__ = ["CompositeAction", "FeaturePlanes", "Pick", "Position"]

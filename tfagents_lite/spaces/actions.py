@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gymnasium import spaces
 
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces import tree
-from tfagents_lite.spaces.declared import CompositeAction, Position
+from tfagents_lite.spaces.declared import CompositeAction, Pick, Position
 
 # An integer Box with more values than this per element is rounded from a continuous action.
 MAX_INTEGER_OPTIONS = 64
@@ -30,6 +31,9 @@ class ActionLeaf:
 
     def __post_init__(self) -> None:
         self.integral = self.space.dtype.kind != "f"
+        # Of a pick: where its set is in the observation, and the key of that set's table.
+        self.path = self.space.path if isinstance(self.space, Pick) else None
+        self.table: str | None = None
 
     def set_scale(self, max_bound: float) -> None:
         low, high = self.low.astype(np.float64), self.high.astype(np.float64)
@@ -69,6 +73,11 @@ class ActionCodec:
     def __init__(self, space: Any) -> None:
         self.space = space
         paths, parts = zip(*tree.leaves(space, "action") or [((), None)], strict=True)
+        if any(isinstance(part, tree.SETS) for part in parts):
+            raise EnvError(
+                f"The action space {space} has no fixed size. To choose one row of an observed "
+                "set, use tfl.spaces.Pick; to choose several, pick one a step."
+            )
         if parts[0] is None or not all(math.prod(part.shape) for part in parts):
             raise EnvError(f"The action space {space} has an empty part; remove it.")
         if tree.has_part(space, CompositeAction):
@@ -81,15 +90,26 @@ class ActionCodec:
         for leaf in sorted(self.leaves, key=lambda leaf: not leaf.sizes):
             leaf.columns = slice(self.width, self.width + (len(leaf.sizes) or leaf.low.size))
             self.width = leaf.columns.stop
-        self.sizes = [size for leaf in self.leaves for size in leaf.sizes]
-        tree.require_enumerable("The action space", sum(self.sizes))
-        self.continuous = self.width - len(self.sizes)
-        self.noise_size = sum(self.sizes) + self.continuous
         self.set_scale(MAX_BOUND)
         self.usage = _usage(space) if isinstance(space, CompositeAction) else None
+        self._plain_start = int(space.start) if isinstance(space, spaces.Discrete) else None
+        self.lay_out({})
+
+    def lay_out(self, capacities: Mapping[str, int]) -> None:
+        """A pick has as many options as there is room for in its set."""
+        self.picks = [leaf.table for leaf in self.leaves for _ in leaf.sizes]
+        own = (size for leaf in self.leaves for size in leaf.sizes)
+        self.sizes = [capacities[k] if k else n for k, n in zip(self.picks, own, strict=True)]
+        tree.require_enumerable("The action space", sum(self.sizes))
+        self.continuous = self.width - len(self.sizes)
+        self.noise_size = self.width if any(self.picks) else sum(self.sizes) + self.continuous
         self.mask_sizes = self.sizes if self.usage is None else self.sizes[:1]
         self._mask_starts = np.cumsum([0, *self.mask_sizes[:-1]])
-        self._plain_start = int(space.start) if isinstance(space, spaces.Discrete) else None
+
+    def places(self, counts: Sequence[int]) -> np.ndarray:
+        """Where in a mask the first so many options of each choice lie."""
+        starts = zip(self._mask_starts, counts, strict=True)
+        return np.concatenate([np.arange(start, start + count) for start, count in starts])
 
     def set_scale(self, max_bound: float) -> None:
         """Bounds of `max_bound` or more count as none."""
@@ -101,6 +121,13 @@ class ActionCodec:
     def draw(self, masks: np.ndarray | None, noise: np.ndarray) -> np.ndarray:
         """Codes of random legal actions, from `noise_size` uniform numbers a row."""
         scores = noise.copy()
+        if any(self.picks):  # one number a choice, however many options there are
+            assert masks is not None
+            totals = (part.cumsum(1) for part in np.split(masks, self._mask_starts[1:], 1))
+            for i, total in enumerate(totals):
+                scores[:, i] = (total < noise[:, i, None] * total[:, -1:]).sum(1)
+            scores[:, len(self.sizes) :] = 2 * noise[:, len(self.sizes) :] - 1
+            return scores
         if masks is not None:
             scores[:, : masks.shape[1]] *= masks
         *choices, continuous = np.split(scores, np.cumsum(self.sizes, dtype=int), axis=1)
@@ -129,14 +156,25 @@ class ActionCodec:
         ]
         return [tree.join(self.space, iter(values)) for values in zip(*columns, strict=True)]
 
-    def flatten_mask(self, mask: Any) -> np.ndarray:
-        """A mask, flat or nested as for `Space.sample`, as one flag per option."""
-        flat, wanted = tree.flags(mask), sum(self.mask_sizes)
+    def flatten_mask(self, mask: Any, counts: Sequence[int] | None = None) -> np.ndarray:
+        """A mask, flat or nested as for `Space.sample`, as one flag per option.
+
+        With picks, it is given for the `counts` of options that there are, and comes back padded.
+        """
+        flat, wanted = (
+            tree.flags(mask),
+            sum(counts if any(self.picks) and counts else self.mask_sizes),
+        )
         if flat.size != wanted or flat.dtype.kind not in "biuf":
             raise EnvError(f"action_mask needs {wanted} flags, one per option, but is {mask!r}")
         if flat.dtype.kind != "b" and not ((flat == 0) | (flat == 1)).all():
             raise EnvError(f"action_mask must hold only 0 and 1 (1 is legal), but is {mask!r}")
-        return flat
+        if not (any(self.picks) and counts):
+            return flat
+        padded = np.zeros(sum(self.sizes), np.int8)
+        padded[self._mask_starts] = 1  # the pick from an empty set is 0
+        padded[self.places(counts)] = flat
+        return padded
 
     def has_options(self, flags: np.ndarray) -> Any:
         """Whether a flat mask, or each row of them, leaves an option in every choice."""
@@ -144,6 +182,8 @@ class ActionCodec:
 
 
 def _option_counts(space: Any) -> list[int]:
+    if isinstance(space, Pick):
+        return [1]  # until it is bound to its set
     if isinstance(space, Position):
         return [math.prod(space.nvec.tolist())]
     low, high = tree.bounds(space)

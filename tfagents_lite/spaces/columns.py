@@ -37,6 +37,9 @@ def split(
         array = numbers(value, space.shape or (), where)
         _require_members(space, array, where, bounded, blanks)
         return {where: array}
+    if isinstance(space, tree.SETS):  # one member a row, which its field checks
+        _require_rows(value, where)
+        return {where: np.fromiter(value, object, len(value))}
     parts = tree.children(space)
     if isinstance(space, spaces.Tuple) and getattr(value, "shape", ())[1:] == (len(parts),):
         value = tuple(np.asarray(value).T)

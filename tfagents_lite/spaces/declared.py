@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from tfagents_lite.errors import EnvError
 
+MAX_ITEMS = 2**16  # the most rows, nodes or edges of one observed set
+
 
 def _is_count(value: Any, least: int = 1) -> bool:
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
@@ -58,6 +60,36 @@ class Position(spaces.MultiDiscrete):
 
     def __repr__(self) -> str:
         return f"Position({self.nvec[0]}, {self.nvec[1]})"
+
+
+class Pick(spaces.Discrete):
+    """The index of one row of an observed `Sequence`, or of one node of a `Graph`.
+
+    It is 0 where the set is empty. An action mask has one flag for each row that there is.
+
+    Args:
+        field: the set's key in the observation, a tuple of keys if it is nested, or nothing if it
+            is the whole observation.
+    """
+
+    def __init__(self, field: Any = ()) -> None:
+        self.path = tuple(field) if isinstance(field, tuple | list) else (field,)
+        if not all(isinstance(key, str | int) for key in self.path):
+            raise EnvError(f'Pick needs the key of an observed set, such as "jobs", not {field!r}.')
+        super().__init__(MAX_ITEMS)
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        """By `mask` or `probability`. Without either it cannot know the set's size, and gives 0."""
+        weights = np.asarray(probability if mask is None else mask, float)
+        if not weights.ndim or not weights.any():
+            return np.int64(0)
+        return np.int64(self.np_random.choice(len(weights), p=weights / weights.sum()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pick) and other.path == self.path
+
+    def __repr__(self) -> str:
+        return f"Pick({self.path[0]!r})" if len(self.path) == 1 else f"Pick({self.path or ''})"
 
 
 class CompositeAction(spaces.Dict):

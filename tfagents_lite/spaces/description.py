@@ -9,8 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from tfagents_lite.spaces import tree
-from tfagents_lite.spaces.declared import CompositeAction, FeaturePlanes, Position
-from tfagents_lite.spaces.observations import Codec, Field
+from tfagents_lite.spaces.declared import MAX_ITEMS, CompositeAction, FeaturePlanes, Pick, Position
+from tfagents_lite.spaces.fields import Field
+from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.sets import row_spaces
 
 MAX_VALUES = 2**24
 # For a description that gives no "max_action_bound".
@@ -24,6 +26,13 @@ def describe(space: Any) -> dict[str, Any]:
         return {"type": "FeaturePlanes", "planes": planes, "shape": list(space.shape)}
     if isinstance(space, Position):
         return {"type": "Position", "size": space.nvec.tolist()}
+    if isinstance(space, Pick):
+        return {"type": "Pick", "path": list(space.path)}
+    if isinstance(space, tree.SETS):
+        items = [[key, describe(part)] for key, part in row_spaces(space)]
+        if isinstance(space, spaces.Graph):
+            return {"type": "Graph", "items": items}
+        return {"type": "Sequence", "items": items, "stack": space.stack}
     if isinstance(space, tree.LEAVES):
         kind = next(cls for cls in tree.LEAVES if isinstance(space, cls)).__name__
         low, high = map(_compact, tree.bounds(space))
@@ -57,6 +66,8 @@ def rebuild(description: dict[str, Any]) -> Any:
         return FeaturePlanes(dict(description["planes"]), description["shape"][:-1])
     if kind == "Position":
         return Position(*description["size"])
+    if kind == "Pick":
+        return Pick(description["path"])
     if "items" not in description:
         return _rebuild_leaf(description)
     parts = {key: rebuild(part) for key, part in description["items"]}
@@ -64,6 +75,10 @@ def rebuild(description: dict[str, Any]) -> Any:
         del parts["function"]
         arguments = {n: p if isinstance(p, Position) else int(p.n) for n, p in parts.items()}
         return CompositeAction(dict(description["functions"]), arguments)
+    if kind == "Sequence":
+        return spaces.Sequence(parts["rows"], stack=bool(description["stack"]))
+    if kind == "Graph":
+        return spaces.Graph(parts["nodes"], parts.get("edges"))
     if kind == "Dict":
         return spaces.Dict(parts)
     return {"Tuple": spaces.Tuple, "OneOf": spaces.OneOf}[kind](parts.values())
@@ -85,7 +100,7 @@ def _rebuild_leaf(description: dict[str, Any]) -> Any:
     if kind == "Box":
         return spaces.Box(low, high, shape, dtype)
     if kind == "MultiBinary":
-        return spaces.MultiBinary(shape)
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
     if kind == "Discrete":
@@ -100,12 +115,20 @@ def describe_codec(codec: Codec) -> dict[str, Any]:
         "mask_source": codec.mask_source,
         "max_action_bound": codec.actions.max_bound,
         "centre": codec.centre,
+        **({"items": codec.items, "capacities": codec.capacities} if codec.sets else {}),
     }
 
 
 def rebuild_codec(description: dict[str, Any]) -> Codec:
     parts = rebuild(description["observation"]), rebuild(description["action"])
-    codec = Codec(*parts, description["mask_source"])
+    codec = Codec(*parts, description["mask_source"], description.get("items"))
+    room = {key: int(description["capacities"][key]) for key in codec.tables}
+    if any(
+        not 0 < n <= min(MAX_ITEMS, 16 * MAX_VALUES // codec.tables[k].width)
+        for k, n in room.items()
+    ):
+        raise ValueError("a set claims an impossible size")
+    codec = codec.resized(room)
     codec.actions.set_scale(float(description.get("max_action_bound", FIRST_MAX_BOUND)))
     codec.set_centre(description.get("centre", {}))
     return codec
@@ -113,12 +136,16 @@ def rebuild_codec(description: dict[str, Any]) -> Codec:
 
 def reconcile(ours: Codec, theirs: Codec) -> str | None:
     """Make `theirs` scale and centre as `ours`, or say why an agent for `ours` does not fit."""
+    if ours.items != theirs.items:
+        return f"the agent has items={ours.items!r}, and not {theirs.items!r}"
     pairs = {
-        "observation": (ours.observation_space, theirs.observation_space, _encoding),
-        "action": (ours.actions.space, theirs.actions.space, describe),
+        "observation": (ours.observation_space, theirs.observation_space),
+        "action": (ours.actions.space, theirs.actions.space),
     }
-    for name, (own, other, essence) in pairs.items():
-        if essence(own) != essence(other):
+    for (name, (own, other)), one, two in zip(
+        pairs.items(), _essence(ours), _essence(theirs), strict=True
+    ):
+        if one != two:
             return f"the agent's {name} space is {own}, but the environment's is {other}"
     if bool(ours.mask_source) != bool(theirs.mask_source):
         return f"only the {'agent' if ours.mask_source else 'environment'} uses action masks"
@@ -127,10 +154,22 @@ def reconcile(ours: Codec, theirs: Codec) -> str | None:
     return None
 
 
+def _essence(codec: Codec) -> tuple[Any, Any]:
+    """What decides the network's inputs and outputs. The length of a padded table does not."""
+    if codec.items is None:
+        return _encoding(codec.observation_space), describe(codec.actions.space)
+    actions = [
+        (x.key, x.table, int(x.low)) if x.table else describe(x.space) for x in codec.actions.leaves
+    ]
+    return _encoding(codec.input_space), actions
+
+
 def _encoding(space: Any) -> Any:
     """What of an observation space decides the network's input."""
     if not isinstance(space, tree.LEAVES):
-        return describe(space)["type"], [(k, _encoding(part)) for k, part in tree.children(space)]
+        parts = row_spaces(space) if isinstance(space, tree.SETS) else tree.children(space)
+        kind = describe(space)["type"], getattr(space, "stack", None)
+        return kind, [(key, _encoding(part)) for key, part in parts]
     if not isinstance(space, spaces.Box) or isinstance(space, FeaturePlanes):
         return describe(space)
     field = Field("", "", space)

@@ -27,6 +27,8 @@ class ActionTable:
         counts = actions.sizes + [grid_points] * actions.continuous
         self.size = math.prod(counts)
         self._plain = len(counts) == 1 and not actions.continuous
+        if any(actions.picks) and not self._plain:
+            raise SettingError("Q agents serve a Pick only as the whole action; use A2C or PPO.")
         if self.size > MAX_ACTIONS and not self._plain:
             remedy = "Lower grid_points, or use SAC, PPO" if actions.continuous else "Use PPO"
             raise SettingError(

@@ -11,21 +11,60 @@ import tensorflow as tf
 
 from tfagents_lite.spaces.actions import ActionLeaf
 from tfagents_lite.spaces.declared import Position
-from tfagents_lite.spaces.observations import Codec, Field
+from tfagents_lite.spaces.fields import Field
+from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.sets import Table
 
 Observations = tuple[tf.Tensor, ...]
 
 
 def pack(codec: Codec, leaves: Sequence[tf.Tensor], mask: tf.Tensor | None) -> Observations:
-    """Blocks from one batch of values per field."""
+    """Blocks from one batch of values per field.
+
+    A set takes, for each of its tables, one `[N, capacity, ...]` per field and then the counts.
+    """
     parts: list[list[tf.Tensor]] = [[] for _ in codec.blocks]
-    for field, leaf in zip(codec.fields, leaves, strict=True):
-        leaf = tf.reshape(leaf, [-1, math.prod(field.shape)])
-        leaf = leaf if field.origin is None else _less(leaf, field.origin)
-        parts[field.block].append(tf.cast(leaf, codec.blocks[field.block][1]))
-    if mask is not None:
-        parts[0].append(tf.cast(mask, tf.float32))
+    given, tables = iter(leaves), []
+    for field in codec.fields:
+        if field.kind != "set":
+            parts[field.block].append(_stored(field, next(given), codec.blocks[field.block][1]))
+        for table in getattr(field, "tables", ()):
+            rows = tf.concat([_stored(x, next(given), "float32") for x in table.fields], -1)
+            tables.append(tf.cast(next(given), tf.float32)[:, None])
+            tables.append(tf.reshape(rows, [-1, table.capacity * table.width]))
+    parts[0] += tables if mask is None else [*tables, tf.cast(mask, tf.float32)]
     return tuple(tf.concat(part, -1) for part in parts)
+
+
+def relay(codec: Codec, old: Codec, blocks: Sequence[Any], leading: Sequence[int]) -> list[Any]:
+    """Variables that hold blocks in the layout of `old`, as variables in that of `codec`."""
+    floats = blocks[0].numpy() if old.float_width else np.zeros((*leading, 0))
+    moved = tf.Variable(codec.relay([floats], old)[0], trainable=False)
+    return [moved, *blocks[bool(old.float_width) :]]
+
+
+def mask(codec: Codec, floats: tf.Tensor) -> tf.Tensor | None:
+    """As `Codec.legal`."""
+    masks = floats[..., codec.mask_columns] if codec.mask_source else None
+    if not any(codec.actions.picks):
+        return masks
+    exists = []
+    for key, size in zip(codec.actions.picks, codec.actions.sizes, strict=True):
+        count = _count(codec.tables[key], floats) if key else 0 * floats[..., :1] + size
+        exists.append(_below(size, tf.maximum(count, 1.0)))
+    return tf.concat(exists, -1) if masks is None else tf.concat(exists, -1) * masks
+
+
+def rows(codec: Codec, table: Table, floats: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A table's rows `[N * capacity, width]`, zero where absent, and flags `[N, capacity]`."""
+    held = floats[:, table.columns.start + 1 : table.columns.stop]
+    held = tf.reshape(held, [-1, table.capacity, table.width])
+    present = _below(table.capacity, _count(table, floats))
+    if table.is_padded and codec.mask_source:
+        start = sum(codec.actions.sizes[: codec.actions.picks.index(table.key)])
+        is_legal = floats[:, codec.mask_columns][:, start : start + table.capacity] > 0
+        present *= tf.cast(is_legal | (tf.reduce_max(tf.abs(held), -1) > 0), tf.float32)
+    return tf.reshape(held * present[..., None], [-1, table.width]), present
 
 
 def read(field: Field, stored: tf.Tensor) -> tf.Tensor:
@@ -71,6 +110,19 @@ def decode_leaf(leaf: ActionLeaf, codes: tf.Tensor) -> tf.Tensor:
     values = values * _float32(leaf.radius) + _float32(leaf.center)
     values = tf.minimum(tf.maximum(values, low), high)
     return tf.cast(tf.round(values), tf.int32) if leaf.integral else values
+
+
+def _stored(field: Field, leaf: tf.Tensor, dtype: str) -> tf.Tensor:
+    leaf = tf.reshape(leaf, [-1, math.prod(field.shape)])
+    return tf.cast(leaf if field.origin is None else _less(leaf, field.origin), dtype)
+
+
+def _count(table: Table, floats: tf.Tensor) -> tf.Tensor:
+    return floats[..., table.columns.start : table.columns.start + 1]
+
+
+def _below(size: int, count: tf.Tensor) -> tf.Tensor:
+    return tf.cast(count > np.arange(size, dtype=np.float32), tf.float32)
 
 
 def _less(values: tf.Tensor, origin: np.ndarray) -> tf.Tensor:

@@ -15,6 +15,7 @@ from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces.declared import CompositeAction
 
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+SETS = (spaces.Sequence, spaces.Graph)  # leaves too, whose rows have leaves of their own
 MAX_WHOLE = 2**24  # float32 holds every whole number up to this
 LARGE = 2**20  # from here on, it rounds to eighths or worse
 
@@ -31,8 +32,10 @@ def children(space: Any) -> list[tuple[Any, Any]]:
 
 def leaves(space: Any, root: str, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
     """Each leaf space with its path."""
-    if isinstance(space, LEAVES):
+    if isinstance(space, LEAVES + SETS):
         return [(path, space)]
+    if isinstance(space, spaces.OneOf) and has_part(space, SETS):
+        raise EnvError(f"{label(root, path)} is a OneOf with a set in it; use a Dict or Tuple.")
     if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):
         return [leaf for key, part in children(space) for leaf in leaves(part, root, (*path, key))]
     if type(space).__module__.startswith("gym."):
@@ -40,9 +43,9 @@ def leaves(space: Any, root: str, path: tuple[Any, ...] = ()) -> list[tuple[tupl
     if not isinstance(space, spaces.Space):
         raise EnvError(f"The {root} space must come from gymnasium.spaces, but is {space!r:.80}.")
     raise EnvError(
-        f"{label(root, path)} is a {type(space).__name__} space, which has no fixed size. Wrap the "
-        "environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary (pad to a "
-        "maximum length), alone or in a Dict, Tuple or OneOf."
+        f"{label(root, path)} is a {type(space).__name__} space, which agents cannot read. Wrap "
+        "the environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary, alone or in "
+        "a Dict, Tuple, OneOf, Sequence or Graph."
     )
 
 
@@ -135,7 +138,7 @@ def flags(mask: Any, leading: int = 0) -> np.ndarray:
 
 def split(space: Any, value: Any, where: str) -> list[Any]:
     """A member of `space` as one value per leaf."""
-    if isinstance(space, LEAVES):
+    if isinstance(space, LEAVES + SETS):
         return [value]
     if isinstance(space, spaces.OneOf):
         return _split_one_of(space, value, where)
@@ -164,7 +167,7 @@ def _split_one_of(space: spaces.OneOf, value: Any, where: str) -> list[Any]:
 
 def join(space: Any, values: Iterator[Any]) -> Any:
     """The inverse of `split`."""
-    if isinstance(space, LEAVES):
+    if isinstance(space, LEAVES + SETS):
         return next(values)
     parts = {key: join(part, values) for key, part in children(space)}
     if isinstance(space, spaces.Dict):
@@ -174,9 +177,9 @@ def join(space: Any, values: Iterator[Any]) -> Any:
     return tuple(parts.values())
 
 
-def has_part(space: Any, kind: type) -> bool:
+def has_part(space: Any, kind: Any) -> bool:
     """Whether a space of this kind lies anywhere inside `space`."""
-    parts = [] if isinstance(space, LEAVES) else [part for _, part in children(space)]
+    parts = [part for _, part in children(space)] if hasattr(space, "spaces") else []
     return any(isinstance(part, kind) or has_part(part, kind) for part in parts)
 
 

@@ -19,16 +19,27 @@ from tfagents_lite.acting.litert import import_litert, open_model, pack_model, u
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.ops import Noise
 from tfagents_lite.programs.compiling import quiet_conversion, to_litert, trace
+from tfagents_lite.settings import checks
 from tfagents_lite.spaces import tensors
+from tfagents_lite.spaces.declared import MAX_ITEMS
 from tfagents_lite.spaces.description import describe_codec
+from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system.files import local_path, replacing
 
+LEAST_ITEMS = 256  # that an export takes by default
 
-def export(acting: Acting, path: str | os.PathLike[str], explore: bool = False) -> None:
+
+def export(
+    acting: Acting,
+    path: str | os.PathLike[str],
+    explore: bool = False,
+    max_items: int | None = None,
+) -> None:
     target = local_path(path)
+    acting = acting.at(_room(acting.codec, max_items))
     description = json.dumps({
         # The oldest version that can describe it.
-        "version": exported.VERSION if acting.codec.centre else 1 + explore,
+        "version": exported.VERSION if acting.codec.centre or acting.codec.sets else 1 + explore,
         "spaces": describe_codec(acting.codec),
         "state_size": acting.agent.state_size,
         **({"noise_size": acting.noise_size} if explore else {}),
@@ -59,6 +70,20 @@ def export(acting: Acting, path: str | os.PathLike[str], explore: bool = False) 
             destination = target / source.relative_to(staged)
             destination.parent.mkdir(parents=True, exist_ok=True)
             source.replace(destination)
+
+
+def _room(codec: Codec, max_items: int | None) -> dict[str, int]:
+    """The rows that an export takes. A graph keeps room for twice its edges per node."""
+    max_items = checks.checked("max_items", max_items, checks.optional(checks.integer()))
+    if max_items and (not codec.sets or max_items > MAX_ITEMS):
+        raise SettingError(
+            f"max_items needs an observation with a set, and is at most {MAX_ITEMS:,}."
+        )
+    room = {}
+    for rows, *edges in (field.tables for field in codec.sets):
+        room[rows.key] = most = max_items or max(LEAST_ITEMS, 4 * rows.capacity)
+        room |= {table.key: 2 * table.capacity * most // rows.capacity + 1 for table in edges}
+    return {key: min(count, MAX_ITEMS) for key, count in room.items()}
 
 
 def _litert_model(acting: Acting, explore: bool) -> bytes:
@@ -103,7 +128,7 @@ def _frozen_policy(acting: Acting, batch: int | None, explore: bool) -> tuple[tf
 
     def policy(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         named = dict(zip(inputs, given, strict=True))
-        blocks = tensors.pack(codec, given[: len(codec.fields)], named.get("action_mask"))
+        blocks = tensors.pack(codec, given, named.get("action_mask"))
         before = named["state"] if state_size else tf.zeros_like(blocks[0][:, :0], tf.float32)
         with keras.StatelessScope(values):
             codes, state = acting.choose(blocks, before, None)

@@ -18,6 +18,7 @@ _ABSENT = {
     "drop_quantiles": None,
     "hindsight": False,
     "image_convolutions": None,
+    "items": None,
     "noise_correlation": 0.0,
     "normalize_images": False,
     "overlap": False,

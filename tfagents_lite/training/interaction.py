@@ -16,8 +16,8 @@ from typing_extensions import Self
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.sources.collector import Collector
-from tfagents_lite.sources.external import ExternalMaker
 from tfagents_lite.spaces.observations import MASK_KEY
+from tfagents_lite.training.adopting import can_add_masks
 from tfagents_lite.training.callback import Callback
 from tfagents_lite.training.loop import SLICE_SECONDS, Rollouts, Training
 from tfagents_lite.training.runners import HostRunner
@@ -35,11 +35,6 @@ class Caller(Rollouts):
         self.runtime.refresh()
         self.latest.prepare()
         return self.latest
-
-
-def can_add_masks(runtime: Runtime) -> bool:
-    is_new = not runtime.steps and not runtime.codec.mask_source
-    return is_new and isinstance(runtime.maker, ExternalMaker)
 
 
 class Interaction:
@@ -87,6 +82,7 @@ class Interaction:
             hint = " Write loop.reset(*env.reset())." if is_pair and info is None else ""
             raise EnvError(f"{error}{hint}") from None
         self._is_running = True
+        self._prepare()
         return self._answer()
 
     def step(
@@ -152,7 +148,13 @@ class Interaction:
     def _info_search(self) -> tuple[set[str], set[str]]:
         return self._collector.measures.missing, self._collector.measures.offered
 
+    def _widen(self) -> None:
+        """Follow the collector, if it has met a set that needs more room."""
+        if (codec := self._runtime.codec).sets:
+            self._runtime.lay_out(codec.covering(self._collector.plan.layout.codec.capacities))
+
     def _catch_up(self) -> None:
+        self._widen()
         self._training.digest()
         stage = np.array([self._is_running, self._owes_answer])
         self._runtime.recorder.unfinished = {**self._collector.unfinished(), "stage": stage}
@@ -170,13 +172,14 @@ class Interaction:
                     "info holds an action_mask, but this agent began without masks. Give one from "
                     "its very first reset on, or build it on External(..., action_masks=True)."
                 )
-            self._runtime.add_masks()
+            self._runtime.lay_out(self._runtime.codec.resized({}, add_masks=True))
             self._resume({})
         return info
 
     def _prepare(self) -> None:
         """At the end of a slice, or after `configure`: report, and take up what has changed."""
         caller, runtime = self._caller, self._runtime
+        self._widen()
         if self._remaining > 0 and self._revision == runtime.revision:
             return
         self._close_slice()
@@ -207,6 +210,7 @@ class Interaction:
     def _learn(self) -> None:
         caller, runtime, collector = self._caller, self._runtime, self._collector
         try:
+            self._widen()
             if self._revision != runtime.revision:
                 caller.runner()
                 self._remaining = 0

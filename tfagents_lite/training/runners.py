@@ -62,6 +62,7 @@ class HostRunner(Runner):
             restart, self._restart = self._restart, True
             rows = runtime.source.collect(weights, runtime.recorder.steps, restart)
             with interrupts:
+                self._widen()
                 weights, self._restart = self.learn(rows, interrupts), False
 
     def leave_episodes(self) -> None:
@@ -74,6 +75,13 @@ class HostRunner(Runner):
     def learn(self, rows: list[np.ndarray], interrupts: Interrupts) -> np.ndarray:
         """Update from one rollout and record it, while `interrupts` are held. Returns weights."""
         return self._record(rows, self._wait(interrupts, self._program, *rows))
+
+    def _widen(self) -> None:
+        """Follow the source, if it has met a set that needs more room."""
+        runtime = self._runtime
+        if runtime.codec.sets:
+            runtime.lay_out(runtime.codec.covering(runtime.source.plan.layout.codec.capacities))
+            self.prepare()
 
     def _record(self, rows: list[np.ndarray], outputs: Sequence[Any]) -> np.ndarray:
         report, weights = (np.asarray(memoryview(output)) for output in outputs)  # with no copy
@@ -92,7 +100,11 @@ class HostRunner(Runner):
         sender = acting if self._sends_weights else None
         learn = functools.partial(_learn, self._step, sender, len(specs))
         xla = not runtime.context.blueprint.calls_python
-        return compile_call(learn, [*specs, *further], agent.run_eagerly, xla, self._step.names)
+        arguments = learn, [*specs, *further], agent.run_eagerly, xla, self._step.names
+        program = functools.cache(lambda: compile_call(*arguments))
+        # The first rollout is likely to need more room for sets, and so another program.
+        is_early = runtime.codec.sets and not runtime.steps and not agent.overlap
+        return (lambda *rows: program()(*rows)) if is_early else program()
 
 
 def _learn(step: TrainStep, acting: Acting | None, count: int, *inputs: Any) -> list[tf.Tensor]:
@@ -115,6 +127,8 @@ class OverlappedRunner(HostRunner):
         with concurrent.futures.ThreadPoolExecutor(1) as learner:
             for _ in range(rollouts):
                 with interrupts:
+                    self._widen()
+                    self._restart = False  # the rollout ahead is the one that fits
                     rows, steps = self._ahead, runtime.steps + runtime.plan.steps
                     update = learner.submit(self._program, *rows)
                     try:

@@ -26,6 +26,7 @@ from tfagents_lite.sources.local import LocalSource
 from tfagents_lite.sources.self_play import PastCopies
 from tfagents_lite.sources.tensor_collector import TensorCollector
 from tfagents_lite.sources.workers import WorkerPool
+from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.storage import saving
 from tfagents_lite.system import seeding
 from tfagents_lite.system.limits import require_memory
@@ -36,21 +37,15 @@ from tfagents_lite.training.runners import CompiledRunner, HostRunner, Overlappe
 class Runtime:
     def __init__(self, agent: Any, maker: EnvMaker, envs: Batch | TensorBatch | None) -> None:
         self.context: Context = agent.part_context
-        self.agent, self.maker, self.codec = agent, maker, self.context.codec
+        self.agent, self.maker = agent, maker
         self.models, self.layers = models_of(agent), layers_in(agent)
         self.write_settings()
         length, size = self.context.blueprint.rollout_length, agent.n_envs
         self.acting = Acting(agent, self.codec, length)
-        layout, noise = (
-            self._layout(),
-            self.acting.noise_size,
-        )
+        layout = Layout(self.codec, agent.state_size, agent.info_keys, self.context.cost_keys)
+        noise = self.acting.noise_size
         self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise)
-        require_memory(
-            self.plan.steps * (layout.bytes_per_step + 8 * noise + 4 * self.context.encoder.width),
-            f"A rollout of {self.plan.steps:,} steps",
-            "Use fewer environments, shorter rollouts or smaller observations.",
-        )
+        self._require_memory(self.plan)
         self.health = Health(lambda: agent.gamma)
         self.recorder, self.warn = Recorder(self.plan, self.health.observe), self.health.warn
         self.metric_names: list[str] = []
@@ -62,6 +57,10 @@ class Runtime:
         self.revision = 0  # and how often it was changed at all, other than by learning
         self.catch_up: Any = None  # the history, while a caller owns the loop
         self._compiled_for = self._constants()
+
+    @property
+    def codec(self) -> Codec:
+        return self.context.codec
 
     @property
     def steps(self) -> int:
@@ -134,14 +133,24 @@ class Runtime:
         """Other experience comes in between, so the next step will not continue the last one."""
         self._runner.leave_episodes()
 
-    def add_masks(self) -> None:
-        """Without an environment to ask, only the first experience shows that there are masks."""
-        self.codec.add_masks()
+    def lay_out(self, codec: Codec) -> None:
+        """Move all that is stored to another layout: one with masks, or with more room for sets."""
+        context, old = self.context, self.plan.layout
+        if (codec.capacities, codec.mask_source) == (old.codec.capacities, old.codec.mask_source):
+            return
+        plan = dataclasses.replace(self.plan, layout=old.resized(codec))
+        self._require_memory(plan)
         with self.on_device():
-            for part in (*self.context.parts, self.context.rehearsal):
-                getattr(part, "_add_masks", int)()
-        layout = self._layout()
-        self.plan = dataclasses.replace(self.plan, layout=layout)
+            for part in (*context.parts, context.rehearsal):
+                if hasattr(part, "_relay"):
+                    part._relay(codec, old.codec)
+        if (unfinished := self.recorder.unfinished) and old.codec.sets:
+            rows = [unfinished[f"rows/{i}"] for i in range(len(old.arrays))]
+            if rows[0].shape[-1] == old.arrays[0][0]:
+                unfinished["rows/0"] = plan.layout.relay(rows, old)[0]
+                unfinished["current/0"] = codec.relay([unfinished["current/0"]], old.codec)[0]
+        context.blueprint.codec = context.encoder.codec = self.acting.codec = codec
+        self.plan = plan
         self.recompile()
 
     def on_device(self) -> Any:
@@ -170,17 +179,29 @@ class Runtime:
 
     def _open(self, envs: Batch | TensorBatch | None) -> tuple[Any, Runner]:
         plan, acting, maker = self.plan, self.acting, self.maker
+
+        def model_for(codec: Codec, batch: int) -> bytes:
+            return acting.at(codec.capacities).model_for_workers(batch)
+
+        def actor_for(codec: Codec) -> Any:
+            return acting.at(codec.capacities).actor(plan.n_envs, explore=True)
+
         if isinstance(envs, TensorBatch):
             return TensorCollector(plan, envs, acting.choose), CompiledRunner(self)
         runner = OverlappedRunner(self) if self.agent.overlap else HostRunner(self)
         if self.agent.workers:
-            return WorkerPool(plan, maker, acting.model_for_workers, self.agent.settings), runner
+            return WorkerPool(plan, maker, model_for, self.agent.settings), runner
         past = PastCopies(acting) if maker.game == games.TURNS else None
-        return LocalSource(plan, maker, envs, lambda: acting.actor(plan.n_envs, True), past), runner
+        return LocalSource(plan, maker, envs, actor_for, past), runner
 
-    def _layout(self) -> Layout:
-        agent = self.agent
-        return Layout(self.codec, agent.state_size, agent.info_keys, self.context.cost_keys)
+    def _require_memory(self, plan: Plan) -> None:
+        with self.context.blueprint.reading(plan.layout.codec, encoder := self.context.encoder):
+            step_bytes = plan.layout.bytes_per_step + 8 * plan.noise_size + 4 * encoder.width
+        require_memory(
+            plan.steps * step_bytes,
+            f"A rollout of {plan.steps:,} steps",
+            "Use fewer environments, shorter rollouts or smaller observations.",
+        )
 
     def _read_rate(self) -> Any:
         rate = optimizers.own_rate(self.context.updater.optimizer)

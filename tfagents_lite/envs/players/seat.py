@@ -15,12 +15,10 @@ PATIENCE = 30_000  # moves of the others before the seat must have had a turn
 
 
 class Opponent:
-    """An actor in the other seats of one game, with a memory for each."""
+    """An actor in the other seats of one game, with a memory for each. `actor` takes a codec."""
 
     def __init__(self, codec: Codec, actor: Any, state_size: int, noise_size: int) -> None:
         self._codec, self._actor, self._noise_size = codec, actor, noise_size
-        self._blocks = codec.empty(1)
-        self._rows = [block[0] for block in self._blocks]
         self._blank = np.zeros((1, state_size), np.float32)
         self._states: dict[Any, np.ndarray] = {}
 
@@ -28,14 +26,12 @@ class Opponent:
         codec = self._codec
         mask = seen.info.get(MASK_KEY) if codec.mask_source == "info" else None
         try:
-            codec.write(self._rows, seen.observation, mask)
-            if codec.float_width and (fault := codec.find_fault(self._blocks[0])):
-                raise EnvError(fault[1])
+            codec, blocks = codec.fitting(lambda roomy: roomy.pack(seen.observation, mask))
         except EnvError as error:
-            raise EnvError(f"for {player!r}, {error}") from None
+            raise EnvError(f"for {player!r}, {error}".removesuffix(".")) from None
         noise = generator.uniform(1e-7, 1 - 1e-7, (1, self._noise_size)).astype(np.float32)
         state = self._states.get(player, self._blank)
-        codes, self._states[player] = self._actor(self._blocks, state, noise)
+        codes, self._states[player] = self._actor(codec)(blocks, state, noise)
         return codec.actions.decode(codes)[0]
 
 

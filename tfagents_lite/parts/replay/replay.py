@@ -218,8 +218,8 @@ class Replay(Part):
         due = tf.cast(tf.cast(count, tf.float64) * share + rounding, tf.int32)
         return tf.where(self._added >= self.learning_starts, due, 0)
 
-    def _add_masks(self) -> None:
-        self._ring.add_masks(sum(self.part_context.codec.actions.mask_sizes))
+    def _relay(self, codec: Any, old: Any) -> None:
+        self._ring.relay(codec, old)
 
     def _add(self, rollout: Rollout) -> None:
         self._added.assign_add(rollout.valid.shape.num_elements())

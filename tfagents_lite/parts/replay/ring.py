@@ -11,7 +11,7 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.replay.frames import Frames
 from tfagents_lite.parts.state import Kind, Part, variable
 from tfagents_lite.spaces.observations import Codec
-from tfagents_lite.spaces.tensors import Observations
+from tfagents_lite.spaces.tensors import Observations, relay
 from tfagents_lite.system.limits import require_memory
 
 REWARD, TERMINATED, VALID, COSTS = range(4)
@@ -67,11 +67,12 @@ class Ring(Part):
         own = {"observations": self._blocks, "steps": self._steps, "cursors": self._cursors}
         return {**own, "frames": self.frames}
 
-    def add_masks(self, width: int) -> None:
-        """Widen the stored observations by masks under which every action is legal."""
-        floats = [block for block in self._blocks if block.dtype == tf.float32]
-        widened = tf.concat([*floats, tf.ones([self.size, width])], -1)
-        self._blocks = [tf.Variable(widened, trainable=False), *self._blocks[len(floats) :]]
+    def relay(self, codec: Codec, old: Codec) -> None:
+        """Move the stored observations to another layout. They are held twice meanwhile."""
+        row_bytes = 4 * codec.float_width
+        what = f"A replay buffer of {self.size:,} observations that grow to {row_bytes:,} bytes"
+        require_memory(2 * self.size * row_bytes, what, "Lower buffer_size.")
+        self._blocks = relay(codec, old, self._blocks, [self.size])
 
     def add(self, rollout: Rollout, keep_final: bool = False) -> Places:
         """Returns where the steps went. `keep_final` keeps terminal observations too."""

@@ -13,12 +13,10 @@ import tensorflow as tf
 from tfagents_lite.data.dataset import steps_of
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, TRUNCATED
-from tfagents_lite.errors import EnvError
 from tfagents_lite.parts.rehearsal import demonstration
 from tfagents_lite.programs.compiling import Call, compile_call
-from tfagents_lite.spaces.description import reconcile
 from tfagents_lite.system import seeding
-from tfagents_lite.training.interaction import can_add_masks
+from tfagents_lite.training.adopting import adopt
 from tfagents_lite.training.runtime import Runtime
 
 # Steps that go into TensorFlow together, and the most bytes that they may take.
@@ -58,17 +56,8 @@ class Reader:
     """Rows are indices into `steps`. A run is a column of them, from one episode, padded."""
 
     def __init__(self, runtime: Runtime, dataset: Any) -> None:
-        self._runtime, self._agent, self.steps = runtime, runtime.agent, steps_of(dataset)
-        ours, theirs = runtime.codec, self.steps.codec
-        theirs = type(theirs)(theirs.observation_space, theirs.actions.space, theirs.mask_source)
-        if adds_masks := bool(theirs.mask_source) and can_add_masks(runtime):
-            theirs.mask_source = None
-        if difference := reconcile(ours, theirs):
-            problem = difference.replace("environment", "data set")
-            raise EnvError(f"The data set does not fit: {problem}.")
-        if adds_masks:
-            runtime.add_masks()
-        ours.settle(self.steps.observations[0])
+        self._runtime, self._agent = runtime, runtime.agent
+        self.steps, ours = adopt(runtime, steps_of(dataset)), runtime.codec
         self.starts, self.lengths = self.steps.episodes()
         studied = runtime.context.progress.get(COUNT, 0)
         self.random = np.random.default_rng(self.seed(runtime.steps, studied))
