@@ -37,6 +37,17 @@ class Features(NamedTuple):
     rows: dict[str, Any]  # by set
 
 
+@keras.saving.register_keras_serializable("tfagents_lite")
+class _Beside(layers.Concatenate):
+    """Features beside actions. Several actions for one observation share its features' cost."""
+
+    def call(self, inputs: Any) -> Any:
+        features, actions = inputs
+        if features.shape[0] and actions.shape[0] and actions.shape[0] > features.shape[0]:
+            features = keras.ops.tile(features, (actions.shape[0] // features.shape[0], 1))
+        return super().call([features, actions])
+
+
 @dataclasses.dataclass
 class Trunks:
     """Builds the part of a model that comes before its heads, with new weights each time."""
@@ -64,7 +75,7 @@ class Trunks:
     def features(self, inputs: Any, joined: Any = None) -> Features:
         """`joined` enters the dense layers."""
         flat, grid, rows = self._custom(inputs) if self.custom else self._default(inputs)
-        x = flat if joined is None else _concatenate([flat, joined])
+        x = flat if joined is None else _Beside()([flat, joined])
         activation = self.activation if self.is_plain_mlp else "relu"
         for units in () if self.custom and joined is None else self.hidden or ():
             x = layers.Dense(units, kernel_initializer=_hidden_initializer())(x)

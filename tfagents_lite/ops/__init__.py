@@ -17,9 +17,11 @@ from tfagents_lite.ops.losses import (
 )
 from tfagents_lite.ops.random import Noise, Random
 from tfagents_lite.ops.returns import discounted_returns
+from tfagents_lite.ops.soft_policy import SoftPolicy
 
 __all__ = [
-    "Noise", "Random", "best", "clipped_surrogate", "discounted_returns", "explained_variance",
-    "gaussian", "huber", "policy_gradient", "quantile_huber", "repeat", "softmax_gap",
-    "squared", "squashed_error", "squashed_gaussian", "standardize", "take", "weighted_mean",
+    "Noise", "Random", "SoftPolicy", "best", "clipped_surrogate", "discounted_returns",
+    "explained_variance", "gaussian", "huber", "policy_gradient", "quantile_huber", "repeat",
+    "softmax_gap", "squared", "squashed_error", "squashed_gaussian", "standardize", "take",
+    "weighted_mean",
 ]  # fmt: skip

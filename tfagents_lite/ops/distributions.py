@@ -97,6 +97,11 @@ class ActionDistribution:
         choices = (c for logits in self._logits for c in tf.unstack(logits, axis=-2))
         return tf.concat([tf.nn.softmax(choice) for choice in choices], -1)
 
+    def log_probabilities(self) -> tf.Tensor:
+        """Their logarithms, which are finite for illegal options too."""
+        choices = (c for logits in self._logits for c in tf.unstack(logits, axis=-2))
+        return tf.concat([tf.nn.log_softmax(choice) for choice in choices], -1)
+
     def _factors(self) -> list[Any]:
         factors = [tfp.distributions.Categorical(logits=logits) for logits in self._logits]
         if self._continuous:

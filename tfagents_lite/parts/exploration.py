@@ -119,7 +119,10 @@ class EpsilonGreedy(Part):
 
 
 class ActionNoise(Part):
-    """Noise for bounded continuous actions, which the policy's state carries if correlated."""
+    """Noise for bounded continuous actions, which the policy's state carries if correlated.
+
+    With `with_choices`, discrete parts are allowed too, and the noise is for the others.
+    """
 
     noise_correlation: float = setting(
         default=0.0,
@@ -128,17 +131,25 @@ class ActionNoise(Part):
         live="value",
     )
 
-    def __init__(self, agent: Any, **settings: Any) -> None:
+    def __init__(self, agent: Any, with_choices: bool = False, **settings: Any) -> None:
         super().__init__(agent, **settings)
-        actions = self.part_context.codec.actions
-        if actions.sizes or not actions.bounded:
+        actions, name = self.part_context.codec.actions, type(agent).__name__
+        if actions.usage is not None:
+            raise SettingError(f"{name} cannot serve a CompositeAction; use A2C or PPO.")
+        if not actions.bounded:
             raise SettingError(
-                f"{type(agent).__name__} needs continuous actions with finite bounds, not "
-                f"{actions.space}. Use PPO or A2C, or DQN for discrete actions."
+                f"{name} needs finite bounds, which {actions.space} lacks. Bound the actions, or "
+                "use A2C or PPO."
             )
-        self._width = actions.width
+        if actions.sizes and not with_choices:
+            raise SettingError(
+                f"{name} needs continuous actions, not {actions.space}. Use SAC, PPO, A2C or DQN."
+            )
+        self._width = actions.continuous
         if self.noise_correlation:
-            agent.state_size, self.part_context.blueprint.state_is_noise = actions.width, True
+            if not self._width:
+                raise SettingError("noise_correlation needs continuous actions. Drop it.")
+            agent.state_size, self.part_context.blueprint.state_is_noise = self._width, True
 
     def draw(self, state: tf.Tensor, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
         """Standard normal noise n ← ρn + √(1 − ρ²)·ξ, and the next state."""
@@ -148,13 +159,17 @@ class ActionNoise(Part):
         state = tf.where(tf.equal(state, 0.0), fresh, kept * state + (1 - kept**2) ** 0.5 * fresh)
         return state, state
 
-    def warm_up(self, actions: tf.Tensor, normal: tf.Tensor, steps: int) -> tf.Tensor:
+    def warm_up(
+        self, actions: tf.Tensor, normal: tf.Tensor, steps: int, options: tf.Tensor | None = None
+    ) -> tf.Tensor:
         """`actions` or, for the agent's first `steps`, uniform ones that follow `normal`.
 
-        An agent that has learnt from a data set needs none.
+        `options` are their discrete part. An agent that has learnt from a data set needs none.
         """
         if self.part_context.is_skilled:
             return actions
         uniform = tf.tanh(0.7979 * normal * (1.0 + 0.044715 * tf.square(normal)))  # 2Φ(n) − 1
+        if options is not None:
+            uniform = tf.concat([options, uniform], -1) if self._width else options
         steps_taken = tf.cast(self.part_context.steps.value, tf.float32)
         return tf.where(steps_taken < tf.cast(steps, tf.float32), uniform, actions)

@@ -30,6 +30,7 @@ _ABSENT = {
     "recurrent_units": [64],
     "sequence_length": 16,
     "stacked_frames": False,
+    "target_choice_entropy": None,
     "wrappers": [],
 }
 _FACTS = ("floatx", "dtype_policy", "image_data_format", "network_inputs", "most_joined")
