@@ -15,6 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite.acting.kept import Kept
 from tfagents_lite.acting.litert import (
     LiteRTActor,
     embed_weights,
@@ -69,11 +70,13 @@ class Acting:
         "_read_weights",
         "_litert_failed",
         "_lock",
+        "kept",
     )
 
     def __init__(self, agent: Any, codec: Codec, rollout_length: int = 1) -> None:
         self.agent, self.codec, self._rollout_length = agent, codec, rollout_length
         self._litert_failed, self._lock = False, threading.RLock()
+        self.kept = Kept(agent)
         self.reset()
 
     def reset(self) -> None:
@@ -97,15 +100,16 @@ class Acting:
             if (key := tuple(capacities.values())) not in self._others:
                 codec = self.codec.resized(capacities)
                 self._others[key] = Acting(self.agent, codec, self._rollout_length)
+                self._others[key].kept = self.kept
             return self._others[key]
 
     @contextlib.contextmanager
     def as_shipped(self) -> Iterator[None]:
         """Meanwhile, the agent has the weights that `fit` would return if it ended now."""
         context = self.agent.part_context
-        updaters = context.updaters if context.progress.get("is_learning") else ()
-        pairs = [pair for updater in updaters for pair in updater.averages()]
-        with self._lock, contextlib.ExitStack() as undo:
+        is_keras_way = context.progress.get("is_learning") and not self.kept.arrays
+        pairs = [pair for u in context.updaters for pair in u.averages()] if is_keras_way else []
+        with self._lock, self.kept.handed_out(), contextlib.ExitStack() as undo:
             for weight, shipped in pairs:
                 undo.callback(weight.assign, weight.value.read_value())
                 weight.assign(shipped)

@@ -19,6 +19,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.evaluation.evaluator import Evaluator
 from tfagents_lite.evaluation.playing import Episodes
 from tfagents_lite.evaluation.scores import Evaluation
+from tfagents_lite.evaluation.shipping import Shipping, known_costs
 from tfagents_lite.reporting import video
 from tfagents_lite.reporting.history import History
 from tfagents_lite.settings import checks, presets
@@ -27,7 +28,7 @@ from tfagents_lite.training.callback import Callback
 from tfagents_lite.training.interaction import Caller, Interaction
 from tfagents_lite.training.logged.imitation import Imitation
 from tfagents_lite.training.logged.offline import Offline
-from tfagents_lite.training.loop import Training
+from tfagents_lite.training.loop import Training, checked_callbacks
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.training_envs import TrainingEnvs
 
@@ -108,7 +109,11 @@ class Agent(Algorithm):
         if steps is None:
             raise SettingError("fit needs a number of steps unless the agent is from a preset.")
         steps = checks.checked("steps", steps, checks.integer(0))
-        return Training(self._runtime, steps, callbacks, log_dir, verbose).run()
+        shipping = Shipping(self._runtime, self._evaluator)
+        callbacks = [shipping, *checked_callbacks(callbacks)]
+        history = Training(self._runtime, steps, callbacks, log_dir, verbose).run()
+        shipping.conclude()
+        return history
 
     def interact(
         self,
@@ -123,6 +128,7 @@ class Agent(Algorithm):
         `loop.step(observation, reward, terminated, truncated, info)` reports what the last action
         led to. Both return the next action, or None once the episode has ended.
         """
+        callbacks = [Shipping(self._runtime, None), *checked_callbacks(callbacks)]
         return Interaction(self._caller, callbacks, log_dir, verbose)
 
     def imitate(
@@ -191,11 +197,13 @@ class Agent(Algorithm):
         `info_keys` and `wrappers` default to the settings, and without `env` so does `env_kwargs`.
         In a turn-based game, the agent takes each seat in turn against `opponent`: "random", an
         agent or any policy. It plays 10 `episodes`, or one for each dict in `cases`, which `reset`
-        gets as `options`. `limits` are as in `tfl.evaluate`.
+        gets as `options`. `limits` are as in `tfl.evaluate`, and by default the agent's.
         """
         runtime, seeds = self._runtime, (self.seed, self.steps) if seed is None else (seed,)
         info_keys = self.info_keys if info_keys is None else info_keys
+        limits = self.limits if limits is None else limits
         wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent, cases, limits)
+        wanted.known = known_costs(runtime)
         source = runtime.maker.variant(env, env_kwargs, wrappers)
         with runtime.acting.as_shipped():
             result = self._evaluator.evaluate(source, wanted, bool(explore))

@@ -15,8 +15,10 @@ import tensorflow as tf
 
 from tfagents_lite import optimizers, schedules
 from tfagents_lite.core.algorithm import Algorithm
+from tfagents_lite.data.layout import reductions
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.opening import open_envs
+from tfagents_lite.envs.players import games
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.networks.config import weight_limit
 from tfagents_lite.parts.blueprint import Blueprint
@@ -109,6 +111,8 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
                 f"configure cannot {'switch' if is_live else 'change'} {name}, with which this "
                 f"agent was built. If the weights still fit, use tfl.load(path, {name}=...)."
             )
+    if {*(changed.get("limits") or runtime.context.cost_keys)} != {*runtime.context.cost_keys}:
+        raise SettingError("configure can change the limits' values, but not their keys.")
     before, described = (dict(values), dict(settings.meanings)), Description(agent)
     try:
         values.update(changed)
@@ -222,6 +226,11 @@ def _check(agent: Algorithm, values: Mapping[str, Any], source: EnvMaker) -> Non
         raise SettingError("overlap needs Gymnasium environments that fit steps itself. Drop it.")
     if values["overlap"] and (values["run_eagerly"] or values["actor"] == "tensorflow"):
         raise SettingError("overlap acts through LiteRT; drop it, or run_eagerly and actor.")
+    if values["limits"] and source.game == games.TURNS:
+        raise SettingError("limits cannot serve a turn-based game, whose opponents keep changing.")
+    for key, how in reductions(values["info_keys"]).items():
+        if key in (values["limits"] or ()) and how != "sum":
+            raise SettingError(f"limits records the sum of {key!r}; take it out of info_keys.")
     if values["workers"]:
         _check_workers(values, source)
     for name, value in values.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite import optimizers
-from tfagents_lite.data.layout import check_info_keys
+from tfagents_lite.data.layout import check_info_keys, check_limits
 from tfagents_lite.envs.maker import check_wrappers
 from tfagents_lite.networks import custom
 from tfagents_lite.schedules import Schedule
@@ -126,6 +126,18 @@ class AgentSettings(Configurable):
         help="info fields to record at the end of each episode, such as is_success",
         check=check_info_keys,
         live=False,
+    )
+    limits: dict[str, float] | None = setting(
+        default=None,
+        help="for a key of info, the most that an episode's sum may be on average",
+        check=lambda value: check_limits(value) or None,
+        live="value",
+    )
+    shipped: str = setting(
+        default="best",
+        help="'best' acts with an average of recent weights, held through dips; or 'latest'",
+        check=checks.one_of("best", "latest"),
+        live=True,
     )
     histograms: bool = setting(
         default=False,

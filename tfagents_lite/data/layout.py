@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,14 @@ def check_info_keys(value: Any) -> Any:
     raise checks.Wanted(
         'a list of names, or a dict from names to "last", "sum", "mean", "min" or "max"'
     )
+
+
+def check_limits(value: Any) -> dict[str, float]:
+    """The check of `limits`. None gives none."""
+    with contextlib.suppress(checks.Wanted):
+        if isinstance(value := {} if value is None else value, Mapping):
+            return {key: checks.number(-math.inf)(value[key]) for key in checks.names(list(value))}
+    raise checks.Wanted('a dict from keys of info to numbers, such as {"cost": 1.0}')
 
 
 def reductions(info_keys: Any) -> dict[str, str]:

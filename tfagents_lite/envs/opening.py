@@ -20,7 +20,8 @@ def open_envs(
     if isinstance(env, Absent):
         return env.codec, None
     if source.tensor_env:
-        tensors = TensorBatch(source.tensor_env, values["n_envs"], source.name, values["info_keys"])
+        keys = dict.fromkeys([*values["info_keys"], *(values["limits"] or ())])
+        tensors = TensorBatch(source.tensor_env, values["n_envs"], source.name, keys)
         return tensors.codec, tensors
     if source.game and values["workers"]:
         raise SettingError("A game with several players runs in this process; use workers=0.")

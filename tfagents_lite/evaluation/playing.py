@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from tfagents_lite.data.layout import check_info_keys, reductions
+from tfagents_lite.data.layout import check_info_keys, check_limits, reductions
 from tfagents_lite.envs.batches import Batch, EnvList
 from tfagents_lite.envs.info import ALIAS, Measures, absence, number
 from tfagents_lite.envs.maker import check_cases, episode_count
@@ -42,14 +41,6 @@ class Player(Protocol):
         """An action for each copy, from what it saw last."""
 
 
-def check_limits(value: Any) -> dict[str, float]:
-    """The check of `limits`. None gives none."""
-    with contextlib.suppress(checks.Wanted):
-        if isinstance(value := {} if value is None else value, Mapping):
-            return {key: checks.number(-math.inf)(value[key]) for key in checks.names(list(value))}
-    raise checks.Wanted('a dict from keys of info to numbers, such as {"cost": 1.0}')
-
-
 @dataclasses.dataclass
 class Episodes:
     """Which episodes to play, and what to measure in them. A `count` of None is 10, or `cases`'."""
@@ -61,6 +52,8 @@ class Episodes:
     opponent: Any = None
     cases: Any = None
     limits: Any = None
+    known: Collection[str] = ()  # costs that are 0 where they do not appear
+    is_quiet: bool = False
 
     def __post_init__(self) -> None:
         self.cases = checks.checked("cases", self.cases, check_cases)
@@ -166,22 +159,23 @@ class Episodes:
         counts = [min(size, self.count - i * size) for i in range(math.ceil(self.count / size))]
         rows = np.hstack([play_round(index, count, cap) for index, count in enumerate(counts)])
         info = dict(zip(self.info_keys, rows[MEASURES:], strict=True))
+        missing = {*search.missing} - {ALIAS + key for key in self.known}
         for key, how in self.info_keys.items():
-            if how == "sum" and key not in search.missing:
+            if how == "sum" and key not in missing:
                 info[key][np.isnan(info[key])] = 0  # the episodes before it first appeared
-        for key in (key for key in self.limits if ALIAS + key in search.missing):
+        for key in (key for key in self.limits if ALIAS + key in missing):
             raise EnvError(
                 f"limits names {key!r}, which never appeared in info. It has held "
                 f"{sorted(search.offered)[:50]}. Give the cost at every step, even if it is 0."
             )
         costs = {key: info.pop(ALIAS + key) for key in self.limits}
-        problems = [" ".join(absence(search.missing, search.offered))] * bool(search.missing)
+        problems = [" ".join(absence(missing, search.offered))] * bool(missing)
         if cut := int(rows[CUT].sum()):
             problems.append(
                 f"{cut} of {self.count} episodes had not ended after max_steps={cap:,} "
                 "and were cut."
             )
-        for problem in problems:
+        for problem in () if self.is_quiet else problems:
             warnings.warn(problem, TrainingWarning, stacklevel=callers_level())
         seeds = tuple(map(self.reset_seed, range(self.count)))
         more = {"cases": self.cases, "costs": costs, "limits": self.limits}

@@ -22,7 +22,11 @@ POINTS = 100
 def plot_history(history: Any, names: Sequence[str], path: Destination, strict: bool = True) -> Any:
     """Unless `strict`, a name that the history does not have yet gets an empty panel."""
     names, steps = [names] if isinstance(names, str) else names, history.episode_steps
-    evaluations = history.evaluations
+    evaluations, logged = history.evaluations, history.logged
+    limited = [
+        name.removeprefix("multiplier/") for name in logged if name.startswith("multiplier/")
+    ]
+    names = names or [name for key in limited for name in (key, f"multiplier/{key}")]
     lines = {key: _means(steps, values) for key, values in history.episode_info.items()}
     lines |= {f"info/{key}": line for key, line in lines.items()}
     for table in (history.logged, history.metrics):
@@ -51,6 +55,8 @@ def plot_history(history: Any, names: Sequence[str], path: Destination, strict: 
     for other, name in zip(others, names, strict=True):
         other.plot(*lines.get(name, ((), ())), label="training" if name in lines else None)
         draw_evaluations(other, name if name in evaluations else f"info/{name}")
+        if name in limited and f"greedy/{name}" in lines:
+            other.plot(*lines[f"greedy/{name}"], "k.", label="greedy trials")
         other.set_ylabel(name.replace("_", " "))
         if len(other.lines) > 1:
             other.legend()

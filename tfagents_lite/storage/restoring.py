@@ -75,6 +75,10 @@ def restore(
     if "seed" not in changed:
         runtime.generator.bit_generator.state = header["exploration"]
     runtime.recorder.steps = int(context.steps.numpy())
+    kept = runtime.acting.kept
+    kept.arrays = _under("kept/", arrays)
+    if header["env"]["name"] != runtime.maker.name or {"env_kwargs", "wrappers"} & {*changed}:
+        kept.begin_anew(runtime.recorder.steps)
     runtime.recorder.history = History({n: _under(f"history/{n}/", arrays) for n in TABLES})
     runtime.recorder.run_id = str(header["run_id"])
     runtime.recorder.lineage = {str(leg): int(n) for leg, n in header["lineage"].items()}
@@ -98,13 +102,14 @@ def as_saved(runtime: Any, path: Any) -> Iterator[bool]:
     stored = _under("state/", _read_same_run(runtime, path)[1])
     learnt = {s.name: s for s in runtime.state if s.kind is Kind.LEARNT and s.name in stored}
     fitting = {n: s for n, s in learnt.items() if not _misfit({n: s}, {n: stored[n]})}
-    own = {name: state.variable.numpy() for name, state in fitting.items()}
-    try:
-        _assign(fitting, stored)
-        yield bool(stored)
-    finally:
-        with uninterrupted():
-            _assign(fitting, own)
+    with runtime.acting.kept.handed_out(), runtime.acting.kept.in_use():
+        own = {name: state.variable.numpy() for name, state in fitting.items()}
+        try:
+            _assign(fitting, stored)
+            yield bool(stored)
+        finally:
+            with uninterrupted():
+                _assign(fitting, own)
 
 
 def _read_same_run(runtime: Any, path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -87,6 +87,11 @@ def save(runtime: Any, path: str | os.PathLike[str], replay: bool) -> None:
 
 def write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str, Any]:
     """Returns the settings as they were stored."""
+    with runtime.acting.kept.handed_out():
+        return _write(runtime, path, replay)
+
+
+def _write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str, Any]:
     runtime.refresh()
     if runtime.catch_up:
         runtime.catch_up()
@@ -139,6 +144,7 @@ def write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str,
             for rows in piece_rows(pieces[name]):
                 if (piece := variable.sparse_read(rows).numpy()).any():
                     yield f"pieces/{name}/{rows[0]}", piece
+        yield from ((f"kept/{n}", a) for n, a in sorted(runtime.acting.kept.arrays.items()))
         yield RUNNING, runtime.recorder.running
         if replay:
             yield from ((f"unfinished/{n}", a) for n, a in runtime.recorder.unfinished.items())

@@ -22,8 +22,8 @@ RECENT = 20
 
 
 class Health:
-    def __init__(self, gamma: Callable[[], float]) -> None:
-        self._gamma = gamma
+    def __init__(self, gamma: Callable[[], float], is_priced: bool = False) -> None:
+        self._gamma, self._is_priced = gamma, is_priced
         self._given: set[str] = set()
         self._steps = self._steps_per_env = self._terminations = self._entropy_due = 0
         self._returns_vary = self._is_muted = False
@@ -40,9 +40,10 @@ class Health:
     def check(self, history: History, at_end: bool) -> None:
         """The history may be older than this object, which a saved file does not hold."""
         metrics, episodes = tables(history)["metrics"], tables(history)["episodes"]
-        self._check_q_values(metrics, episodes)
-        if at_end or len(episodes) >= self._entropy_due:
-            self._check_entropy(metrics, episodes)
+        if not self._is_priced:  # or costs count in values, and returns may rightly fall
+            self._check_q_values(metrics, episodes)
+            if at_end or len(episodes) >= self._entropy_due:
+                self._check_entropy(metrics, episodes)
         # Many environments take few steps each, so enough whole episodes count too.
         has_seen_enough = self._steps_per_env >= PATIENCE_AT_END or (
             self._steps >= 4 * PATIENCE_AT_END and len(episodes) >= 10
@@ -55,7 +56,7 @@ class Health:
                 "Observations never change, so the agent cannot tell states apart.",
                 "Check that step returns the new state.",
             )
-        if self._rewards[0] == self._rewards[1]:
+        if self._rewards[0] == self._rewards[1] and not self._is_priced:
             self._check_constant_reward(self._rewards[0], episodes, at_end)
         elif at_end and self._steps >= GOAL_PATIENCE:
             self._check_waiting(episodes)

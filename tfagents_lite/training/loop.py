@@ -115,7 +115,7 @@ class Training:
         verbose: Any,
         course: Course | None = None,
     ) -> None:
-        self._runtime, self._callbacks = runtime, _checked(callbacks)
+        self._runtime, self._callbacks = runtime, [*callbacks]
         self._course = course = course or Rollouts(runtime)
         length += -length % course.stride if length < math.inf else 0
         self._start, self._goal = course.position, course.position + length
@@ -133,7 +133,8 @@ class Training:
             while self._course.position < self._goal and not runtime.agent.stop_training:
                 if runtime.recorder.unfinished:
                     runtime.recorder.unfinished["outdated"] = np.array(True)
-                self._course.advance(self.open_slice(), self.interrupts)
+                with runtime.acting.kept.in_use():
+                    self._course.advance(self.open_slice(), self.interrupts)
                 self.close_slice()
         return self.history()
 
@@ -255,7 +256,7 @@ class Training:
         return logs | self._course.logs()
 
 
-def _checked(callbacks: Any) -> list[Callback]:
+def checked_callbacks(callbacks: Any) -> list[Callback]:
     if callbacks is None:
         return []
     listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]

@@ -46,7 +46,7 @@ class Runtime:
         noise = self.acting.noise_size
         self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise)
         self._require_memory(self.plan)
-        self.health = Health(lambda: agent.gamma)
+        self.health = Health(lambda: agent.gamma, bool(self.context.cost_keys))
         self.recorder, self.warn = Recorder(self.plan, self.health.observe), self.health.warn
         self.metric_names: list[str] = []
         self.source, self._runner = self._open(envs)

@@ -48,6 +48,7 @@ class TrainingEnvs:
         if request.values and changes and changes[-1].values and changes[-1].name == request.name:
             changes.pop()  # nothing has seen the earlier value
         changes.append(request)
+        self._runtime.acting.kept.note_change(self._runtime.steps)
         return answers
 
     def _send(self, request: Request) -> list[Any]:

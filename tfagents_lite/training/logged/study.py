@@ -17,7 +17,7 @@ from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.system.interrupts import Interrupts
 from tfagents_lite.training.logged.reading import COUNT, Program, Reader
-from tfagents_lite.training.loop import Course, Training
+from tfagents_lite.training.loop import Course, Training, checked_callbacks
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.step import GuardedStep
 
@@ -42,7 +42,9 @@ class Study(Course):
         step = self._step = GuardedStep(self._runtime.agent, ["updates"])
         self._program = Program(self._runtime, lambda *x: step.guard(lambda: learn(*x)), step.names)
         callbacks, log_dir, verbose = self._options
-        return Training(self._runtime, updates, callbacks, log_dir, verbose, self).run()
+        return Training(
+            self._runtime, updates, checked_callbacks(callbacks), log_dir, verbose, self
+        ).run()
 
     def update(self, count: int) -> list[np.ndarray]:
         """Call the program for this many updates."""
