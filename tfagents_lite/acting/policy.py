@@ -28,6 +28,7 @@ class Policy:
         self._latest, self._step = codec, step
         self._state_size, self._explore = state_size, explore
         self._state: np.ndarray | None = None
+        self.learnt_from = np.zeros(0, np.uint64)  # logged episodes that `estimate` leaves out
 
     def __call__(self, observation: Any, *, action_mask: Any = None) -> Any:
         codec, blocks = self._codec.fitting(lambda x: x.pack(observation, action_mask))

@@ -223,7 +223,9 @@ class Agent(Algorithm):
 
     def policy(self, explore: bool = False) -> Policy:
         """A callable like `act` that carries recurrent state and has `reset()`."""
-        return self._runtime.acting.policy(bool(explore), self._runtime.generator)
+        policy = self._runtime.acting.policy(bool(explore), self._runtime.generator)
+        policy.learnt_from = self._runtime.recorder.learnt_from
+        return policy
 
     def value(self, observation: Any, *, action_mask: Any = None) -> float:
         """The expected discounted return, in the environment's reward units."""

@@ -1,4 +1,4 @@
-"""Logged experience, for `imitate` and `fit_offline`. It needs no TensorFlow."""
+"""Logged experience, for `imitate`, `fit_offline` and `estimate`. It needs no TensorFlow."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.data import minari_format
+from tfagents_lite.data import fingerprints, minari_format
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, Steps, concatenate, from_columns
 from tfagents_lite.errors import EnvError, SettingError
+from tfagents_lite.settings import checks
 from tfagents_lite.spaces.description import reconcile
 from tfagents_lite.spaces.observations import codec_for
 
@@ -41,13 +42,15 @@ class Dataset:
         next_action_masks: Any = None,
         episode_ids: Any = None,
         times: Any = None,
+        propensities: Any = None,
         clip_actions: bool = False,
     ) -> Dataset:
         """From one row a step: arrays, nests of them, or pandas columns.
 
         With `episode_ids` and `times`, rows may come in any order. An episode ends at a flag, at
         its last row, and where a next observation is not the next row's observation.
-        Without `rewards`, the data serves `imitate` only.
+        Without `rewards`, the data serves `imitate` only. `propensities`, for `tfl.estimate`, are
+        the chances that the logged actions had, or their densities if they are continuous.
         """
         if observations is None or actions is None:
             raise SettingError("A data set needs observations and actions.")
@@ -65,6 +68,7 @@ class Dataset:
             "next_action_masks": next_action_masks,
             "episode_ids": episode_ids,
             "times": times,
+            "propensities": propensities,
         }
         return dataset_of(from_columns(codec, given, clip_actions))
 
@@ -106,7 +110,23 @@ class Dataset:
         if steps.codec.mask_source == "info":
             arrays["action_masks"] = steps.read_masks(rows)
             arrays["next_action_masks"] = steps.read_masks(rows + 1) if is_complete else None
+        if steps.propensities is not None and not np.isnan(steps.propensities[rows]).any():
+            arrays["propensities"] = steps.propensities[rows]
         return {name: value for name, value in arrays.items() if value is not None}
+
+    def split(self, share: float = 0.2, *, seed: int = 0) -> tuple[Dataset, Dataset]:
+        """Whole episodes, drawn at random: the rest to learn from, and `share` to estimate on."""
+        share = checks.checked("share", share, checks.number(0, 1))
+        places = fingerprints.places(self._steps)
+        random = np.random.default_rng(checks.checked("seed", seed, checks.integer(0)))
+        is_held = random.permutation(len(places)) < round(share * len(places))
+        if is_held.all() or not is_held.any():
+            raise SettingError(
+                f"A share of {share} of {len(places):,} episodes leaves one part empty."
+            )
+        rest, held = self._steps.picked(~is_held), self._steps.picked(is_held)
+        rest.places, held.places = places[~is_held], places[is_held]
+        return dataset_of(rest), dataset_of(held)
 
     @property
     def observation_space(self) -> Any:

@@ -16,6 +16,7 @@ from tfagents_lite.spaces import description, tree
 from tfagents_lite.spaces.observations import MASK_KEY, codec_for
 
 SPACES_KEY = "tfagents_lite_spaces"  # in the metadata: Minari keeps only our spaces' base classes
+PROPENSITY_KEY = "propensity"  # in the infos, beside the observation that the action led to
 STAND_IN_KEY = "is_stand_in"  # in the infos: nobody logged this observation, so it repeats the last
 
 
@@ -40,6 +41,8 @@ def read(dataset: Any, keys: Sequence[Any] | None, clip_actions: bool) -> Steps:
             infos = episode.infos or {}
             given = {n: getattr(episode, n) for n in ("rewards", "terminations", "truncations")}
             given["actions"] = _cut(episode.actions, slice(None), action_space)
+            if PROPENSITY_KEY in infos:
+                given["propensities"] = infos[PROPENSITY_KEY][-len(episode.rewards) :]
             masks = None if plain.mask_source else infos.get(MASK_KEY)
             times = {"": slice(-1)} | ({} if STAND_IN_KEY in infos else {"next_": slice(1, None)})
             for prefix, rows in times.items():
@@ -121,6 +124,8 @@ def _buffers(steps: Steps, buffer: Any) -> Iterator[Any]:
         taken, seen = slice(start, start + length), slice(start, start + length + 1)
         ending, is_last = steps.kinds[start + length - 1], np.arange(length) == length - 1
         infos = {MASK_KEY: steps.read_masks(seen)} if steps.codec.mask_source == "info" else {}
+        if steps.propensities is not None and not np.isnan(steps.propensities[start]):
+            infos[PROPENSITY_KEY] = np.append(np.float32(1), steps.propensities[taken])
         yield buffer(
             observations=_stored(steps.read_observations(seen)),
             actions=_stored(steps.read_actions(taken)),

@@ -31,6 +31,8 @@ class Steps:
     rewards: np.ndarray
     kinds: np.ndarray
     has_rewards: bool
+    propensities: np.ndarray | None = None  # NaN where only other parts had them
+    places: np.ndarray | None = None  # `fingerprints.places`, if the episodes were picked out
 
     @classmethod
     def empty(cls, codec: Codec, rows: int, has_rewards: bool, exact: bool = False) -> Steps:
@@ -40,7 +42,16 @@ class Steps:
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        return [*self.observations, *self.actions, self.rewards, self.kinds]
+        known = [] if self.propensities is None else [self.propensities]
+        return [*self.observations, *self.actions, self.rewards, self.kinds, *known]
+
+    def picked(self, is_chosen: np.ndarray) -> Steps:
+        """A copy of some episodes, from one flag each."""
+        rows = np.repeat(is_chosen, self.episodes()[1] + 1)
+        nests = ([array[rows] for array in nest] for nest in (self.observations, self.actions))
+        steps = Steps(self.codec, *nests, self.rewards[rows], self.kinds[rows], self.has_rewards)
+        steps.propensities = None if self.propensities is None else self.propensities[rows]
+        return steps
 
     def resize(self, rows: int) -> None:
         for array in self.arrays:
@@ -113,10 +124,12 @@ def concatenate(parts: Iterable[Steps], expected: int) -> Steps:
             whole, part = whole.resized(codec), part.resized(codec)
         if part.observations[0].dtype == np.float64:
             whole.observations[0] = whole.observations[0].astype(np.float64, copy=False)
+        if whole.propensities is None and part.propensities is not None:
+            whole.propensities = np.full(len(whole.kinds), np.nan, np.float32)
         rows = slice(used, used := used + len(part.kinds))
         if used > len(whole.kinds):
             whole.resize(used + used // 8)
-        for target, source in zip(whole.arrays, part.arrays, strict=True):
+        for target, source in itertools.zip_longest(whole.arrays, part.arrays, fillvalue=np.nan):
             target[rows] = source
         whole.has_rewards &= part.has_rewards
     if whole is None:
@@ -142,6 +155,9 @@ def from_columns(codec: Codec, given: Mapping[str, Any], clip_actions: bool = Fa
     steps.kinds[places], steps.rewards[places] = kinds, found.get("rewards", [0])[0]
     for target, leaf in zip(steps.actions, found["actions"], strict=True):
         target[places] = leaf
+    if "propensities" in found:
+        steps.propensities = np.ones(len(steps.kinds), np.float32)
+        steps.propensities[places] = found["propensities"][0]
 
     # An episode's last observation stands in for an outcome that nobody logged.
     known = last[~_blank(following, last)] if following else last[:0]
@@ -178,6 +194,8 @@ def _read(codec: Codec, given: Mapping[str, Any], clip_actions: bool) -> Columns
             found[name] = {name: ordering.ranks(value, name)}
         elif name == "actions":
             found[name] = _actions(codec, value, clip_actions)
+        elif name == "propensities":
+            found[name] = _propensities(codec, value)
         elif name not in found:
             found[name] = columns.split(_REAL if name == "rewards" else _FLAG, value, name)
     (first, count), *others = ((k, len(x)) for group in found.values() for k, x in group.items())
@@ -203,6 +221,16 @@ def _actions(codec: Codec, value: Any, clip: bool) -> dict[str, np.ndarray]:
         except EnvError as error:
             hint = " clip_actions=True moves an action to the nearest bound."
             raise EnvError(f"{error}{hint * (not clip)}") from None
+    return found
+
+
+def _propensities(codec: Codec, value: Any) -> dict[str, np.ndarray]:
+    found = columns.split(_REAL, value, "propensities")
+    chances, problem = found["propensities"].astype(np.float32), "propensities, row {row}, is"
+    if codec.actions.continuous:
+        columns.require(chances > 0, f"{problem} not a density above 0.")
+    else:
+        columns.require((chances > 0) & (chances <= 1), f"{problem} outside (0, 1].")
     return found
 
 

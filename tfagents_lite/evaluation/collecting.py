@@ -12,10 +12,11 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from tfagents_lite.data.dataset import Dataset, dataset_of
-from tfagents_lite.data.steps import Steps, concatenate, from_columns
+from tfagents_lite.data.steps import FINAL, Steps, concatenate, from_columns
 from tfagents_lite.envs.batches import EnvList
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError
+from tfagents_lite.evaluation import propensities
 from tfagents_lite.evaluation.evaluating import Evaluable, evaluate
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces import tree
@@ -54,7 +55,12 @@ def collect(
             evaluate(policy, recorder, episodes=steps, seed=seed, explore=explore, max_steps=steps)
     parts = recorder.episodes[::-1]
     recorder.episodes.clear()
-    return dataset_of(concatenate((parts.pop() for _ in range(len(parts))), steps + len(parts)))
+    logged = concatenate((parts.pop() for _ in range(len(parts))), steps + len(parts))
+    rows = np.flatnonzero(logged.kinds != FINAL)
+    if (chances := propensities.of(policy, explore, logged, rows)) is not None:
+        logged.propensities = np.ones(len(logged.kinds), np.float32)
+        logged.propensities[rows] = chances
+    return dataset_of(logged)
 
 
 class _Enough(Exception):

@@ -80,7 +80,7 @@ def evaluate(
         opponent = _another(policy)
     seeds = [secrets.randbits(31) if seed is None else seed]
     wanted = Episodes(episodes, seeds, max_steps, info_keys, opponent, cases, limits)
-    make_player = _player_maker(policy, wanted.key(0))
+    make_player = player_maker(policy, wanted.key(0))
     source = EnvMaker(env, env_kwargs, wrappers)
     check_opponent(opponent, source)
     if wanted.cases:
@@ -101,7 +101,7 @@ def play(
     if opponent is None and games.kind_of(game) == games.TURNS:
         opponent = "random"
     if opponent is not None and len(games.players_of(game)) > 1:
-        maker = _player_maker(opponent, wanted.key(1), "opponent")
+        maker = player_maker(opponent, wanted.key(1), "opponent")
         make_opponent = functools.partial(maker, envs)
     return wanted.play_games(game, make_player, make_opponent, name)
 
@@ -110,7 +110,7 @@ def check_opponent(opponent: Any, source: EnvMaker | None = None) -> None:
     if opponent is None:
         return
     if source is None:
-        _player_maker(opponent, 0, "opponent")
+        player_maker(opponent, 0, "opponent")
         return
     source.require()
     if source.players < 2:
@@ -119,7 +119,7 @@ def check_opponent(opponent: Any, source: EnvMaker | None = None) -> None:
         )
 
 
-def _player_maker(policy: Any, seed: int, role: str = "policy") -> Callable[[Any, int], Player]:
+def player_maker(policy: Any, seed: int, role: str = "policy") -> Callable[[Any, int], Player]:
     if isinstance(policy, str) and policy == "random":
         return _RandomPlayer
     if isinstance(policy, Evaluable) and not isinstance(policy, type):

@@ -11,8 +11,7 @@ import numpy as np
 
 from tfagents_lite.errors import SettingError
 from tfagents_lite.reporting.progress import significant
-
-TOLERANCE = 0.05  # the share of a limit by which a mean cost may pass it
+from tfagents_lite.training.prices import TOLERANCE
 
 
 @dataclasses.dataclass(frozen=True)

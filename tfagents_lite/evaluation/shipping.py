@@ -22,7 +22,7 @@ from tfagents_lite.reporting.progress import significant
 from tfagents_lite.system import seeding
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.callback import Callback, Logs
-from tfagents_lite.training.prices import Price
+from tfagents_lite.training.prices import MARGIN, Price
 from tfagents_lite.training.runtime import Runtime
 
 SHORTEST_PERIOD = 256
@@ -30,7 +30,6 @@ TRUSTED = 1 / 4  # the share of the run for which a score stands
 FEWEST, MOST = 4, 4096  # episodes that make a score
 TRIAL_EVERY = 4  # updates of the prices
 TRIAL_SHARE = 0.5  # the most steps that trials take, for each one of training
-MARGIN = 1.5  # standard errors, between a mean cost and the limit with its tolerance
 
 
 class Shipping(Callback):
@@ -146,12 +145,8 @@ class Shipping(Callback):
         if len(notes["steered"]) >= TRIAL_EVERY:
             trial = self._judge(notes["steered"][0])
             for key, (mean, error) in trial["costs"].items():
-                # Aim at the limit itself, or lower where a trial could not tell that it is kept.
-                margin = max((MARGIN + 0.5) * error - TOLERANCE * abs(limits[key]), 0.0)
                 if self._evaluator:
-                    prices[key].offset += (
-                        mean + margin - prices[key].usual - prices[key].offset
-                    ) / 2
+                    prices[key].calibrate(mean, error, limits[key])
                     row[f"greedy/{key}"] = mean
             notes["steered"] = []
         with uninterrupted():

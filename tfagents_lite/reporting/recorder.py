@@ -37,6 +37,7 @@ class Recorder:
         # followed each, so that a file of its own past can be told from one of another branch.
         self.lineage: dict[str, int] = {}
         self.unfinished: dict[str, np.ndarray] = {}  # the rollout that `interact` was filling
+        self.learnt_from = np.zeros(0, np.uint64)  # fingerprints of logged episodes
         self.budget: int | None = None  # the steps that `fit()` takes
         self.evaluation_names: set[str] = set()  # those that this fit's callbacks have taken
         # The return and the length of unfinished episodes.
@@ -44,6 +45,9 @@ class Recorder:
         self._outcomes: list[np.ndarray] = []
         self._reports: list[np.ndarray] = []
         self._window: list[np.ndarray] = []
+
+    def learn_from(self, fingerprints: np.ndarray) -> None:
+        self.learnt_from = np.union1d(self.learnt_from, fingerprints)
 
     def move_on(self) -> None:
         self.lineage[self._leg] = self.lineage.get(self._leg, 0) + 1

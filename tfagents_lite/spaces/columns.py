@@ -62,6 +62,13 @@ def join(space: Any, arrays: Sequence[np.ndarray]) -> Any:
     return tree.join(space, iter(arrays))
 
 
+def members(space: Any, batch: Any) -> Iterator[Any]:
+    """The rows of what `join` gives."""
+    if isinstance(batch, list | np.ndarray):
+        return iter(batch)
+    return (tree.join(space, iter(row)) for row in zip(*tree.split(space, batch, ""), strict=True))
+
+
 def numbers(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
     """As an array `[rows, *shape]`. A table may hold each row flat."""
     _require_rows(value, where)

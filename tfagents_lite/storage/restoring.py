@@ -20,7 +20,7 @@ from tfagents_lite.parts.state import Kind, State, find_state
 from tfagents_lite.reporting.history import TABLES, History
 from tfagents_lite.storage import archive
 from tfagents_lite.storage.migrations import migrate
-from tfagents_lite.storage.saving import RUNNING, piece_rows
+from tfagents_lite.storage.saving import LEARNT_FROM, RUNNING, piece_rows
 from tfagents_lite.system.interrupts import uninterrupted
 
 Stored = dict[str, Any]  # arrays, and for those in pieces their descriptions
@@ -79,6 +79,7 @@ def restore(
     kept.arrays = _under("kept/", arrays)
     if header["env"]["name"] != runtime.maker.name or {"env_kwargs", "wrappers"} & {*changed}:
         kept.begin_anew(runtime.recorder.steps)
+    runtime.recorder.learnt_from = np.array(arrays.get(LEARNT_FROM, ()), np.uint64)
     runtime.recorder.history = History({n: _under(f"history/{n}/", arrays) for n in TABLES})
     runtime.recorder.run_id = str(header["run_id"])
     runtime.recorder.lineage = {str(leg): int(n) for leg, n in header["lineage"].items()}

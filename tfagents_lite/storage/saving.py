@@ -28,7 +28,7 @@ from tfagents_lite.reporting.history import tables
 from tfagents_lite.spaces.description import describe_codec
 from tfagents_lite.storage import archive, setting_values
 
-RUNNING = "running_episodes"
+RUNNING, LEARNT_FROM = "running_episodes", "learnt_from"
 PIECE_BYTES = 2**20
 _rebuildable: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -146,6 +146,7 @@ def _write(runtime: Any, path: str | os.PathLike[str], replay: bool) -> dict[str
                     yield f"pieces/{name}/{rows[0]}", piece
         yield from ((f"kept/{n}", a) for n, a in sorted(runtime.acting.kept.arrays.items()))
         yield RUNNING, runtime.recorder.running
+        yield LEARNT_FROM, runtime.recorder.learnt_from
         if replay:
             yield from ((f"unfinished/{n}", a) for n, a in runtime.recorder.unfinished.items())
         for name, table in tables(runtime.recorder.history).items():

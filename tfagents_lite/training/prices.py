@@ -7,8 +7,10 @@ import math
 
 import numpy as np
 
+TOLERANCE = 0.05  # the share of a limit by which a mean cost may pass it
 FIRST_GAIN, LEAST_GAIN, PROPORTIONAL_GAIN = 0.25, 0.05, 0.25
 NEGLIGIBLE = 0.01  # the share of the first price that counts as none
+MARGIN = 1.5  # standard errors, between a mean cost and the limit with its tolerance
 
 
 @dataclasses.dataclass
@@ -29,6 +31,14 @@ class Price:
     def value(self) -> float:
         proportional = math.exp(PROPORTIONAL_GAIN * self.error)
         return max(self.level - NEGLIGIBLE * self.first, 0.0) * proportional
+
+    def calibrate(self, greedy: float, error: float, limit: float) -> None:
+        """Aim the greedy cost at the limit, or lower where a trial could not tell that it holds."""
+        margin = max((MARGIN + 0.5) * error - TOLERANCE * abs(limit), 0.0)
+        change = greedy + margin - (self.usual or 0.0) - self.offset
+        change /= 1 if abs(change) > abs(limit) / 2 + 3 * error else 2
+        # Once training's episodes cost next to nothing, a higher price teaches nothing more.
+        self.offset = min(self.offset + change, 0.8 * abs(limit))
 
     def steer(self, costs: np.ndarray, limit: float, return_range: float) -> None:
         """From the costs of the latest training episodes."""

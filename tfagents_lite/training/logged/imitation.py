@@ -87,7 +87,7 @@ class Imitation(Study):
             held[0] = share * lengths[0]
         elif share:
             count = np.abs(np.cumsum(lengths[:-1]) - share * lengths.sum()).argmin() + 1
-            held[:count] = lengths[:count]
+            held[:count], self.unused = lengths[:count], order[:count]
         return reader.runs(starts, lengths - held), reader.runs(starts + lengths - held, held)
 
     def _make_updater(self, rate: float | None, updates: int) -> Updater:

@@ -1,0 +1,53 @@
+"""The chance that each collected action had, where the player is one whose chances are known."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.data.steps import Steps
+from tfagents_lite.evaluation.evaluating import Evaluable
+from tfagents_lite.spaces import columns, tree
+
+
+def of(policy: Any, explore: bool, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
+    """None for a function, and for an agent that explores with memory or continuous noise."""
+    actions = steps.codec.actions
+    is_random = isinstance(policy, str) and policy == "random"
+    if tree.has_one_of(actions.space) or not (is_random or isinstance(policy, Evaluable)):
+        return None
+    taken = actions.encode([leaf[rows] for leaf in steps.actions])
+    taken = taken[:, : len(actions.sizes)].astype(int)
+    starts = np.cumsum([0, *actions.sizes])[:-1]
+    if is_random:
+        if not actions.bounded:
+            return None
+        each = np.tile(1 / np.array(actions.sizes), (len(rows), 1))
+        if steps.codec.mask_source:
+            masked = len(actions.mask_sizes)
+            each[:, :masked] = 1 / np.add.reduceat(steps.read_masks(rows), starts[:masked], 1, int)
+    elif actions.continuous or (explore and policy.state_size):
+        return None
+    elif not explore:
+        return np.ones(len(rows))
+    elif (chances := _chances(policy, steps, rows)) is None:
+        return None
+    elif chances[0].sum() < 1.5:  # one for each combination, and not for each option of each choice
+        return chances[np.arange(len(rows)), np.ravel_multi_index(taken.T, actions.sizes)]
+    else:
+        each = np.take_along_axis(chances, taken + starts, 1)
+    if actions.usage is not None:  # an argument that the function ignores does not count
+        each[:, 1:] **= actions.usage[taken[:, 0]]
+    ranges = [2 * x.radius[x.radius > 0] + x.integral for x in actions.leaves if not x.sizes]
+    return each.prod(1) / np.prod([part.prod() for part in ranges])
+
+
+def _chances(agent: Any, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
+    seen = columns.members(steps.codec.observation_space, steps.read_observations(rows))
+    masks = steps.read_masks(rows) if steps.codec.mask_source == "info" else [None] * len(rows)
+    pairs = zip(seen, masks, strict=True)
+    try:
+        return np.array([agent.action_probabilities(x, action_mask=mask) for x, mask in pairs])
+    except NotImplementedError:
+        return None

@@ -1,0 +1,114 @@
+"""What a policy would have done in logged states, and whether the log did the same."""
+
+from __future__ import annotations
+
+import copy
+import os
+import types
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.acting.exported import load_policy
+from tfagents_lite.acting.policy import Policy
+from tfagents_lite.data.steps import FINAL, Steps
+from tfagents_lite.evaluation.evaluating import Evaluable, player_maker
+from tfagents_lite.spaces import columns
+from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces.observations import MASK_KEY
+
+MEMORY_ROWS = 2000  # enough to see whether a policy's memory matters
+
+
+def playable(policy: Any, explore: bool, seed: int) -> Any:
+    """An agent or a path as a `Policy`, whose draws leave the agent's own as they are."""
+    if isinstance(policy, Evaluable) and not isinstance(policy, type):
+        runtime = policy._runtime  # type: ignore[attr-defined]
+        policy = runtime.acting.policy(explore, np.random.default_rng(seed))
+        policy.learnt_from = runtime.recorder.learnt_from
+    is_path = isinstance(policy, str | os.PathLike) and policy != "random"
+    if is_path and os.path.exists(os.path.expanduser(policy)):
+        return load_policy(policy, seed=seed)
+    player_maker(policy, seed)  # refuses what is no policy
+    return policy
+
+
+def codes(steps: Steps, leaves: list[np.ndarray]) -> np.ndarray:
+    """Equal for actions that do the same: arguments that a function ignores are 0."""
+    actions = steps.codec.actions
+    found = actions.encode(leaves)
+    if actions.usage is not None:
+        found[:, 1:] *= actions.usage[found[:, 0].astype(int)]
+    return found
+
+
+def chosen(
+    policy: Any, steps: Steps, rows: np.ndarray, seed: int, recalls: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The policy's codes, and what a `Policy` with memory holds after each row.
+
+    Each row begins an episode, unless the policy `recalls` the earlier ones.
+    """
+    found, memories, codec = [], [], steps.codec
+    player = player_maker(policy, seed)(types.SimpleNamespace(action_space=codec.actions.space), 1)
+    player.begin(seed)
+    reset = getattr(policy, "reset", lambda: None)
+    for piece in columns.pieces(len(rows), codec.float_width + codec.byte_width):
+        seen, actions = steps.read_observations(rows[piece]), []
+        masks = steps.read_masks(rows[piece]) if codec.mask_source == "info" else None
+        if isinstance(policy, Policy) and not recalls:
+            reset()
+            actions = policy.act_batch(seen, action_masks=masks)
+        else:
+            for i, observation in enumerate(columns.members(codec.observation_space, seen)):
+                if not recalls or steps.kinds[rows[piece][i] - 1] == FINAL:
+                    reset()
+                player.see(0, observation, {} if masks is None else {MASK_KEY: masks[i]})
+                actions.append(_kept(player.act()[0]))
+                if recalls and is_recurrent(policy):
+                    memories.append(policy._state[0].copy())
+        leaves = columns.split(codec.actions.space, actions, "The policy's actions", bounded=True)
+        found.append(codes(steps, [*leaves.values()]))
+    reset()
+    return np.concatenate(found), np.array(memories)
+
+
+def is_recurrent(policy: Any) -> bool:
+    return isinstance(policy, Policy) and policy._state_size > 0
+
+
+def _kept(action: Any) -> Any:
+    return action if np.isscalar(action) else copy.deepcopy(action)  # a policy may reuse its array
+
+
+def hides_memory(policy: Any, steps: Steps, seed: int) -> bool:
+    """Whether earlier observations change a function's actions by more than its randomness does."""
+    if isinstance(policy, Policy) or not hasattr(policy, "reset"):
+        return False
+    rows = np.flatnonzero(steps.kinds != FINAL)[:MEMORY_ROWS]
+    first, again, recalled = (chosen(policy, steps, rows, seed, i == 2)[0] for i in range(3))
+    noise, change = ((np.abs(first - x) > 0.01).any(1).mean() for x in (again, recalled))
+    return bool(change > noise + 0.01 + 4 * np.sqrt(noise / len(rows)))
+
+
+def window(actions: ActionCodec, logged: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """How far a logged code may lie from the policy's to count as the same action.
+
+    It narrows with more rows, and follows the scatter of the differences, so that a rule's logs
+    do not pass for those of the same rule shifted.
+    """
+    scatter = 1.5 * (logged - wanted).std(0) * len(logged) ** (-1 / (actions.continuous + 4))
+    widths = np.maximum(scatter, 0.02 * logged.std(0) + 1e-6)
+    widths[: len(actions.sizes)] = 0.5
+    return widths
+
+
+def volumes(actions: ActionCodec, wanted: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Of each window, within the bounds and in the actions' units, to make densities chances."""
+    found = np.ones(len(wanted))
+    for leaf in (leaf for leaf in actions.leaves if not leaf.sizes):
+        centre, radius = leaf.center.ravel(), leaf.radius.ravel()
+        ends = ((wanted + side * widths)[:, leaf.columns] * radius + centre for side in (-1, 1))
+        low, high = (np.clip(end, leaf.low.ravel(), leaf.high.ravel()) for end in ends)
+        found *= np.where(radius > 0, high - low, 1).prod(1)
+    return found
