@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 import tfagents_lite as tfl
+from benchmarks import offers as shop
 from benchmarks.runner.tables import grouped, table
 
 CARTPOLE, LANDER, PENDULUM = "CartPole-v1", "LunarLander-v3", "Pendulum-v1"
@@ -104,15 +105,44 @@ def clone(cls: Any, env: str, seed: int) -> dict[str, float]:
     return {"expert": expert, "clone": ours, "agreement": history.metrics["agreement"][-1]}
 
 
-def offline(cls: Any, env: str, seed: int) -> dict[str, float]:
+def _offline(cls: Any, env: str, seed: int, data: tfl.Dataset) -> dict[str, float]:
+    agent = cls(env, seed=seed)
+    updates = agent.fit_offline(data, verbose=0).metrics["updates"].sum()
+    logs = data.episode_returns[:-1].mean()
+    return {"logs": logs, "offline": score(agent, env, seed), "updates": updates}
+
+
+def narrow(cls: Any, env: str, seed: int) -> dict[str, float]:
+    return _offline(cls, env, seed, tfl.collect(EXPERTS[env], env, 50_000, seed=seed))
+
+
+def mixed(cls: Any, env: str, seed: int) -> dict[str, float]:
     """A tenth of the steps are an expert's, and the rest are random."""
     data = tfl.collect(EXPERTS[env], env, 5000, seed=seed)
-    data += tfl.collect("random", env, 45_000, seed=1000 + seed)
-    cloned, improved = make(cls, env, seed), make(cls, env, seed)
-    cloned.imitate(data, verbose=0)
-    updates, conservatism = (12_000, 0.1) if cls is tfl.TD3 else (20_000, 1.0)
-    improved.fit_offline(data, updates, conservatism=conservatism, verbose=0)
-    return {"clone": score(cloned, env, seed), "offline": score(improved, env, seed)}
+    return _offline(cls, env, seed, data + tfl.collect("random", env, 45_000, seed=1000 + seed))
+
+
+def random(cls: Any, env: str, seed: int) -> dict[str, float]:
+    return _offline(cls, env, seed, tfl.collect("random", env, 50_000, seed=seed))
+
+
+def pricing(cls: Any, env: str, seed: int) -> dict[str, float]:
+    """15,000 offers, against a linear regression of the takings for each price."""
+    data = shop.offers(15_000, seed, False, False)
+    agent = cls(tfl.External(data.observation_space, data.action_space), seed=seed)
+    agent.fit_offline(data, verbose=0)
+    logs, customers = data.to_arrays(), np.random.default_rng(0).normal(size=(100_000, 4))
+    inputs = np.insert(logs["observations"], 0, 1, axis=1)
+    tried = (logs["actions"] == index for index in range(len(shop.PRICES)))
+    slopes = [np.linalg.lstsq(inputs[rows], logs["rewards"][rows])[0] for rows in tried]
+    earned = np.array([price * shop.sales(customers, price) for price in shop.PRICES])
+    chosen = {
+        "regression": np.argmax(slopes @ np.insert(customers, 0, 1, axis=1).T, 0),
+        "offline": agent.act_batch(customers),
+        "optimum": earned.argmax(0),
+    }
+    means = {name: np.choose(index, earned).mean() for name, index in chosen.items()}
+    return {"logs": logs["rewards"].mean(), **means, "value": agent.value_batch(customers).mean()}
 
 
 def warm(cls: Any, env: str, seed: int) -> dict[str, float]:
@@ -125,12 +155,12 @@ def warm(cls: Any, env: str, seed: int) -> dict[str, float]:
 
 
 def size(cls: Any, env: str, seed: int) -> dict[str, float]:
-    task, random, rows = gymnasium.make(env), np.random.default_rng(seed), 1_000_000
+    task, draws, rows = gymnasium.make(env), np.random.default_rng(seed), 1_000_000
     arrays = {
-        "observations": random.random((rows, *task.observation_space.shape), np.float32),
-        "actions": random.integers(task.action_space.n, size=rows),
-        "rewards": random.random(rows, np.float32),
-        "terminations": random.random(rows) < 0.005,
+        "observations": draws.random((rows, *task.observation_space.shape), np.float32),
+        "actions": draws.integers(task.action_space.n, size=rows),
+        "rewards": draws.random(rows, np.float32),
+        "terminations": draws.random(rows) < 0.005,
     }
     from_arrays, began = tfl.Dataset.from_arrays, time.process_time()
     tracemalloc.start()
@@ -163,7 +193,8 @@ def own_loop(cls: Any, env: str, seed: int) -> dict[str, float]:
 
 STUDIES = {
     clone: [f"{name}:{env}" for env in (CARTPOLE, LANDER) for name in ("PPO", "DQN")],
-    offline: [f"DQN:{CARTPOLE}", f"TD3:{PENDULUM}"],
+    **{kind: [f"DQN:{CARTPOLE}", f"TD3:{PENDULUM}"] for kind in (narrow, mixed, random)},
+    pricing: ["DQN:offers"],
     warm: [f"PPO:{CARTPOLE}", f"DQN:{CARTPOLE}", f"SAC:{PENDULUM}"],
     size: [f"PPO:{LANDER}"],
     own_loop: [f"PPO:{CARTPOLE}", f"DQN:{CARTPOLE}", f"A2C:{CARTPOLE}", f"SAC:{PENDULUM}"],
@@ -185,4 +216,19 @@ def measure(study: str, agent: str, env: str, seed: int) -> dict[str, float]:
 
 
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:
-    return {study: table(own) for (study,), own in grouped(records, "study").items()}
+    found = {study: table(own) for (study,), own in grouped(records, "study").items()}
+    learnt = [x for x in records if x["study"] in ("narrow", "mixed", "random")]
+    rows = [
+        {
+            "Data": study,
+            "Agent": f"{agent}, {env}",
+            "The logs": np.mean([x["logs"] for x in own]).item(),
+            "`fit_offline`": [x["offline"] for x in own],
+        }
+        for (study, agent, env), own in grouped(learnt, "study", "agent", "env").items()
+    ]
+    names = {"logs": "The logs", "regression": "A regression for each price"}
+    names |= {"offline": "`fit_offline`", "value": "Its own `value`", "optimum": "The optimum"}
+    prices = [x for x in records if x["study"] == "pricing"]
+    by_seed = {name: [x[key] for x in prices] for key, name in names.items()}
+    return found | {"offline": table(rows), "pricing": table([by_seed] if prices else [])}

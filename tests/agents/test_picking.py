@@ -221,8 +221,9 @@ def test_larger_sets_are_played_and_exported_without_widening_training(tmp_path)
 
 
 def test_random_play_picks_among_all_rows():
-    picks = tfl.collect("random", functools.partial(Jobs, (10, 0)), 200).to_arrays()["actions"]
-    assert {*picks} == {0, 1, 3, 4, 6, 7, 9}
+    logs = tfl.collect("random", functools.partial(Jobs, (10, 0)), 200).to_arrays()
+    assert {*logs["actions"]} == {0, 1, 3, 4, 6, 7, 9}
+    assert logs["propensities"] == pytest.approx([1 / x.sum() for x in logs["action_masks"]])
     assert tfl.check_env(Jobs, steps=50) == []
     assert (
         tfl.check_env(

@@ -109,7 +109,7 @@ def test_a_combination_that_cannot_work_is_refused(kind, settings, words):
 @pytest.mark.parametrize(
     ("kind", "space", "settings", "words"),
     [
-        (tfl.SAC, spaces.Discrete(2), {}, ["PPO", "DQN"]),
+        (tfl.TD3, spaces.Discrete(2), {}, ["SAC", "PPO", "DQN"]),
         (tfl.SAC, UNBOUNDED, {}, ["finite bounds", "PPO"]),
         (tfl.DQN, UNBOUNDED, {}, ["finite bounds", "PPO"]),
         (tfl.NStepQ, COMPOSITE, {}, ["A2C", "PPO"]),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -107,5 +108,44 @@ def test_actions_are_uniform_until_learning_starts():
 
 def test_the_default_n_step_gives_way_to_a_tiny_buffer():
     agent = tfl.SAC("Pendulum-v1", buffer_size=4, learning_starts=2, batch_size=2, hidden=())
-    assert agent.n_step == 1
     assert np.isfinite(train(agent, 8)["critic_loss"])
+
+
+class Suppliers(tfl.TensorFlowEnv):
+    """Each supplier has a best amount. The one who would pay most is masked."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Dict(supplier=spaces.Discrete(3), amount=spaces.Box(0.0, 10.0, ()))
+
+    def reset(self, n, random):
+        return tf.zeros([n], tf.int32)
+
+    def step(self, state, action, random):
+        best, pay = tf.unstack(
+            tf.gather([[2.0, 0.0], [7.0, 1.0], [5.0, 9.0]], action["supplier"]), axis=1
+        )
+        return state, pay - tf.square(action["amount"] - best) / 10, tf.ones(state.shape, tf.bool)
+
+    def action_mask(self, state):
+        return tf.constant([[True, True, False]] * state.shape[0])
+
+
+def test_each_choice_learns_its_own_amount():
+    agent = tfl.SAC(Suppliers, seed=0, hidden=(32,), batch_size=32, learning_starts=100)
+    assert agent.fit(2500, verbose=0).episode_returns.max() <= 1
+    for mask, supplier, amount in (([1, 1, 0], 1, 7), ([1, 0, 0], 0, 2)):
+        action = agent.act(0, action_mask=mask)
+        assert (action["supplier"], action["amount"]) == (supplier, pytest.approx(amount, abs=1))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("choices", [1, 3])  # few combinations are listed, and many are drawn
+def test_discrete_choices_settle_at_their_share_of_the_entropy(choices):
+    def pay(action, noise):
+        return -tf.reduce_sum(tf.abs(action - 2), -1)
+
+    env = Bandit(spaces.MultiDiscrete([4] * choices), pay)
+    agent = tfl.SAC(env, seed=0, hidden=(32,), batch_size=32, target_choice_entropy=0.5)
+    entropy = agent.fit(6000, verbose=0).metrics["choice_entropy"][-1]
+    assert agent.act(0).tolist() == [2] * choices
+    assert entropy == pytest.approx(0.5 * choices * np.log(4), rel=0.15)

@@ -123,9 +123,8 @@ def test_a_mistake_inside_reset_is_not_taken_for_the_old_api():
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        (spaces.Text(5), CHOICE, "observation is a Text space.*pad"),
-        (spaces.Dict(a=spaces.Graph(VECTOR, None)), CHOICE, r"observation\['a'\] is a Graph"),
-        (VECTOR, spaces.Tuple([CHOICE, spaces.Sequence(CHOICE)]), r"action\[1\] is a Sequence"),
+        (spaces.Text(5), CHOICE, "observation is a Text space.*Wrap"),
+        (VECTOR, spaces.Tuple([CHOICE, spaces.Sequence(CHOICE)]), "no fixed size.*Pick"),
         (None, CHOICE, "observation space must come from gymnasium.spaces"),
         (spaces.Dict(), CHOICE, "empty part"),
         (VECTOR, spaces.Box(0, 1, (0,)), "empty part"),
@@ -141,7 +140,7 @@ def test_unusable_spaces_are_refused(observations, actions, message):
 @pytest.mark.parametrize(
     ("agent", "actions", "message"),
     [
-        ("SAC", CHOICE, "Use PPO or A2C, or DQN"),
+        ("TD3", CHOICE, "Use SAC, PPO, A2C or DQN"),
         ("SAC", spaces.Box(-float("inf"), 0, (1,)), "finite bounds.*PPO"),
         ("DQN", spaces.Box(0, float("inf"), (1,)), "finite bounds.*A2C or PPO"),
         ("NStepQ", spaces.Box(-1, 1, (6,)), "117,649 actions.*grid_points"),

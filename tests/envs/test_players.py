@@ -25,7 +25,7 @@ def collect(env, size, length, actor, opponent=None):
     batch = EnvMaker(env).batch(size)
     layout = Layout(codec := discover_codec(batch, 0), 0, ())
     for seat in batch.envs if opponent else ():
-        seat.draw = lambda _: Opponent(codec, opponent, 0, 0)
+        seat.draw = lambda _: Opponent(codec, lambda _: opponent, 0, 0)
     rows = Collector(Plan("game", layout, length, range(size), size, 0, 0), batch, actor).collect(
         0, restart=True
     )

@@ -259,7 +259,7 @@ def test_a_diverged_seed_is_scored_and_reported():
         ({"agents": []}, "at least one agent"),
         ({"agents": [Tally, Tally]}, "same name"),
         ({"agents": {"a": (Tally, 3)}}, "pair"),
-        ({"agents": [Tally, "SAC"]}, "SAC"),
+        ({"agents": [Tally, "TD3"]}, "TD3"),
         ({"envs": [Clock, 3]}, "env must be"),
         ({"steps": None}, "needs steps"),
         ({"seeds": [1, 1]}, "different seeds"),

@@ -50,7 +50,7 @@ def test_weights_mend_a_model_that_knows_nothing(monkeypatch):
 
 
 def test_propensities_that_do_not_fit_are_modelled():
-    arrays = skewed().to_arrays() | {"propensities": np.ones(3000)}
+    arrays = skewed().to_arrays() | {"propensities": np.full(3000, 0.3)}
     found = tfl.estimate(lambda x: 1, tfl.Dataset.from_arrays(LINE, THREE, **arrays))
     assert found.propensities == "modelled"
     assert_near(found, 0.5, 0.15)
@@ -163,7 +163,7 @@ def test_an_agent_is_not_judged_on_what_it_learnt_from(tmp_path):
     data = skewed(rows=600)
     rest, held = data.split(0.5)
     agent = tfl.A2C(tfl.External(LINE, THREE), hidden=(), seed=0, run_eagerly=True)
-    agent.imitate(rest, 1, verbose=0, fade_steps=0)
+    agent.imitate(rest, 1, verbose=0, fade_steps=0, validation_split=0)
     agent.save(tmp_path / "a.agent")
     for policy in (agent, agent.policy(), tfl.load(tmp_path / "a.agent")):
         assert "learnt from" in tfl.estimate(policy, rest).reason

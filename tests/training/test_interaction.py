@@ -259,7 +259,7 @@ def test_callbacks_run_on_time_and_ctrl_c_ends_them(capsys):
 def test_what_cannot_work_names_the_remedy():
     with pytest.raises(SettingError, match="n_envs=1"):
         keeper("MountainCar-v0").interact()
-    with pytest.raises(EnvError, match="no fixed size"):
+    with pytest.raises(EnvError, match="Text space"):
         tfl.External(spaces.Text(3), BOX)
     with pytest.raises(SettingError, match="compute_reward must be a function"):
         tfl.External(BOX, BOX, compute_reward=1)

@@ -205,7 +205,7 @@ def test_the_softmax_gap_is_a_cross_entropy_over_legal_actions():
         {"recurrent": "gru", "recurrent_units": (16,), "sequence_length": 2, "burn_in": 1},
     ],
 )
-def test_cql_joins_two_poor_routes_and_shuns_what_was_never_tried(settings):
+def test_q_learning_joins_two_poor_routes_and_shuns_what_was_never_tried(settings):
     class Places(gymnasium.Env):
         observation_space, action_space = spaces.Discrete(4), THREE
 
@@ -233,7 +233,7 @@ def test_cql_joins_two_poor_routes_and_shuns_what_was_never_tried(settings):
     )
     fixed = {"gamma": 1.0, "learning_rate": 2e-3, "n_step": 5, "learning_starts": 100}
     agent = tfl.DQN(Places, **fixed, **SMALL, **settings)
-    history = agent.fit_offline(data, 2500, conservatism=0.025, verbose=0)
+    history = agent.fit_offline(data, 2500, verbose=0)
     assert history.metrics["updates"].tolist() == [1000, 1000, 500] and agent.steps == 0
     if agent.recurrent:  # to a memory, 2 is another place on each route, so none can be joined
         assert [agent.value(0), agent.value(1)] == pytest.approx([-6, -2], abs=1.5)
@@ -246,16 +246,32 @@ def test_cql_joins_two_poor_routes_and_shuns_what_was_never_tried(settings):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("conservatism", [5.0, 30.0])
-def test_td3_bc_balances_value_against_distance_from_the_data(conservatism):
-    """With Q = a and actions around 0, the slopes cancel where 2.5 / μ = 2·c·μ."""
-    actions = np.linspace(-0.6, 0.6, 2000)
+def test_td3_goes_to_the_best_action_that_the_data_supports():
+    """More is always better, but nobody tried more than 0.2."""
+    actions = np.linspace(-0.4, 0.2, 2000)
     given = {"actions": actions, "rewards": actions, "terminations": [1] * 2000}
     both = spaces.Discrete(1), spaces.Box(-1.0, 1.0)
-    agent = tfl.TD3(tfl.External(*both), batch_size=64, **SMALL)
     data = tfl.Dataset.from_arrays(*both, observations=[0] * 2000, **given)
-    agent.fit_offline(data, 3000, conservatism=conservatism, verbose=0)
-    assert agent.act(0) == pytest.approx(np.sqrt(1.25 / conservatism), rel=0.15)
+    for conservatism, least, most in ((1.0, 0.15, 0.4), (0.0, 0.6, 1.0)):
+        agent = tfl.TD3(tfl.External(*both), batch_size=64, **SMALL)
+        agent.fit_offline(data, 3000, conservatism=conservatism, verbose=0)
+        assert least <= agent.act(0) <= most
+
+
+def test_a_rare_action_is_taken_where_it_is_better_and_held_out_episodes_are_reported():
+    random, line = np.random.default_rng(0), spaces.Box(-1.0, 1.0, ())
+    x, actions = random.uniform(-1, 1, 20_000), random.random(20_000) < 0.1
+    given = {"actions": actions, "rewards": actions * np.sign(x) - 3, "terminations": [1] * 20_000}
+    data = tfl.Dataset.from_arrays(line, THREE, observations=x, **given)
+    agent = tfl.DQN(tfl.External(line, THREE), **SMALL)
+    errors = agent.fit_offline(data, 3000, verbose=0).metrics["held_out_error"]
+    seen = np.array([-0.8, -0.3, 0.3, 0.8])
+    assert agent.act_batch(seen).tolist() == [0, 0, 1, 1] and errors.min() < 0.2
+    q = agent.q_values_batch(seen)
+    np.testing.assert_allclose(q[:, :2], [[-3, -4], [-3, -4], [-3, -2], [-3, -2]], atol=0.2)
+    np.testing.assert_allclose(q, [*map(agent.q_values, seen)], atol=1e-5)
+    np.testing.assert_allclose(agent.value_batch(seen), q.max(1), atol=1e-5)
+    assert agent.action_probabilities_batch(seen).argmax(1).tolist() == [0, 0, 1, 1]
 
 
 @pytest.mark.long

@@ -15,6 +15,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite.acting import batching
 from tfagents_lite.acting.kept import Kept
 from tfagents_lite.acting.litert import (
     LiteRTActor,
@@ -22,7 +23,7 @@ from tfagents_lite.acting.litert import (
     import_litert,
     split_output,
 )
-from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
+from tfagents_lite.acting.policy import MAX_VALUES, ROW_VALUES, Policy, draw_noise, in_pieces
 from tfagents_lite.errors import MissingExtraError, SettingError, TrainingWarning, first_line
 from tfagents_lite.ops import Noise
 from tfagents_lite.ops.shapes import flatten, unflatten
@@ -188,28 +189,49 @@ class Acting:
         """What `inspect` gives under this name."""
         need_mask |= self.codec.items is not None  # which tells the padding
         codec, blocks = self.codec.fitting(lambda x: x.pack(observation, mask, need_mask))
-        acting = self.at(codec.capacities)
-        if "views" not in acting._serving:
-            names, specs = list[str](), acting.specs(1, False)[:-2]
-            views = functools.partial(acting._views, names)
+        return self.at(codec.capacities)._viewed(name, blocks, 1)[0]
+
+    def view_batch(self, name: str, observations: Any, masks: Any, need_mask: bool) -> np.ndarray:
+        need_mask |= self.codec.items is not None
+        codec, blocks = self.codec.fitting(
+            lambda x: batching.pack(x, observations, masks, need_mask)
+        )
+        width = sum(x.shape[1] for x in blocks) + ROW_VALUES * sum(codec.capacities.values())
+        return self.at(codec.capacities)._viewed(name, blocks, min(MAX_VALUES // width + 1, 512))
+
+    def _viewed(self, name: str, blocks: Sequence[np.ndarray], size: int) -> np.ndarray:
+        """In pieces of one `size`, since `inspect` may need to know its batch."""
+        if ("views", size) not in self._serving:
+            names, specs = list[str](), self.specs(size, False)[:-2]
+            views = functools.partial(self._views, names)
             call = compile_call(views, specs, self.agent.run_eagerly, False, names)
-            acting._serving["views"] = names, call
-        names, call = acting._serving["views"]
+            self._serving["views", size] = names, call
+        (names, call), count = self._serving["views", size], len(blocks[0])
+        found = []
         with self.as_shipped():
-            outputs = call(*blocks)
-        if name not in names:
-            raise NotImplementedError(
-                f"This {type(self.agent).__name__} agent has no {name}; it has "
-                f"{', '.join(names) or 'no views'}."
-            )
-        view, actions = outputs[names.index(name)].numpy()[0], codec.actions
-        if any(actions.picks) and view.shape[:1] == (sum(actions.sizes),):
-            return view[actions.places(codec.counts(blocks[0][0]))]  # without the empty rows
-        return view
+            for start in range(0, max(count, 1), size):
+                outputs = call(
+                    *(np.resize(x[start : start + size], (size, x.shape[1])) for x in blocks)
+                )
+                if name not in names:
+                    raise NotImplementedError(
+                        f"This {type(self.agent).__name__} agent has no {name}; it has "
+                        f"{', '.join(names) or 'no views'}."
+                    )
+                found.append(outputs[names.index(name)].numpy())
+        values, actions = np.concatenate(found)[:count], self.codec.actions
+        if count and any(actions.picks) and values.shape[1:2] == (sum(actions.sizes),):
+            counts = [*map(self.codec.counts, blocks[0])]  # what empty rows give means nothing
+            for view, own in zip(values, counts, strict=True):
+                view[np.setdiff1d(np.arange(len(view)), actions.places(own))] = np.nan
+            return values[:, actions.places(np.max(counts, 0))]
+        return values
 
     def _views(self, names: list[str], *blocks: tf.Tensor) -> list[tf.Tensor]:
         with self._reading():
-            views = self.agent.inspect(blocks, tf.zeros([1, self.agent.state_size]))
+            views = self.agent.inspect(
+                blocks, tf.zeros([blocks[0].shape[0], self.agent.state_size])
+            )
         names[:] = views
         return [*views.values()]
 

@@ -14,7 +14,9 @@ from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import Codec
 
 
-def pack(codec: Codec, observations: Any, masks: Any) -> tuple[np.ndarray, ...]:
+def pack(
+    codec: Codec, observations: Any, masks: Any, need_mask: bool = True
+) -> tuple[np.ndarray, ...]:
     """A user's batch as blocks, checked as the columns of a data set are."""
     if masks is not None and not codec.mask_source:
         raise EnvError("Got action_masks, but this agent's environment has no masks.")
@@ -22,7 +24,7 @@ def pack(codec: Codec, observations: Any, masks: Any) -> tuple[np.ndarray, ...]:
         raise EnvError("reset() returns (observations, info); pass only the observations.")
     found = batches.observations(codec, observations, "observations")
     leaves = [*found.values()]
-    if codec.mask_source and len(leaves[0]):
+    if codec.mask_source and len(leaves[0]) and (need_mask or masks is not None):
         found["action_masks"] = _legal_options(codec, observations, masks, leaves)
     if len({len(batch) for batch in found.values()}) > 1:
         counts = ", ".join(f"{label} has {len(batch)} rows" for label, batch in found.items())

@@ -15,9 +15,10 @@ import tensorflow as tf
 from tfagents_lite.parts.state import find_state, models_of
 from tfagents_lite.parts.values import ValueScale
 from tfagents_lite.programs.compiling import Call, compile_call
+from tfagents_lite.system.interrupts import uninterrupted
 
 # In shares of the run so far: how long the average remembers, and how often it takes a sample.
-MEMORY, SAMPLING = 1 / 12, 1 / 32
+MEMORY, SAMPLING = 1 / 6, 1 / 32
 LONGEST = 2**21  # steps; a longer run forgets as fast as one of this length
 
 
@@ -48,6 +49,8 @@ class Kept:
     def note_change(self, steps: int) -> None:
         """The task may be another one from here on, so earlier scores no longer stand."""
         self.notes["since"] = steps
+        if "trial" in self.notes:
+            self.notes["trial"]["at"] = -LONGEST
         if self.notes.pop("bar", None):
             self.notes["holds"] = False
 
@@ -57,30 +60,36 @@ class Kept:
 
     def hand_out(self, name: str | None = None) -> None:
         """Put those of this name in the variables: by default, the ones that users should get."""
-        name = name or ("best" if self.notes.get("holds") else "average")
-        if name in self.arrays and "live" not in self.arrays:
-            live, steps = self.read(), int(self._context.steps.numpy())
-            chosen = self._blended(live, steps) if name == "average" else self.arrays[name]
-            self.arrays["live"], self.notes["check"] = live, zlib.crc32(chosen)
+        own = name or ("best" if self.notes.get("holds") else "average")
+        if own in self.arrays and "live" not in self.arrays:
+            live, chosen = self.read(), self.arrays[own]
+            if own == "average" and not name:  # with what has been learnt since its last sample
+                chosen = self._blended(live, int(self._context.steps.numpy()))
+            self.arrays["live"], self.notes["check"] = live, zlib.crc32(chosen.data)
             self._programs[1](chosen)
 
     def take_back(self) -> None:
         """Unless the user, or a data set, has changed the weights since: then those go on."""
         if "live" not in self.arrays:
             return
-        if zlib.crc32(self.read()) == self.notes.pop("check"):
+        if zlib.crc32(self.read().data) == self.notes.pop("check"):
             self._programs[1](self.arrays.pop("live"))
         else:
             self.begin_anew(int(self._context.steps.numpy()))
 
-    @contextlib.contextmanager
-    def handed_out(self, name: str | None = None) -> Iterator[None]:
+    def handed_out(self) -> contextlib.AbstractContextManager[None]:
         """An environment or another thread that asks in the midst of learning gets live weights."""
-        with contextlib.ExitStack() as undo:
-            if self.thread == threading.get_ident() and "live" not in self.arrays:
-                self.hand_out(name)
-                undo.callback(self.take_back)
+        is_free = self.thread == threading.get_ident() and "live" not in self.arrays
+        return self.using(None) if is_free else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def using(self, name: str | None) -> Iterator[None]:
+        try:
+            self.hand_out(name)
             yield
+        finally:
+            with uninterrupted():
+                self.take_back()
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -95,7 +104,7 @@ class Kept:
 
     def _blended(self, live: np.ndarray, steps: int) -> np.ndarray:
         share = (steps - self.notes["sampled"]) / max(MEMORY * self.age(steps), 1)
-        if share >= 1 or "average" not in self.arrays:
+        if not 0 <= share < 1 or "average" not in self.arrays:
             return live
         average = self.arrays["average"]
         with np.errstate(invalid="ignore"):  # a weight may be infinite on purpose

@@ -123,17 +123,9 @@ class DQN(Agent, include=_PARTS):
             )
         return metrics
 
-    def _update(self, batch: Batch, alpha: float = 0.0) -> Metrics:
+    def _update(self, batch: Batch) -> Metrics:
         """Move Q(s, a) to y = Σ γⁱrᵢ + γᵏ·Q⁻(s′, a*), where a* is the best legal next action."""
-        if self.reward_clip is not None:
-            limit = self.reward_clip * self._scale.return_unit() / self._scale.unit()
-            batch = batch._replace(rewards=tf.clip_by_value(batch.rewards, -limit, limit))
-        following = batch.next_observations
-        next_q = self._atoms(self.forward(self._target or self.network, following))
-        chooser = self._atoms(self.forward(self.network, following)) if self.double_q else next_q
-        best = self._actions.pick(tf.reduce_mean(chooser, -1), following)
-        returns = batch.returns(self._scale.denormalize(ops.take(next_q, best)), self.gamma)
-        targets = self._scale.adapt(returns, batch.weights)
+        targets = self._scale.adapt(self._returns(batch), batch.weights)
         if self.target_norm == "batch":
             targets = ops.standardize(targets, batch.weights[:, None])
 
@@ -141,8 +133,8 @@ class DQN(Agent, include=_PARTS):
             q = self._atoms(self.forward(self.network, batch.observations, training=True))
             taken = ops.take(q, self._actions.index(batch.actions))
             loss = batch.mean(self._values.loss(taken, targets, _LOSSES[self.loss]))
-            if alpha:
-                loss += alpha * self._optimism(q, batch)
+            if batch.support:
+                loss += self._optimism(q, batch)
         norm = self.minimize(tape, loss)
         if self._target:
             self._target.follow()
@@ -150,16 +142,44 @@ class DQN(Agent, include=_PARTS):
         self._replay.prioritize(batch, tf.reduce_mean(taken - targets, -1))
         return {"loss": loss, "gradient_norm": norm, **self._scale.metrics(taken, targets)}
 
+    def _returns(self, batch: Batch) -> tf.Tensor:
+        if self.reward_clip is not None:
+            limit = self.reward_clip * self._scale.return_unit() / self._scale.unit()
+            batch = batch._replace(rewards=tf.clip_by_value(batch.rewards, -limit, limit))
+        following = batch.next_observations
+        next_q = self._atoms(self.forward(self._target or self.network, following))
+        chooser = self._atoms(self.forward(self.network, following)) if self.double_q else next_q
+        scores = tf.reduce_mean(chooser, -1)
+        if batch.support:
+            scores += 1e3 * batch.support.log_weights(following)
+        best = self._actions.pick(scores, following)
+        return batch.returns(self._scale.denormalize(ops.take(next_q, best)), self.gamma)
+
     def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
-        """Conservative Q-learning (Kumar et al., 2020), whose α is 4 at a conservatism of 1."""
-        return self._update(batch, 4 * conservatism)
+        """Q-learning among the actions that the data supports (after Fujimoto et al., 2019)."""
+        return self._update(batch)
+
+    def offline_values(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        q = self._atoms(self.forward(self.network, batch.observations))
+        taken = self._scale.denormalize(ops.take(q, self._actions.index(batch.actions)))
+        return tf.reduce_mean(taken, -1), tf.reduce_mean(self._returns(batch), -1)
 
     def _optimism(self, atoms: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """log Σ exp Q(s, ·) − Q(s, a) (eq. 4), as if single rewards had a spread of 1."""
+        """log Σ exp Q − log Σ w·exp Q, as if single rewards had a spread of 1.
+
+        It is 0 where the data supports every action, and where it supports only one it is the
+        penalty of conservative Q-learning (Kumar et al., 2020, eq. 4). Steps that bootstrap also
+        lean a little to what the logs prefer, since no new data will check their optimism.
+        """
         unit = self._scale.reward_unit() / self._scale.return_unit()
         q, legal = tf.reduce_mean(atoms, -1) / unit, self._actions.legal(batch.observations)
-        gaps = ops.softmax_gap(q, self._actions.index(batch.actions), legal)
-        return self._values.count * unit**2 * batch.mean(gaps)
+        weights = ops.only_legal(batch.support.log_weights(batch.observations), legal)
+        gaps = tf.reduce_logsumexp(ops.only_legal(q, legal), -1)
+        gaps -= tf.reduce_logsumexp(q + weights, -1)
+        usual = tf.reduce_sum(tf.nn.softmax(weights) * q, -1)
+        taken = ops.take(q, self._actions.index(batch.actions))
+        gaps += 0.1 * (1.0 - batch.terminated) * (usual - taken)
+        return 4 * self._values.count * unit**2 * batch.mean(gaps)
 
     def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
         """Make the logged action the likeliest under softmax(Q), and its Q the return."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -99,15 +100,9 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
         self._replay.add(rollout)
         return self._replay.repeat(self._update)
 
-    def _update(self, batch: Batch, conservatism: float = 0.0) -> Metrics:
+    def _update(self, batch: Batch) -> Metrics:
         """Move each Q(s, a) to y = r + γ·min Q⁻(s′, μ⁻(s′) + clipped noise) (algorithm 1)."""
-        following, limit = batch.next_observations, self.target_noise_clip
-        noise = self.target_noise * self.random().normal(batch.actions.shape)
-        actions = tf.tanh(self.forward(self._target_policy, following)["action"])
-        actions = tf.clip_by_value(actions + tf.clip_by_value(noise, -limit, limit), -1.0, 1.0)
-        next_q = tf.reduce_min(self.forward(self._target_critics, following, actions), -1)
-        returns = batch.returns(self._scale.denormalize(next_q), self.gamma)
-        targets = self._scale.adapt(returns, batch.weights)
+        targets = self._scale.adapt(self._returns(batch), batch.weights)
         with tf.GradientTape() as tape:
             q = self.forward(self.critics, batch.observations, batch.actions, training=True)
             loss = batch.mean(
@@ -116,19 +111,28 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
         norm = self._critic_updater.minimize(tape, loss)
 
         is_due = tf.equal(tf.cast(self._critic_updater.count(), tf.int64) % self.policy_delay, 0)
-        tf.cond(is_due, lambda: self._update_policy(batch, conservatism), lambda: None)
+        tf.cond(is_due, lambda: self._update_policy(batch), lambda: None)
         self._replay.prioritize(batch, tf.reduce_mean(q, -1) - targets)
         return {"critic_loss": loss, "gradient_norm": norm, **self._scale.metrics(q, targets)}
 
-    def _update_policy(self, batch: Batch, conservatism: float) -> None:
+    def _returns(self, batch: Batch) -> tf.Tensor:
+        following, limit = batch.next_observations, self.target_noise_clip
+        noise = self.target_noise * self.random().normal(batch.actions.shape)
+        actions = tf.tanh(self.forward(self._target_policy, following)["action"])
+        actions = tf.clip_by_value(actions + tf.clip_by_value(noise, -limit, limit), -1.0, 1.0)
+        next_q = tf.reduce_min(self.forward(self._target_critics, following, actions), -1)
+        return batch.returns(self._scale.denormalize(next_q), self.gamma)
+
+    def _update_policy(self, batch: Batch) -> None:
         """Ascend Q₁(s, μ(s)), and move the targets."""
         with tf.GradientTape() as tape:
             raw = self.forward(self.network, batch.observations, training=True)["action"]
             values = self.forward(self.critics, batch.observations, tf.tanh(raw))[:, 0]
-            if conservatism:  # λ·Q − (μ(s) − a)², with λ = 2.5 / mean |Q|
-                size = tf.stop_gradient(ops.weighted_mean(tf.abs(values), batch.weights))
-                errors = tf.reduce_mean(ops.squared(tf.tanh(raw), batch.actions), -1)
-                values = 2.5 * values / (size + 1e-8) - conservatism * errors
+            if batch.support:
+                with tape.stop_recording():
+                    lowest = functools.partial(self._lowest, batch.observations)
+                    wanted = batch.support.best_near(batch.observations, tf.tanh(raw), lowest)
+                values -= 20.0 * ops.squashed_error(raw, wanted)
             # Deep in tanh's tails no gradient is left to come back by.
             excess = tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - 3.0)), -1)
             loss = ops.weighted_mean(0.01 * excess - values, batch.weights)
@@ -137,8 +141,12 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
         self._target_critics.follow()
 
     def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
-        """TD3+BC (Fujimoto and Gu, 2021)."""
-        return self._update(batch, conservatism)
+        """The actor is drawn to the best action that the data supports, unless it takes that."""
+        return self._update(batch)
+
+    def offline_values(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        q = tf.reduce_mean(self.forward(self.critics, batch.observations, batch.actions), -1)
+        return self._scale.denormalize(q), self._returns(batch)
 
     def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
         """Move μ(s) to the logged action, and each Q(s, a) to the return."""
@@ -152,5 +160,7 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
 
     def inspect(self, observations: Observations, state: tf.Tensor) -> dict[str, tf.Tensor]:
         actions, _ = self.choose(observations, state, None)
-        q = self.forward(self.critics, observations, actions)
-        return {"value": self._scale.in_reward_units(tf.reduce_min(q, -1))}
+        return {"value": self._scale.in_reward_units(self._lowest(observations, actions))}
+
+    def _lowest(self, observations: Observations, actions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(self.forward(self.critics, observations, actions), -1)

@@ -154,20 +154,23 @@ class Agent(Algorithm):
     def fit_offline(
         self,
         dataset: Dataset,
-        updates: int,
+        updates: int | None = None,
         *,
         conservatism: float = 1.0,
+        validation_split: float = 0.1,
         fade_steps: int = 50_000,
         callbacks: Sequence[Callback] = (),
         log_dir: Location | None = None,
         verbose: str | int = "auto",
     ) -> History:
-        """Improve on a data set with no environment: CQL for DQN, and TD3+BC for TD3.
+        """Improve on a data set with no environment, among the actions that it took often enough.
 
-        A higher `conservatism` stays nearer the logged actions. `fade_steps` is as in `imitate`.
+        The agent ends with the weights whose values fit held-out episodes best. Without `updates`,
+        it stops once those no longer improve. A higher `conservatism` wants more evidence for an
+        action, and 0 wants none. `fade_steps` is as in `imitate`.
         """
         study = Offline(self._runtime, dataset, fade_steps, callbacks, log_dir, verbose)
-        return study.train(updates, conservatism)
+        return study.train(updates, conservatism, validation_split)
 
     def configure(self, **settings: Any) -> None:
         """Change settings that shape nothing, from a callback too. All that was learnt is kept.
@@ -244,6 +247,21 @@ class Agent(Algorithm):
         return self._runtime.acting.view(
             "action_probabilities", observation, action_mask, need_mask=True
         )
+
+    def value_batch(self, observations: Any, *, action_masks: Any = None) -> np.ndarray:
+        """`value` for each row of what `act_batch` takes."""
+        return self._runtime.acting.view_batch("value", observations, action_masks, False)
+
+    def q_values_batch(self, observations: Any, *, action_masks: Any = None) -> np.ndarray:
+        """`q_values` for each row. Where a set has fewer items than the largest, NaN follows."""
+        return self._runtime.acting.view_batch("q_values", observations, action_masks, False)
+
+    def action_probabilities_batch(
+        self, observations: Any, *, action_masks: Any = None
+    ) -> np.ndarray:
+        """`action_probabilities` for each row, padded as in `q_values_batch`."""
+        acting = self._runtime.acting
+        return acting.view_batch("action_probabilities", observations, action_masks, True)
 
     def save(self, path: Location, *, replay: bool = True) -> None:
         """Write all training state to one file, atomically. `tfl.load` reads it.

@@ -66,6 +66,11 @@ class Algorithm(AgentSettings):
         """Optional, for `fit_offline` with a `Replay`: one update, kept near logged actions."""
         raise NotImplementedError(f"{type(self).__name__} must define learn_offline.")
 
+    def offline_values(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        """Optional, for `fit_offline` to choose weights by: Q(s, a) and its target, as `[N]`, in
+        the units of `batch.rewards`."""
+        raise NotImplementedError(f"{type(self).__name__} must define offline_values.")
+
     def check_settings(self, given: Collection[str]) -> None:
         """Optional: raise `SettingError` for what cannot work, after `build` or `configure`."""
 

@@ -48,8 +48,10 @@ class Steps:
     def picked(self, is_chosen: np.ndarray) -> Steps:
         """A copy of some episodes, from one flag each."""
         rows = np.repeat(is_chosen, self.episodes()[1] + 1)
-        nests = ([array[rows] for array in nest] for nest in (self.observations, self.actions))
-        steps = Steps(self.codec, *nests, self.rewards[rows], self.kinds[rows], self.has_rewards)
+        seen, done = ([array[rows] for array in x] for x in (self.observations, self.actions))
+        steps = Steps(
+            self.codec, seen, done, self.rewards[rows], self.kinds[rows], self.has_rewards
+        )
         steps.propensities = None if self.propensities is None else self.propensities[rows]
         return steps
 
@@ -129,7 +131,7 @@ def concatenate(parts: Iterable[Steps], expected: int) -> Steps:
         rows = slice(used, used := used + len(part.kinds))
         if used > len(whole.kinds):
             whole.resize(used + used // 8)
-        for target, source in itertools.zip_longest(whole.arrays, part.arrays, fillvalue=np.nan):
+        for target, source in zip(whole.arrays, [*part.arrays, np.nan], strict=False):
             target[rows] = source
         whole.has_rewards &= part.has_rewards
     if whole is None:

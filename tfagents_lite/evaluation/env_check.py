@@ -167,7 +167,7 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
         findings.append(f"{actions.space} has one action, so there is nothing to choose. Widen it.")
     elif layout.codec.mask_source and not can_vary and actions.mask_sizes == actions.sizes:
         masks = codec.legal(layout.observations(rows)[0][is_real])
-        if (masks.sum(1) == len(actions.sizes)).all():
+        if masks is not None and (masks.sum(1) == len(actions.sizes)).all():
             findings.append(
                 "Every mask left one action, so there is nothing to choose. 1 is legal."
             )

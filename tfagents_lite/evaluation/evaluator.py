@@ -44,6 +44,8 @@ class Evaluator:
 
 
 class _Player:
+    _actor: Any
+
     def __init__(self, acting: Acting, codec: Codec, size: int, explore: bool) -> None:
         self._acting, self._size, self._explore = acting, size, explore
         self._noise_size = acting.noise_size if explore else 0
@@ -80,4 +82,4 @@ class _Player:
         old, self._codec = self._codec, self._codec.covering(capacities)
         self._blocks = self._codec.relay(self._blocks, old)
         self._rows = list(zip(*self._blocks, strict=True))
-        self._actor: Any = None
+        self._actor = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfagents_lite.data.steps import Steps
 from tfagents_lite.evaluation.evaluating import Evaluable
-from tfagents_lite.spaces import columns, tree
+from tfagents_lite.spaces import tree
 
 
 def of(policy: Any, explore: bool, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
@@ -23,10 +23,7 @@ def of(policy: Any, explore: bool, steps: Steps, rows: np.ndarray) -> np.ndarray
     if is_random:
         if not actions.bounded:
             return None
-        each = np.tile(1 / np.array(actions.sizes), (len(rows), 1))
-        if steps.codec.mask_source:
-            masked = len(actions.mask_sizes)
-            each[:, :masked] = 1 / np.add.reduceat(steps.read_masks(rows), starts[:masked], 1, int)
+        each = 1 / np.add.reduceat(_legal(steps, rows), starts, 1) if actions.sizes else taken
     elif actions.continuous or (explore and policy.state_size):
         return None
     elif not explore:
@@ -43,11 +40,28 @@ def of(policy: Any, explore: bool, steps: Steps, rows: np.ndarray) -> np.ndarray
     return each.prod(1) / np.prod([part.prod() for part in ranges])
 
 
+def _legal(steps: Steps, rows: np.ndarray) -> np.ndarray:
+    """A flag for each option of each choice. A set's empty rows are no options."""
+    codec, floats = steps.codec, steps.observations[0][rows]
+    legal = np.ones((len(rows), sum(codec.actions.sizes)))
+    if any(codec.actions.picks):
+        for flags, row in zip(legal, floats, strict=True):
+            flags[:] = np.isin(np.arange(len(flags)), codec.actions.places(codec.counts(row)))
+    masks = floats[:, codec.mask_columns]
+    legal[:, : masks.shape[1]] *= masks
+    return legal
+
+
 def _chances(agent: Any, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
-    seen = columns.members(steps.codec.observation_space, steps.read_observations(rows))
-    masks = steps.read_masks(rows) if steps.codec.mask_source == "info" else [None] * len(rows)
-    pairs = zip(seen, masks, strict=True)
+    codec = steps.codec
+    masks = steps.read_masks(rows) if codec.mask_source == "info" else None
     try:
-        return np.array([agent.action_probabilities(x, action_mask=mask) for x, mask in pairs])
+        found = agent.action_probabilities_batch(steps.read_observations(rows), action_masks=masks)
     except NotImplementedError:
         return None
+    if not any(codec.actions.picks):
+        return found
+    counts = np.max([*map(codec.counts, steps.observations[0][rows])], 0)
+    chances = np.zeros((len(rows), sum(codec.actions.sizes)))
+    chances[:, codec.actions.places(counts)] = np.nan_to_num(found)
+    return chances

@@ -106,7 +106,7 @@ class Shipping(Callback):
         steps, age = self._episodes.column("steps", -MOST), kept.age(now)
         if np.count_nonzero(steps > notes["since"]) < FEWEST:
             return
-        count = max(np.count_nonzero(steps > now - 2 * SAMPLING * age), FEWEST)
+        count = max(int(np.sum(steps > now - 2 * SAMPLING * age)), FEWEST)
         mean, error = _mean(self._episodes.column("return", -count))
         bar, bar_error, at = notes.get("bar", (mean, error, now))
         if mean >= bar or now - at > TRUSTED * age:
@@ -206,7 +206,7 @@ class Shipping(Callback):
             seed = seeding.derive(runtime.agent.seed, seeding.Stream.EVALUATION, 1)
             wanted = Episodes(count, [seed], 4 * longest, (), limits=limits, known={*limits})
             wanted.is_quiet = True
-            with self._kept.handed_out(name):
+            with self._kept.using(name):
                 result = self._evaluator.evaluate(runtime.maker, wanted, explore=False)
             returns, costs = result.returns, result.costs
         means = {key: _mean(values) for key, values in costs.items()}

@@ -149,10 +149,10 @@ class ActorCriticNetwork(keras.Model):
         output, start, parts = self.policy_head(features), 0, []
         own = {"cells": iter(cell_logits), "rows": map(_per_item, self.pick_heads, rows)}
         for source in self._sources if cell_logits or rows else [output.shape[1]]:
-            is_own = isinstance(source, str)
-            parts.append(
-                next(own[source]) if is_own else output[:, start : (start := start + source)]
-            )
+            if isinstance(source, str):
+                parts.append(next(own[source]))
+            else:
+                parts.append(output[:, start : (start := start + source)])
         if self.log_std is not None:
             parts.append(tf.zeros_like(output[:, :1]) + self.log_std)
         return tf.concat(parts, -1)
@@ -163,5 +163,5 @@ def _per_item(layer: RowDense, rows: tf.Tensor) -> tf.Tensor:
 
 
 def _recall(width: int, memory_width: int) -> keras.Model:
-    inputs = [keras.Input(shape, dtype="float32") for shape in ((None, width), (memory_width,))]
-    return keras.Model(inputs, condition(*inputs, width))
+    rows, memory = (keras.Input(x, dtype="float32") for x in ((None, width), (memory_width,)))
+    return keras.Model([rows, memory], condition(rows, memory, width))

@@ -15,8 +15,6 @@ from tfagents_lite.ops.random import Noise, Random
 from tfagents_lite.ops.shapes import unflatten_last
 
 MOST_LISTED, DRAWS = 12, 6  # beyond so many combinations of options, so many are drawn
-REACH = 1.0
-EVEN = 0.0
 # What a clone keeps to explore with: a share of random choices, and a spread of continuous values.
 CLONE_FLOOR, CLONE_STD = 0.01, 0.2
 
@@ -132,9 +130,7 @@ class SoftPolicy:
         return tf.reduce_sum(self._flags(options)[..., None] * table, -2) / len(self._sizes)
 
     def _joined(self, options: Any, amounts: tf.Tensor) -> tf.Tensor:
-        if not self._sizes:
-            return amounts
-        return tf.concat([options, tf.clip_by_value(REACH * amounts, -1.0, 1.0)], -1)
+        return tf.concat([options, amounts], -1) if self._sizes else amounts
 
     def _complete(self, options: Any, random: Random) -> tuple[tf.Tensor, tf.Tensor]:
         # The gradient of the choices' own log-probability is 0 on average.

@@ -87,8 +87,8 @@ class Codec:
         self.blocks = [(width, dtype) for width, dtype in blocks if width]
         self.low, self.high = np.zeros((2, self.float_width), np.float32)
         self.high[self.mask_columns] = 1
-        for field in floats:
-            self.low[field.columns], self.high[field.columns] = field.limits()
+        for own in floats:
+            self.low[own.columns], self.high[own.columns] = own.limits()
 
     def resized(self, capacities: Mapping[str, int], add_masks: bool = False) -> Codec:
         """The same encoding with room for these numbers of rows, or with masks from `info`."""

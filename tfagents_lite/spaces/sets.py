@@ -146,14 +146,15 @@ class SetField(Field):
             raise EnvError(f"{self.label} should be a GraphInstance(nodes, edges, edge_links)")
         nodes, edges = self.tables
         nodes.write(row, nodes.check(value[0], True))
-        features, links = ([] if part is None else part for part in value[1:])
+        parts: list[Any] = [[] if part is None else part for part in value[1:]]
+        features, links = parts
         where, count = f"{self.label}.edge_links", nodes.counts(row)
         links = columns.numbers(links, (2,), where)
         if not (is_node := (links >= 0) & (links < count) & (links == np.floor(links))).all():
             raise EnvError(f"{where} holds {links[~is_node][0]:g}, but there are {count} nodes")
         edges.write(row, [*edges.check(features, True), links])
 
-    def tabulate(self, members: Sequence[Any], where: str, blanks: bool = False) -> np.ndarray:
+    def tabulate(self, members: Any, where: str, blanks: bool = False) -> np.ndarray:
         """Members as its columns, in float64. With `blanks`, a missing one is a row of NaN."""
         rows = np.full((len(members), self.columns.stop), np.nan)
         for index, (row, value) in enumerate(zip(rows, members, strict=True)):
@@ -229,7 +230,7 @@ def bind_picks(actions: ActionCodec, fields: Sequence[Field]) -> None:
     """Tell each pick which table holds its options."""
     tables = {field.label: field.tables[0].key for field in fields if isinstance(field, SetField)}
     for leaf in (leaf for leaf in actions.leaves if leaf.path is not None):
-        if (label := tree.label("observation", leaf.path)) not in tables:
+        if (label := tree.label("observation", leaf.path or ())) not in tables:
             raise EnvError(
                 f"{leaf.space} needs {label} to be a Sequence or a Graph, and the sets here are "
                 f"{', '.join(tables) or 'none'}. For a padded Box, keep a Discrete action and "

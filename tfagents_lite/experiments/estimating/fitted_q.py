@@ -30,7 +30,7 @@ class Regression:
         actions = _standard(table.logged[rows]) * np.where(table.is_choice, 3, 0.3)
         ends, rewards = 0.3 * _standard(table.ends[rows]), _standard(table.rewards[rows])
         outcomes = np.column_stack([table.states[rows + 1], rewards, ends, actions])
-        fits, reads = [], []
+        fits, reads = list[Any](), list[Any]()
         for seed in random.integers(2**31, size=trees):
             splits = tree(min_samples_leaf=5 + inputs.shape[1], random_state=seed)
             splits.fit(inputs, outcomes)

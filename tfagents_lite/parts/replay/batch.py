@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     """0 for a row that is no transition; with priorities, what undoes their bias."""
     rows: tf.Tensor | None
     """Where the agent's replay holds them; None for those of a data set."""
+    support: Any = None
+    """In `fit_offline`, a `Support`; None with no conservatism, and online."""
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
         """The mean of `[N]` values, each multiplied by its weight."""

@@ -180,13 +180,15 @@ class Replay(Part):
                     "continue one another. Pass stacked_frames=False.",
                 )
 
-    def spare(self, agent: Any, rows: int) -> Replay:
+    def spare(self, agent: Any, rows: int, **settings: Any) -> Replay:
         """Another, for a data set, which is no part of the agent. It gives single steps, evenly.
 
         Longer windows would give the value of the logged behaviour, and not of a better one.
         """
-        own = {name: vars(self)[name] for name in ("batch_size", "hindsight") if name in vars(self)}
-        own.update(buffer_size=rows, n_step=1, prioritized=False, stacked_frames=False)
+        own: dict[str, Any] = {
+            name: x for name, x in vars(self).items() if name in {"batch_size", "hindsight"}
+        }
+        own.update(buffer_size=rows, n_step=1, prioritized=False, stacked_frames=False, **settings)
         spare = Replay(agent, self._sequences, **own, train_every=self.rollout_length)
         self.part_context.parts.remove(spare)
         return spare

@@ -6,7 +6,6 @@ import functools
 import math
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -51,7 +50,9 @@ class Imitation(Study):
         self.period, agent = count // width, self._runtime.agent
         most = max(self._reader.most_steps * 4 // (width * length), 1)
         self.most_at_once = min(most, self.period)
-        self._updater = self._make_updater(rate, epochs * self.period)
+        self._updater = self.make_updater(
+            [*self._runtime.models.values()], rate, epochs * self.period
+        )
         learn = functools.partial(_learn, agent, self._updater, self._reader.steps.has_rewards)
         return self.run(epochs * self.period, learn)
 
@@ -76,34 +77,13 @@ class Imitation(Study):
         return {"epoch": epoch, "agreement": self._agreement(self._held_out)}
 
     def _split(self, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """Whole episodes are held out, since neighbouring steps give each other away."""
-        if checks.checked("validation_split", share, checks.number(0, 1)) == 1:
-            raise SettingError("validation_split must be less than 1.")
-        reader = self._reader
-        order = np.random.default_rng(reader.seed()).permutation(len(reader.starts))
-        starts, lengths = reader.starts[order], reader.lengths[order]
-        held = np.zeros_like(lengths)
-        if len(order) == 1:
+        """Runs to learn from, and held-out ones. Of a single episode, the end is held out."""
+        self.unused, reader = self.held_out(share), self._reader
+        starts, lengths, held = reader.starts, reader.lengths, np.zeros_like(reader.lengths)
+        held[self.unused] = lengths[self.unused]
+        if len(held) == 1:
             held[0] = share * lengths[0]
-        elif share:
-            count = np.abs(np.cumsum(lengths[:-1]) - share * lengths.sum()).argmin() + 1
-            held[:count], self.unused = lengths[:count], order[:count]
         return reader.runs(starts, lengths - held), reader.runs(starts + lengths - held, held)
-
-    def _make_updater(self, rate: float | None, updates: int) -> Updater:
-        """With an optimizer of its own, which leaves that of `fit` as it is."""
-        context = self._context
-        convolves = any(isinstance(layer, keras.layers.Conv2D) for layer in self._runtime.layers)
-        rate = rate or (1e-3 if context.blueprint.custom or convolves else 5e-3)
-        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, updates))
-        if context.blueprint.facts["dtype_policy"] == "mixed_float16":
-            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-        with self._runtime.on_device():
-            updater = Updater(
-                self._runtime.agent, [*self._runtime.models.values()], optimizer=optimizer
-            )
-        context.parts.remove(updater)
-        return updater
 
     def _returns(self, has_values: bool) -> np.ndarray:
         """Each row's discounted return. Where an episode was cut, its value stands for the rest."""

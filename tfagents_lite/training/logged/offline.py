@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,25 @@ from tfagents_lite import ops
 from tfagents_lite.data.layout import KEPT
 from tfagents_lite.data.steps import LOST
 from tfagents_lite.errors import SettingError
-from tfagents_lite.parts import Metrics, Replay
+from tfagents_lite.parts import Batch, EpsilonGreedy, Metrics, Replay, Target, Updater
+from tfagents_lite.programs.internals import seeded_keras
 from tfagents_lite.reporting.history import History
 from tfagents_lite.reporting.recorder import METRIC_PERIOD
 from tfagents_lite.settings import checks
+from tfagents_lite.training.logged.reading import Program
 from tfagents_lite.training.logged.study import Study, defines, replay_of
+from tfagents_lite.training.logged.support import Support
 from tfagents_lite.training.runtime import Runtime
 
 COUNT = "conservative_updates"
+AVERAGE_EVERY = 100  # updates
+FEWEST_EPISODES, FEWEST_STEPS = 10, 1000  # a smaller data set has none to spare
+EPOCHS, LEAST_UPDATES, MOST_UPDATES, PATIENCE = 25, 20_000, 200_000, 4000
 
 
 class Offline(Study):
+    """Users get the average of recent weights whose values fit the held-out episodes best."""
+
     keeps_own_actions = True  # the data's may be poor
     shown, period = "mean_q", METRIC_PERIOD
 
@@ -45,32 +55,141 @@ class Offline(Study):
                 "rewards=, and terminations= or next_observations=."
             )
 
-    def train(self, updates: int, conservatism: float) -> History:
-        updates = checks.checked("updates", updates, checks.integer())
+    def train(self, updates: int | None, conservatism: float, held_share: float) -> History:
+        updates = checks.checked("updates", updates, checks.optional(checks.integer()))
         conservatism = checks.checked("conservatism", conservatism, checks.number())
-        reader, agent, replay = self._reader, self._runtime.agent, replay_of(self._runtime)
-        assert replay
-        stream = self._stream = reader.stream(reader.starts, reader.lengths)
-        # An episode's last observation takes a row too, and so may the padding.
-        rows = len(stream) + int(reader.firsts(stream).sum(0).max()) + len(stream) // 64 + 4
-        with self._runtime.on_device():
-            self._store = replay.spare(agent, rows * stream.shape[1])
-        return self.run(updates, functools.partial(_learn, agent, self._store, conservatism))
+        reader, agent, self._kept = self._reader, self._runtime.agent, self._runtime.acting.kept
+        held, self._rows = self.held_out(held_share), int(reader.lengths.sum())
+        is_ample = len(reader.starts) >= FEWEST_EPISODES and self._rows >= FEWEST_STEPS
+        self.unused = held if is_ample and defines(agent, "offline_values") else held[:0]
+        self._streams: list[tuple[Replay, np.ndarray]] = []
+        self._store = self._replay(np.setdiff1d(np.arange(len(reader.starts)), self.unused))
+        self._support = self._model(conservatism) if conservatism else None
+        self._check = None
+        self._best: tuple[int, Any] = 0, None  # when that was, and its held-out values
+        if len(self.unused):
+            store = self._replay(self.unused, batch_size=reader.most_steps)
+            self._check = Program(
+                self._runtime, functools.partial(_check, agent, store, self._support)
+            )
+        self._stops_early = updates is None
+        passes = EPOCHS * self._rows // self._store.batch_size
+        updates = updates or min(max(passes, LEAST_UPDATES), MOST_UPDATES)
+        learn = functools.partial(_learn, agent, self._store, self._support, conservatism)
+        return self.run(updates, learn)
 
     def prepare(self, goal: float) -> None:
         super().prepare(goal)
-        self._reader.feed(self._stream, self._store.add, 256 if self._store.hindsight else np.inf)
+        for store, stream in self._streams:
+            self._reader.feed(stream, store.add, 256 if store.hindsight else np.inf)
+        if self._support:
+            updates = min(max(EPOCHS * self._rows // self._store.batch_size, 500), 4000)
+            updater = self.make_updater(self._support.network, None, updates)
+            fit = functools.partial(_fit_support, self._store, self._support, updater)
+            Program(self._runtime, fit, [])(np.int32(updates))
+        self._kept.begin_anew(0)
+        self._kept.thread = threading.get_ident()
+
+    def room(self) -> float:
+        return AVERAGE_EVERY - self.position % AVERAGE_EVERY
 
     def update(self, count: int) -> list[np.ndarray]:
         progress = self._context.progress
         (report,) = self._program(np.int32(count), np.int64(progress.setdefault(COUNT, 0)))
         progress[COUNT] += count * int(report[KEPT])
+        if (self.position + count) % AVERAGE_EVERY == 0 and self._runtime.agent.shipped == "best":
+            self._kept.sample(self.position + count)
         for warning in self._store.warnings():
             self._runtime.warn(*warning)
         return [report]
 
+    def measure(self) -> dict[str, float]:
+        """The best values so far meet the latest targets too, since those move as Q is learnt."""
+        kept, (best_at, best_values), found = self._kept, self._best, {}
+        if "average" in kept.arrays:
+            kept.sample(self.position)
+        is_best, values = True, None
+        if self._check:
+            with kept.using("average"):
+                values, targets, weights = self._check()
+            error, best_error = (
+                math.inf
+                if x is None
+                else math.sqrt((x - targets) ** 2 @ weights / (weights.sum() or 1))
+                for x in (values, best_values)
+            )
+            is_best, found = error <= best_error, {"held_out_error": error}
+            found["is_best"] = float(is_best)
+        if is_best:
+            self._best = self.position, values
+            if "average" in kept.arrays:
+                kept.arrays["best"], kept.notes["holds"] = kept.arrays["average"], True
+        elif self._stops_early and self.position - best_at >= max(PATIENCE, best_at / 2):
+            self._runtime.agent.stop_training = True
+        return found
 
-def _learn(agent: Any, store: Replay, conservatism: float, count: Any, done: Any) -> Metrics:
+    def finish(self) -> None:
+        self._conclude()
+        self._kept.hand_out("best")
+        if "live" in self._kept.arrays:
+            for part in self._context.parts:
+                if isinstance(part, Target):
+                    part._catch_up()
+        self._kept.begin_anew(self._runtime.steps)
+        self._kept.thread = None
+        super().finish()
+
+    def _replay(self, episodes: np.ndarray, **settings: Any) -> Replay:
+        reader, replay = self._reader, replay_of(self._runtime)
+        assert replay
+        stream = reader.stream(reader.starts[episodes], reader.lengths[episodes])
+        # An episode's last observation takes a row too, and so may the padding.
+        rows = len(stream) + int(reader.firsts(stream).sum(0).max()) + len(stream) // 64 + 4
+        with self._runtime.on_device():
+            store = replay.spare(self._runtime.agent, rows * stream.shape[1], **settings)
+        self._streams.append((store, stream))
+        return store
+
+    def _model(self, conservatism: float) -> Support | None:
+        """There is none for actions that are neither a Q agent's list nor all continuous."""
+        agent = self._runtime.agent
+        if agent.actions.sizes and not any(
+            isinstance(p, EpsilonGreedy) for p in self._context.parts
+        ):
+            return None
+        with self._runtime.on_device(), seeded_keras(self._reader.seed(1) % 2**31):
+            return Support(agent, self._rows, conservatism)
+
+
+def _sample(store: Replay, support: Support | None) -> Batch:
+    return store.sample()._replace(rows=None, support=support)
+
+
+def _fit_support(store: Replay, support: Support, updater: Updater, count: tf.Tensor) -> Any:
+    def update(_: tf.Tensor) -> Metrics:
+        batch = store.sample()
+        with tf.GradientTape() as tape:
+            loss = batch.mean(support.losses(batch.observations, batch.actions))
+        updater.minimize(tape, loss)
+        return {"loss": loss}
+
+    return ops.repeat(update, count)
+
+
+def _check(agent: Any, store: Replay, support: Support | None) -> list[tf.Tensor]:
+    """On the same steps each time, and in the units of the logged rewards."""
+    context = agent.part_context
+    draws = context.draws.read_value()
+    context.draws.assign(0)
+    batch = _sample(store, support)
+    values = [x * context.reward_scale() for x in agent.offline_values(batch)]
+    context.draws.assign(draws)
+    return [*values, batch.weights]
+
+
+def _learn(
+    agent: Any, store: Replay, support: Support | None, conservatism: float, count: Any, done: Any
+) -> Metrics:
     """Schedules run as they would over as many updates online, and are then put back."""
     context, steps = agent.part_context, agent.part_context.steps
     per_round = store.rollout_length * agent.n_envs
@@ -81,7 +200,7 @@ def _learn(agent: Any, store: Replay, conservatism: float, count: Any, done: Any
     def update(_: tf.Tensor) -> Metrics:
         context.advance()
         steps.assign_add(pace)
-        return learn(store.sample()._replace(rows=None), conservatism)
+        return learn(_sample(store, support), conservatism)
 
     metrics = ops.repeat(update, count)
     steps.assign(start)

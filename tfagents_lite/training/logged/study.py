@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite.data import fingerprints
 from tfagents_lite.data.layout import KEPT, METRICS
+from tfagents_lite.errors import SettingError
 from tfagents_lite.ops.loops import Metrics
-from tfagents_lite.parts import ActionNoise, EpsilonGreedy, Replay
+from tfagents_lite.parts import ActionNoise, EpsilonGreedy, Replay, Updater
 from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.reporting.history import History, tables
 from tfagents_lite.schedules import Schedule
@@ -36,6 +39,30 @@ class Study(Course):
         self._runtime, self._context, self._options = runtime, runtime.context, options
         self._fade_steps = checks.checked("fade_steps", fade_steps, checks.integer(0))
         self._reader, self._reports = Reader(runtime, dataset), list[np.ndarray]()
+        self.unused = np.zeros(0, int)  # the episodes on which `estimate` may judge the result
+
+    def held_out(self, share: float) -> np.ndarray:
+        """Whole episodes with this share of the steps, since neighbours give each other away."""
+        if checks.checked("validation_split", share, checks.number(0, 1)) == 1:
+            raise SettingError("validation_split must be less than 1.")
+        lengths = self._reader.lengths
+        order = np.random.default_rng(self._reader.seed()).permutation(len(lengths))
+        if not share or len(order) == 1:
+            return order[:0]
+        return order[: np.abs(np.cumsum(lengths[order[:-1]]) - share * lengths.sum()).argmin() + 1]
+
+    def make_updater(self, trained: Any, rate: float | None, updates: int) -> Updater:
+        """With an optimizer of its own, which leaves that of `fit` as it is."""
+        context = self._context
+        convolves = any(isinstance(layer, keras.layers.Conv2D) for layer in self._runtime.layers)
+        rate = rate or (1e-3 if context.blueprint.custom or convolves else 5e-3)
+        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, updates))
+        if context.blueprint.facts["dtype_policy"] == "mixed_float16":
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        with self._runtime.on_device():
+            updater = Updater(self._runtime.agent, trained, optimizer=optimizer)
+        context.parts.remove(updater)
+        return updater
 
     def run(self, updates: int, learn: Callable[..., Metrics]) -> History:
         """`learn` is traced, so it should hold the agent and little else."""
@@ -96,6 +123,8 @@ class Study(Course):
         """The normalisers, replay, exploration and warm-up of an agent that starts with a skill."""
         runtime, reader, agent = self._runtime, self._reader, self._runtime.agent
         runtime.leave_episodes()
+        runtime.acting.kept.begin_anew(runtime.steps)  # from the weights that the user has
+        runtime.recorder.learn_from(np.delete(fingerprints.record(reader.steps), self.unused))
         self._context.progress.setdefault(COUNT, 0)
         self._context.is_skilled = True
         for name, kind in {"epsilon": EpsilonGreedy, "action_noise": ActionNoise}.items():
@@ -119,7 +148,8 @@ class Study(Course):
         runtime, context, runs = self._runtime, self._context, self._rehearsed
         if not (self.position and self._fade_steps and can_imitate(runtime.agent)):
             return
-        codes, states = self._reader.play(runs, act=self.keeps_own_actions)
+        with runtime.acting.kept.handed_out():
+            codes, states = self._reader.play(runs, act=self.keeps_own_actions)
         sample = self._reader.demonstration(runs, states)
         sizes = [*runs.shape, runtime.steps, runtime.steps + self._fade_steps]
         with runtime.on_device():
