@@ -41,7 +41,7 @@ clean:
 
 .venv/installed: PACKAGES = -e '.[plot,tensorboard]'
 .venv-dev/installed: PACKAGES = -e '.[dev]'
-.venv-benchmark/installed: PACKAGES = -e '.[plot,tensorboard,estimate]' $(TASKS) gymnasium-robotics popgym
+.venv-benchmark/installed: PACKAGES = -e '.[plot,tensorboard,estimate]' $(TASKS) gymnasium-robotics popgym bsuite
 .venv-peers/installed: PACKAGES = $(PEERS) $(TASKS)
 
 # uv installs several times faster, but only pip knows an index that is set in pip.conf.

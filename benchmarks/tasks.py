@@ -37,12 +37,48 @@ class Bits(gymnasium.Env):
         return dict(zip(self.keys, np.array([self._bits, self._bits, self._goal]), strict=True))
 
 
+class Bsuite(gymnasium.Env):
+    """A task of DeepMind's bsuite (Osband et al., 2020), as in "bsuite/deep_sea/20"."""
+
+    def __init__(self, name: str, size: int = 0) -> None:
+        from bsuite.environments import deep_sea, discounting_chain, memory_chain, umbrella_chain
+        from bsuite.experiments.cartpole_swingup.cartpole_swingup import CartpoleSwingup
+
+        self._task = {
+            "deep_sea": lambda: deep_sea.DeepSea(size, mapping_seed=42),
+            "swingup": CartpoleSwingup,
+            "umbrella": lambda: umbrella_chain.UmbrellaChain(size, n_distractor=20),
+            "discounting": lambda: discounting_chain.DiscountingChain(mapping_seed=3),
+            "memory": lambda: memory_chain.MemoryChain(size),
+        }[name]()
+        width = int(np.prod(self._task.observation_spec().shape))
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (width,))
+        self.action_space = gymnasium.spaces.Discrete(self._task.action_spec().num_values)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._task._rng = np.random.RandomState(seed % 2**32)  # bsuite seeds only new tasks
+        return self._task.reset().observation.ravel(), {}
+
+    def step(self, action: int) -> Any:
+        step = self._task.step(int(action))
+        return step.observation.ravel(), float(step.reward), step.last(), False, {}
+
+
 def make(name: str, **options: Any) -> gymnasium.Env:
-    """A Gymnasium id, "MinAtar/game", "pong" (preprocessed) or "bits"."""
+    """A Gymnasium id, "MinAtar/game", "bsuite/task", "heating/penalty", "pong" or "bits"."""
     if name.startswith("atari/"):
         from tfagents_lite.envs import atari
 
         return atari(name, **options)
+    if name.startswith("bsuite/"):
+        _, task, *size = name.split("/")
+        return Bsuite(task, *map(int, size))
+    if name.startswith("heating/"):  # with this penalty in the place of its limit
+        from benchmarks.decisions.heating import Heating
+
+        return Heating(float(name.removeprefix("heating/")))
     if name.startswith("MiniGrid-"):
         from minigrid.wrappers import ImgObsWrapper
 

@@ -84,8 +84,8 @@ def test_a_slack_limit_changes_nothing():
 
 
 def test_fit_says_when_no_policy_kept_the_limit():
-    with pytest.warns(TrainingWarning, match=r"lowest cost reached was dust=5 \(limit 1\)"):
-        tfl.A2C(Levers, limits={"dust": 1}, **SMALL, **SHORT).fit(4000, verbose=0)
+    with pytest.warns(TrainingWarning, match=r"lowest cost reached was dust=5.0 \(limit 1\)"):
+        tfl.A2C(Levers, limits={"dust": 1}, **SMALL, **SHORT).fit(8000, verbose=0)
 
 
 @pytest.mark.filterwarnings("ignore:.*limit")
@@ -130,8 +130,7 @@ def test_the_best_file_keeps_the_limit_and_goes_by_the_monitor(tmp_path):
         tfl.callbacks.Evaluate(32, episodes=1, best_path=paths["return"]),
         tfl.callbacks.Evaluate(32, episodes=1, best_path=paths["dust"], monitor="dust", mode="min"),
     ]
-    with pytest.warns(TrainingWarning, match="limits"):
-        history = agent.fit(96, callbacks=[Pull(32), *judges], verbose=0)
+    history = agent.fit(96, callbacks=[Pull(32), *judges], verbose=0)
     assert history.evaluations["mean"].tolist() == [0, 1, 2]
     assert [tfl.load(path, Levers).act(0) for path in paths.values()] == [1, 0]
 

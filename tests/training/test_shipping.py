@@ -49,7 +49,7 @@ def test_it_follows_a_task_that_comes_to_pay_less():
     agent.fit(4000, verbose=0)
     assert agent.act(0) == 2
     agent.envs.set_attr("pays", [(0.5, -1.0, -1.0)] * 2)
-    agent.fit(3000, verbose=0)
+    agent.fit(7000, verbose=0)
     assert agent.act(0) == 0
 
 

@@ -30,10 +30,13 @@ class DQN(Agent, include=_PARTS):
         [(0, 2e-3), (30_000, 6e-4), (100_000, 2.5e-4), (1_000_000, 1e-4), (10_000_000, 5e-5)]
     )
     epsilon: float | Schedule = Piecewise(
-        [(0, 1.0), (10_000, 0.15), (20_000, 0.1), (200_000, 0.05), (2_000_000, 0.01)]
+        [(0, 1.0), (2000, 0.2), (20_000, 0.1), (200_000, 0.05), (2_000_000, 0.01)]
     )
     normalize_rewards: bool = setting(default=True, yields_to=("target_norm", "reward_clip"))
     train_every: int = setting(default=4, search=[1, 2, 4, 8])
+    update_boost: float | Schedule | None = Piecewise([(5000, 8.0), (10_000, 1.0)])
+    steps_per_call: int | None = 32
+    learning_starts: int = 250
     n_step: int = 5
     activation: str = "relu"
     layer_norm: bool = True
@@ -132,6 +135,8 @@ class DQN(Agent, include=_PARTS):
         with tf.GradientTape() as tape:
             q = self._atoms(self.forward(self.network, batch.observations, training=True))
             taken = ops.take(q, self._actions.index(batch.actions))
+            if batch.support:
+                targets -= self._doubt(taken - targets, batch)
             loss = batch.mean(self._values.loss(taken, targets, _LOSSES[self.loss]))
             if batch.support:
                 loss += self._optimism(q, batch)
@@ -168,18 +173,21 @@ class DQN(Agent, include=_PARTS):
         """log Σ exp Q − log Σ w·exp Q, as if single rewards had a spread of 1.
 
         It is 0 where the data supports every action, and where it supports only one it is the
-        penalty of conservative Q-learning (Kumar et al., 2020, eq. 4). Steps that bootstrap also
-        lean a little to what the logs prefer, since no new data will check their optimism.
+        penalty of conservative Q-learning (Kumar et al., 2020, eq. 4).
         """
         unit = self._scale.reward_unit() / self._scale.return_unit()
-        q, legal = tf.reduce_mean(atoms, -1) / unit, self._actions.legal(batch.observations)
-        weights = ops.only_legal(batch.support.log_weights(batch.observations), legal)
-        gaps = tf.reduce_logsumexp(ops.only_legal(q, legal), -1)
-        gaps -= tf.reduce_logsumexp(q + weights, -1)
-        usual = tf.reduce_sum(tf.nn.softmax(weights) * q, -1)
-        taken = ops.take(q, self._actions.index(batch.actions))
-        gaps += 0.1 * (1.0 - batch.terminated) * (usual - taken)
+        legal = self._actions.legal(batch.observations)
+        q = ops.only_legal(tf.reduce_mean(atoms, -1) / unit, legal)
+        supported = q + batch.support.log_weights(batch.observations)
+        gaps = tf.reduce_logsumexp(q, -1) - tf.reduce_logsumexp(supported, -1)
         return 4 * self._values.count * unit**2 * batch.mean(gaps)
+
+    def _doubt(self, errors: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """Targets that bootstrap lean to what the logs prefer, by as much as Q is in error."""
+        ratios = batch.support.log_ratios(batch.observations)
+        rarity = tf.minimum(-ops.take(ratios, self._actions.index(batch.actions)), 5.0)
+        error = tf.sqrt(batch.mean(tf.square(tf.reduce_mean(errors, -1))))
+        return tf.stop_gradient(0.5 * error * rarity * (1.0 - batch.terminated))[:, None]
 
     def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
         """Make the logged action the likeliest under softmax(Q), and its Q the return."""

@@ -16,7 +16,7 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Batch, Metrics, Observations
-from tfagents_lite.schedules import InverseTime, Schedule
+from tfagents_lite.schedules import InverseTime, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -35,7 +35,9 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
     normalize_rewards: bool = True
     batch_size: int = 128
     train_every: int = 1
-    learning_starts: int = 500
+    update_boost: float | Schedule | None = Piecewise([(5000, 3.0), (10_000, 1.0)])
+    steps_per_call: int | None = 4
+    learning_starts: int = 250
     n_step: int = 3
     n_envs: int = 1
     noise_correlation: float = setting(default=0.0, search=[0.0, 0.5, 0.9])

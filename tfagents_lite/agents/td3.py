@@ -32,7 +32,9 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
     normalize_rewards: bool = True
     batch_size: int = 128
     train_every: int = 1
-    learning_starts: int = 500
+    update_boost: float | Schedule | None = Piecewise([(5000, 3.0), (10_000, 1.0)])
+    steps_per_call: int | None = 4
+    learning_starts: int = 250
     n_step: int = 3
     n_envs: int = 1
     noise_correlation: float = setting(default=0.0, search=[0.0, 0.5, 0.9])

@@ -103,14 +103,21 @@ class Agent(Algorithm):
     ) -> History:
         """Train for `steps` more steps, rounded up to whole rollouts. Returns this call's history.
 
-        `verbose` is 0 for silence, 1 for a progress bar, 2 for ten lines, or "auto".
+        Without `steps`, it takes what is left of `budget`, or a preset's steps. `verbose` is 0 for
+        silence, 1 for a progress bar, 2 for ten lines, or "auto".
         """
-        steps = self._runtime.recorder.budget if steps is None else steps
         if steps is None:
-            raise SettingError("fit needs a number of steps unless the agent is from a preset.")
+            steps = (
+                max(self.budget - self.steps, 0) if self.budget else self._runtime.recorder.budget
+            )
+            if not steps:
+                raise SettingError(
+                    "fit needs a number of steps, unless the agent is from a preset or has some of "
+                    "its budget left."
+                )
         steps = checks.checked("steps", steps, checks.integer(0))
         shipping = Shipping(self._runtime, self._evaluator)
-        callbacks = [shipping, *checked_callbacks(callbacks)]
+        callbacks = [shipping, self._runtime.search, *checked_callbacks(callbacks)]
         history = Training(self._runtime, steps, callbacks, log_dir, verbose).run()
         shipping.conclude()
         return history
@@ -128,7 +135,8 @@ class Agent(Algorithm):
         `loop.step(observation, reward, terminated, truncated, info)` reports what the last action
         led to. Both return the next action, or None once the episode has ended.
         """
-        callbacks = [Shipping(self._runtime, None), *checked_callbacks(callbacks)]
+        own = Shipping(self._runtime, None), self._runtime.search
+        callbacks = [*own, *checked_callbacks(callbacks)]
         return Interaction(self._caller, callbacks, log_dir, verbose)
 
     def imitate(

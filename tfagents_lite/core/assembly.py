@@ -23,6 +23,7 @@ from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.networks.config import weight_limit
 from tfagents_lite.parts.blueprint import Blueprint
 from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.exploration import Novelty
 from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.parts.settings import Settings
 from tfagents_lite.parts.updater import Updater
@@ -60,6 +61,8 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     disk_cache.prepare()
     origin = vars(agent).pop("_origin", None) or Origin(given)
     values = resolve(type(agent), given)
+    if values["budget"]:
+        values = resolve(type(agent), {**agent.sized_for(values["budget"], given), **given})
     for name in vars(agent).keys() & values.keys():
         raise SettingError(f"self.{name} would hide that setting: pass it to super().__init__.")
     reconcile(type(agent), values, given, origin.overrides)
@@ -90,6 +93,8 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     context.encoder.raw = [key or codec.fields[0].key for key in ways.get("unnormalized", ())]
     if "rehearsal" in context.progress:
         context.rehearsal = Rehearsal(context, *context.progress["rehearsal"])
+    if context.progress.get("search", {}).get("is_on"):
+        context.novelty = Novelty(codec)
     settings.is_built = True
     vars(agent)["settings"] = settings
     _check_parts(agent, origin.overrides)
@@ -189,6 +194,8 @@ def _complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker
     """Fill in the seed, and let defaults give way to what the environment and optimizer bring."""
     if values["seed"] is None:
         values["seed"] = secrets.randbits(31)
+    if source.game and "curiosity" not in given:  # the other players keep changing what is new
+        values["curiosity"] = None
     if size := source.fixed_size:
         if given.get("n_envs", size) != size:
             raise SettingError(

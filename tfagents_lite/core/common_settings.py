@@ -133,6 +133,19 @@ class AgentSettings(Configurable):
         check=lambda value: check_limits(value) or None,
         live="value",
     )
+    budget: int | None = setting(
+        default=None,
+        help="the steps that the agent will get; it sizes defaults by them, and fit() takes them",
+        check=checks.optional(checks.integer()),
+        live=False,
+    )
+    curiosity: float | None = setting(
+        default=10.0,
+        help="the bonus for novelty, in everyday rewards, while those are no guide; 0 for none",
+        check=checks.optional(checks.number()),
+        yields_to=("limits", "hindsight"),
+        live=True,
+    )
     shipped: str = setting(
         default="best",
         help="'best' acts with an average of recent weights, held through dips; or 'latest'",

@@ -109,7 +109,8 @@ class Shipping(Callback):
         count = max(int(np.sum(steps > now - 2 * SAMPLING * age)), FEWEST)
         mean, error = _mean(self._episodes.column("return", -count))
         bar, bar_error, at = notes.get("bar", (mean, error, now))
-        if mean >= bar or now - at > TRUSTED * age:
+        # A search lowers returns on purpose, for as long as it lasts.
+        if mean >= bar or (now - at > TRUSTED * age and not self._runtime.context.novelty):
             bar, bar_error, at = mean, error, now
         notes["bar"] = bar, bar_error, at
         notes["holds"] = bar - mean > 2 * math.hypot(error, bar_error)

@@ -18,6 +18,7 @@ from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.ops.shapes import leading, to_rows
 from tfagents_lite.parts.blueprint import Blueprint
 from tfagents_lite.parts.encoder import Encoder
+from tfagents_lite.parts.exploration import Novelty
 from tfagents_lite.parts.memory import Remembered
 from tfagents_lite.parts.normalizers import RewardScaler
 from tfagents_lite.parts.settings import Settings
@@ -48,9 +49,9 @@ class Context:
         self.encoder = Encoder(self.codec, settings["normalize_observations"], n_envs, images)
         self.reward_scaler = RewardScaler(n_envs) if settings["normalize_rewards"] else None
         self.cost_keys = tuple(settings.get("limits") or ())
-        self.prices = variable(
-            [len(self.cost_keys)]
-        )  # what a unit of each cost takes off the reward
+        # What a unit of each cost takes off the reward.
+        self.prices = variable([len(self.cost_keys)])
+        self.novelty: Novelty | None = None  # only while a search is on
         self.parts: list[Part] = [self.encoder, *filter(None, [self.reward_scaler])]
         self.rehearsal: Any = None  # what `imitate` and `fit_offline` leave for `minimize`
         self.samples: dict[str, tf.Variable] = {}
@@ -132,19 +133,25 @@ class Context:
     def reward_scale(self) -> tf.Tensor | float:
         return self.reward_scaler.scale() if self.reward_scaler else 1.0
 
-    def shaped(self, rewards: tf.Tensor, costs: Any) -> tf.Tensor:
+    def shaped(self, rewards: tf.Tensor, costs: Any, seen: Any, valid: tf.Tensor) -> tf.Tensor:
         """What is learnt from in the place of the environment's rewards, fresh or replayed."""
-        return self._priced(rewards, costs) / self.reward_scale()
+        return self._adjusted(rewards, costs, seen, valid) / self.reward_scale()
 
     def take_in(self, rollout: Rollout) -> Rollout:
         """Shape a fresh rollout's rewards, once the statistics have seen them."""
+        seen, valid = rollout.observations, rollout.valid
+        if self.novelty:
+            self.novelty.count(seen, valid)
+        rewards = self._adjusted(rollout.raw_rewards, rollout.costs, seen, valid)
         if self.reward_scaler:
-            priced = rollout._replace(raw_rewards=self._priced(rollout.raw_rewards, rollout.costs))
-            self.reward_scaler.update(priced, self.settings.read("gamma"))
-        return rollout._replace(rewards=self.shaped(rollout.raw_rewards, rollout.costs))
+            adjusted = rollout._replace(raw_rewards=rewards)
+            self.reward_scaler.update(adjusted, self.settings.read("gamma"))
+        return rollout._replace(rewards=rewards / self.reward_scale())
 
-    def _priced(self, rewards: tf.Tensor, costs: Any) -> tf.Tensor:
-        return rewards - tf.reduce_sum(costs * self.prices, -1) if self.cost_keys else rewards
+    def _adjusted(self, rewards: tf.Tensor, costs: Any, seen: Any, valid: tf.Tensor) -> tf.Tensor:
+        if self.cost_keys:
+            rewards -= tf.reduce_sum(costs * self.prices, -1)
+        return rewards + self.novelty(seen, valid) if self.novelty else rewards
 
     def record(self, name: str, values: tf.Tensor) -> None:
         """Keep a sample of a tensor for its histogram."""

@@ -1,24 +1,28 @@
-"""How agents without a stochastic policy of their own explore."""
+"""How agents explore: by random actions, and by a bonus for novelty."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.sets import PerItem
-from tfagents_lite.ops import Noise, choices, distributions
-from tfagents_lite.parts.state import Part
+from tfagents_lite.ops import Noise, choices, distributions, losses
+from tfagents_lite.ops.shapes import to_rows
+from tfagents_lite.parts.state import Part, variable
 from tfagents_lite.schedules import Linear, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
+from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.table import ActionTable
 from tfagents_lite.spaces.tensors import Observations
 
 # In spreads of the return: the other actions end up a few times this below the logged one.
 IMITATION_TEMPERATURE = 0.1
+GRIDS, CELL_BITS = (2, 4, 8, 16), 17  # cells across each number's range; the size of their table
 
 
 class EpsilonGreedy(Part):
@@ -173,3 +177,53 @@ class ActionNoise(Part):
             uniform = tf.concat([options, uniform], -1) if self._width else options
         steps_taken = tf.cast(self.part_context.steps.value, tf.float32)
         return tf.where(steps_taken < tf.cast(steps, tf.float32), uniform, actions)
+
+
+class Novelty(Part):
+    """A bonus of 1/√visits over its mean, by counts in a hash table (after Tang et al., 2017).
+
+    An observation lies in one cell of each of several grids. Whole numbers are never rounded, and a
+    cell's width is a power of two, so that most cells stay the same as the ranges grow.
+    """
+
+    def __init__(self, codec: Codec) -> None:
+        self.weight, self._counts = variable(), variable([2**CELL_BITS])
+        self._relay(codec, codec)
+
+    def named_state(self) -> Mapping[str, Any]:
+        return {"weight": self.weight, "counts": self._counts, "ranges": self._ranges}
+
+    def count(self, observations: Observations, valid: tf.Tensor) -> None:
+        if self._ranges is not None:
+            rows = to_rows(observations[0])
+            seen = tf.stack([tf.reduce_max(-rows, 0), tf.reduce_max(rows, 0)])
+            self._ranges.assign(tf.maximum(self._ranges, seen))
+        visits = tf.tile(tf.reshape(valid, [-1]), [len(GRIDS)])
+        self._counts.scatter_nd_add(tf.reshape(self._cells(observations), [-1, 1]), visits)
+
+    def __call__(self, observations: Observations, valid: tf.Tensor) -> tf.Tensor:
+        """Its mean is 0, so it lifts no value as a whole, and pays nothing for staying alive."""
+        counts = tf.maximum(tf.gather(self._counts, self._cells(observations)), 1.0)
+        bonus = tf.reshape(tf.reduce_mean(tf.math.rsqrt(counts), 0), valid.shape)
+        mean = losses.weighted_mean(bonus, valid) + 1e-12
+        return self.weight * (tf.minimum(bonus / mean, 20.0) - 1.0)
+
+    def _cells(self, observations: Observations) -> tf.Tensor:
+        """`[grids, N]` places in the table."""
+        keys = tf.range(len(GRIDS), dtype=tf.int64)[:, None]
+        for block in map(to_rows, observations):
+            if block.dtype.is_floating:
+                assert self._ranges is not None
+                spans = tf.maximum(self._ranges[0] + self._ranges[1], 1e-20)
+                exponents = tf.math.ceil(tf.math.log(spans) / np.log(2))
+                widths = 2.0**exponents / np.float32(GRIDS)[:, None, None]
+                rounded = tf.floor(block / widths + 1 / 3) * widths  # 0 lies within a cell
+                block = tf.bitcast(tf.where(block == tf.round(block), block, rounded), tf.int32)
+            factors = np.random.default_rng(block.shape[-1]).integers(2**62, size=block.shape[-1])
+            keys += tf.reduce_sum(tf.cast(block, tf.int64) * (2 * factors + 1), -1)
+        mixed = tf.bitwise.right_shift(keys * 0x1E3779B97F4A7C15, 64 - CELL_BITS)
+        return tf.cast(mixed % 2**CELL_BITS, tf.int32)
+
+    def _relay(self, codec: Codec, old: Codec) -> None:
+        """Minus the lowest, and the highest. With more room for sets, every cell is a new one."""
+        self._ranges = variable([2, codec.float_width], -1e30) if codec.float_width else None

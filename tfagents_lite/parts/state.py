@@ -84,7 +84,8 @@ def layers_in(agent: Any) -> list[keras.Layer]:
 def _holdings(agent: Any) -> list[Mapping[str, Any]]:
     context = agent.part_context
     own = {"network": agent.network, "optimizer": agent.optimizer}
-    own |= {name: getattr(context, name) for name in ("steps", "draws", "encoder", "reward_scaler")}
+    shared = ("steps", "draws", "encoder", "reward_scaler", "novelty")
+    own |= {name: getattr(context, name) for name in shared}
     given = {name: value for name, value in context.settings.given.items() if name not in own}
     return [own, agent.named_state(), given, vars(agent), {"updater": context.updater}]
 

@@ -84,6 +84,7 @@ class Setting:
     absent: Any = UNSET
     needs: str | None = None
     yields_to: tuple[str, ...] = ()
+    replaced_by: tuple[str, ...] = ()
     implies: Mapping[str, Any] | None = None
     follows: str | None = None
     live: bool | str | None = None
@@ -126,6 +127,7 @@ def setting(*, default: Any, help: str | None = None, check: Any = None, **rules
         absent: the value that a file means if it is older than the setting.
         needs: the name of a setting without which giving this one is refused.
         yields_to: names of settings that switch this one off, unless it is given.
+        replaced_by: the same for settings that do so by being given, with any value.
         implies: other settings' defaults while this one is on.
         follows: the name of the setting on which the meaning of None depends; see `resolved`.
         live: whether `configure` may change it. By default it may, unless `build` reads it.
@@ -216,7 +218,8 @@ def reconcile(
     for name, s in cls.declared.items():
         if s.implies and values[name]:
             values.update({other: v for other, v in s.implies.items() if other not in given})
-        if name not in given and any(values.get(other) for other in s.yields_to):
+        yields = any(map(values.get, s.yields_to)) or any(x in given for x in s.replaced_by)
+        if yields and name not in given:
             values[name] = False if values[name] is True else None
         is_idle = name in new and s.needs in values and not values[s.needs]
         if is_idle and values[name] not in (s.default, s.absent):

@@ -14,7 +14,9 @@ from tfagents_lite.spaces.observations import Codec
 # How agents behaved before they had these settings, as a file would spell it.
 _ABSENT = {
     "advantage_learning": 0.0,
+    "budget": None,
     "burn_in": 8,
+    "curiosity": None,
     "drop_quantiles": None,
     "hindsight": False,
     "image_convolutions": None,
@@ -32,7 +34,9 @@ _ABSENT = {
     "sequence_length": 16,
     "shipped": "latest",
     "stacked_frames": False,
+    "steps_per_call": None,
     "target_choice_entropy": None,
+    "update_boost": None,
     "wrappers": [],
 }
 _FACTS = ("floatx", "dtype_policy", "image_data_format", "network_inputs", "most_joined")

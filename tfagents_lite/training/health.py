@@ -18,6 +18,7 @@ from tfagents_lite.reporting.progress import significant
 PATIENCE_AT_END, PATIENCE = 1_000, 50_000
 # Steps in all that a task with a cost per step, such as MountainCar, may take to find its goal.
 GOAL_PATIENCE = 100_000
+RANDOM_PATIENCE = 50_000  # and that any task may take to be played better than at random
 RECENT = 20
 
 
@@ -37,7 +38,7 @@ class Health:
         self._rewards = _widen(self._rewards, outcomes[..., REWARD][real])
         self._checksums = _widen(self._checksums, checksums)
 
-    def check(self, history: History, at_end: bool) -> None:
+    def check(self, history: History, at_end: bool, began_at_random: bool = False) -> None:
         """The history may be older than this object, which a saved file does not hold."""
         metrics, episodes = tables(history)["metrics"], tables(history)["episodes"]
         if not self._is_priced:  # or costs count in values, and returns may rightly fall
@@ -58,8 +59,8 @@ class Health:
             )
         if self._rewards[0] == self._rewards[1] and not self._is_priced:
             self._check_constant_reward(self._rewards[0], episodes, at_end)
-        elif at_end and self._steps >= GOAL_PATIENCE:
-            self._check_waiting(episodes)
+        elif at_end and self._steps >= RANDOM_PATIENCE and began_at_random:
+            self._check_progress(episodes)
         if not len(episodes):
             self.warn(
                 "No episode has finished, so there are no returns to report.",
@@ -114,16 +115,22 @@ class Health:
                 f"It is constant at {reward:g}. Explore more, or reward progress to the goal.",
             )
 
-    def _check_waiting(self, episodes: Table) -> None:
-        """Penalties can teach an agent to keep out of harm's way before it has found the goal."""
-        longest, mildest = episodes.column("length").max(initial=0), self._rewards[1]
-        is_idle = np.isclose(episodes.column("return", -RECENT), longest * mildest)
-        is_goal_rare = self._terminations < len(episodes) / 2
-        if mildest < 0 and is_goal_rare and np.count_nonzero(is_idle) > RECENT / 2:
+    def _check_progress(self, episodes: Table) -> None:
+        """The first episodes stand for random play."""
+        if self._is_priced or len(episodes) < 4 * RECENT:
+            return
+        returns = episodes.column("return")
+        first, last = (
+            returns[: min(max(len(returns) // 50, RECENT), 200)],
+            returns[-len(returns) // 4 :],
+        )
+        error = math.hypot(*(x.std() / math.sqrt(len(x)) for x in (first, last)))
+        if last.mean() <= first.mean() + 2 * error:
             self.warn(
-                "Most episodes now wait for the time limit.",
-                "They avoid every larger penalty. If the task has a goal, the agent has stopped "
-                "looking for it: raise entropy_weight or epsilon, or use DQN.",
+                "Training ended no better than the random play that it began with.",
+                f"Returns went from {significant(first.mean())} to {significant(last.mean())}. Run "
+                "tfl.check_env, which finds actions that change nothing, and check that the "
+                "observation shows what the reward depends on.",
             )
 
     def _check_q_values(self, metrics: Table, episodes: Table) -> None:

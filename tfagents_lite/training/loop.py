@@ -202,7 +202,9 @@ class Training:
 
     def _check_health(self, at_end: bool) -> None:
         runtime, episodes = self._runtime, self._tables["episodes"]
-        runtime.health.check(runtime.recorder.history, at_end)
+        # Or the task, the opponents or a data set have changed what returns mean.
+        is_plain = not (runtime.acting.kept.notes["since"] or runtime.context.is_skilled)
+        runtime.health.check(runtime.recorder.history, at_end, is_plain and not runtime.maker.game)
         if len(episodes) >= (1 if at_end else INFO_PATIENCE) and self._looks_for_info:
             self._looks_for_info = False
             missing, offered = self.info_search()

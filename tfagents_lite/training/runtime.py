@@ -32,6 +32,7 @@ from tfagents_lite.system import seeding
 from tfagents_lite.system.limits import require_memory
 from tfagents_lite.training.health import Health
 from tfagents_lite.training.runners import CompiledRunner, HostRunner, OverlappedRunner, Runner
+from tfagents_lite.training.search import Search
 
 
 class Runtime:
@@ -47,7 +48,8 @@ class Runtime:
         self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise)
         self._require_memory(self.plan)
         self.health = Health(lambda: agent.gamma, bool(self.context.cost_keys))
-        self.recorder, self.warn = Recorder(self.plan, self.health.observe), self.health.warn
+        self.search = Search(self)
+        self.recorder, self.warn = Recorder(self.plan, self._observe), self.health.warn
         self.metric_names: list[str] = []
         self.source, self._runner = self._open(envs)
         self.generator = np.random.default_rng(
@@ -141,7 +143,7 @@ class Runtime:
         plan = dataclasses.replace(self.plan, layout=old.resized(codec))
         self._require_memory(plan)
         with self.on_device():
-            for part in (*context.parts, context.rehearsal):
+            for part in (*context.parts, context.rehearsal, context.novelty):
                 if hasattr(part, "_relay"):
                     part._relay(codec, old.codec)
         if (unfinished := self.recorder.unfinished) and old.codec.sets:
@@ -176,6 +178,10 @@ class Runtime:
         weights = enumerate(self.agent.network.trainable_weights)
         named = {f"weights/{index}_{weight.name}": weight for index, weight in weights}
         return {name: value.numpy() for name, value in {**self.context.samples, **named}.items()}
+
+    def _observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
+        self.health.observe(outcomes, checksums)
+        self.search.observe(outcomes)
 
     def _open(self, envs: Batch | TensorBatch | None) -> tuple[Any, Runner]:
         plan, acting, maker = self.plan, self.acting, self.maker

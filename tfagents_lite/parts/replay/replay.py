@@ -57,6 +57,18 @@ class Replay(Part):
     updates_per_train: int = setting(
         default=1, help="updates in each of those rounds", check=checks.integer(), count=True
     )
+    update_boost: float | Schedule | None = setting(
+        default=None,
+        help="multiplies the updates, and divides n_step, to make the most of few steps",
+        check=checks.optional(checks.rate()),
+        replaced_by=("train_every", "updates_per_train", "n_step"),
+    )
+    steps_per_call: int | None = setting(
+        default=None,
+        help="the rounds of up to this many steps are made together, which is faster",
+        check=checks.optional(checks.integer()),
+        replaced_by=("train_every", "updates_per_train"),
+    )
     n_step: int = setting(
         default=1,
         help="rewards in a target before it bootstraps",
@@ -104,9 +116,10 @@ class Replay(Part):
         if wanted and not (stack := stack or frames.stack_size(context.codec, sure=True)):
             raise SettingError("stacked_frames needs one uint8 field, with the frames first.")
         sets_pace = "train_every" in {*agent.declared, *settings}
-        self.rollout_length = (
-            self.train_every if sets_pace else getattr(agent, "rollout_length", 32)
-        )
+        self.round_length = self.train_every if sets_pace else getattr(agent, "rollout_length", 32)
+        together = min(self.steps_per_call or 1, self.buffer_size // 8)
+        self._rounds = max(together // (self.round_length * agent.n_envs), 1)
+        self.rollout_length = self.round_length * self._rounds
         context.blueprint.rollout_length = self.rollout_length
         sizes = agent.state_size if sequences else 0, stack * wanted, self.rollout_length
         self._ring = Ring(
@@ -139,12 +152,14 @@ class Replay(Part):
         self.compiled(self._add)(rollout)
 
     def repeat(self, update: Callable[[Batch], loops.Metrics], count: Any = None) -> loops.Metrics:
-        """Once `learning_starts` steps are stored, `update` from `updates_per_train` batches.
+        """Once `learning_starts` steps are stored, `update` from `count` batches a round.
 
-        Returns the mean of its metrics.
+        That is `updates_per_train` by default. Returns the mean of its metrics.
         """
         if count is None:
             count = 1 if self._equals("updates_per_train", 1) else self.updates_per_train
+        if self._rounds > 1 or not self._equals("update_boost", None):
+            count = tf.cast(count, tf.float32) * self._rounds * self._boost()
         due = self._due(count)
         # A loop copies the weights on entry; a branch would copy the priorities instead.
         is_once = isinstance(count, int) and count == 1 and not self._priorities
@@ -189,7 +204,8 @@ class Replay(Part):
             name: x for name, x in vars(self).items() if name in {"batch_size", "hindsight"}
         }
         own.update(buffer_size=rows, n_step=1, prioritized=False, stacked_frames=False, **settings)
-        spare = Replay(agent, self._sequences, **own, train_every=self.rollout_length)
+        own.update(train_every=self.round_length, steps_per_call=None, update_boost=None)
+        spare = Replay(agent, self._sequences, **own)
         self.part_context.parts.remove(spare)
         return spare
 
@@ -206,6 +222,10 @@ class Replay(Part):
     @property
     def _window(self) -> int:
         return max(min(self.n_step, self._ring.length - 2 * self.rollout_length - 1), 1)
+
+    def _boost(self) -> Any:
+        is_plain = self._equals("update_boost", None)
+        return 1.0 if is_plain else self.part_context.current(self.update_boost)
 
     def _due(self, count: Any) -> tf.Tensor:
         """How many of `count` updates to make.
@@ -268,16 +288,26 @@ class Replay(Part):
         lengths = tf.reduce_min(
             tf.where((terminated > 0) | (valid[1:] == 0), counts, self._window), 0
         )
+        if not self._equals("update_boost", None):
+            # More updates carry values as far, and without the harm of early random actions.
+            longest = tf.math.ceil(self._window / tf.maximum(self._boost(), 1.0))
+            lengths = tf.minimum(lengths, tf.cast(longest, lengths.dtype))
         now, then = ring.observations(starts), ring.observations(starts.later(lengths))
         if self._hindsight:
             now, then = (self._hindsight.relabel(blocks, picked[1]) for blocks in (now, then))
-        costs = ring.steps(starts.later(counts - 1))[..., ring.costs]
+        window, within, context = starts.later(counts - 1), counts <= lengths, self.part_context
+        seen = None
+        if context.novelty:
+            flat = (tf.reshape(tf.broadcast_to(x, within.shape), [-1]) for x in window)
+            seen = ring.observations(Places(*flat))
+        counted = tf.where(within, tf.sign(weights), 0.0)
+        rewards = context.shaped(rewards, ring.steps(window)[..., ring.costs], seen, counted)
         return Batch(
             observations=now,
             actions=ring.steps(starts)[:, ring.action],
-            rewards=tf.where(counts <= lengths, self.part_context.shaped(rewards, costs), 0.0),
+            rewards=tf.where(within, rewards, 0.0),
             lengths=lengths,
-            terminated=tf.reduce_max(tf.where(counts <= lengths, terminated, 0.0), 0),
+            terminated=tf.reduce_max(tf.where(within, terminated, 0.0), 0),
             next_observations=then,
             weights=weights,
             rows=ring.rows(starts),

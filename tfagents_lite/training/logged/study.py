@@ -123,6 +123,7 @@ class Study(Course):
         """The normalisers, replay, exploration and warm-up of an agent that starts with a skill."""
         runtime, reader, agent = self._runtime, self._reader, self._runtime.agent
         runtime.leave_episodes()
+        runtime.search.end()  # the data shows the way
         runtime.acting.kept.begin_anew(runtime.steps)  # from the weights that the user has
         runtime.recorder.learn_from(np.delete(fingerprints.record(reader.steps), self.unused))
         self._context.progress.setdefault(COUNT, 0)

@@ -42,12 +42,15 @@ class Support:
         errors = tf.reduce_sum(0.5 * tf.square((codes - means) / stds) + tf.math.log(stds), -1)
         return -tf.reduce_logsumexp(log_shares - errors, 0)
 
-    def log_weights(self, observations: Observations) -> tf.Tensor:
-        """For each of a Q agent's actions: 0 if it is supported, and steeply less below that."""
+    def log_ratios(self, observations: Observations) -> tf.Tensor:
+        """For each of a Q agent's actions, the log of its chance over the likeliest one's."""
         assert self._choices
         logits = choices.only_legal(self._outputs(observations), self._choices.legal(observations))
-        ratios = logits - tf.reduce_max(logits, -1, keepdims=True)
-        return tf.stop_gradient(4.0 * tf.clip_by_value(ratios - self._least, -10.0, 0.0))
+        return tf.stop_gradient(logits - tf.reduce_max(logits, -1, keepdims=True))
+
+    def log_weights(self, observations: Observations) -> tf.Tensor:
+        """For each of them, 0 if it is supported, and steeply less below that."""
+        return 4.0 * tf.clip_by_value(self.log_ratios(observations) - self._least, -10.0, 0.0)
 
     def best_near(
         self, observations: Observations, codes: tf.Tensor, value: Callable[[tf.Tensor], tf.Tensor]

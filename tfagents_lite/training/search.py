@@ -1,0 +1,126 @@
+"""When the rewards show no way forward, a bonus for novelty does, until a reward is found."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.data.layout import FIRST, INFO, REWARD, TERMINATED, VALID
+from tfagents_lite.parts.exploration import Novelty
+from tfagents_lite.reporting.history import tables
+from tfagents_lite.system.interrupts import uninterrupted
+from tfagents_lite.training.callback import Callback, Logs
+
+SAMPLE, LEAST_ROWS, MOST_ENVS = 1024, 64, 16  # of the first steps, by which a task is judged
+FINDS = 32  # good episodes that end a search
+LONGEST, FADE = 300_000, 0.5  # the steps of a vain search; the share of its length that it fades
+FLAT_UNIT = 0.001  # stands in for the size of rewards that were all 0
+
+
+class Search(Callback):
+    """Its state is in the agent's `progress`, so that a run may be cut and saved anywhere."""
+
+    def __init__(self, runtime: Any) -> None:
+        self._runtime = runtime
+
+    @property
+    def every(self) -> int:  # type: ignore[override]
+        return SAMPLE if self._notes.get("is_open", self._is_wanted) else 2**62
+
+    def observe(self, outcomes: np.ndarray) -> None:
+        notes = self._notes
+        if not notes.setdefault("is_open", self._is_wanted):
+            return
+        if "unit" not in notes:
+            length = max(math.ceil(SAMPLE / outcomes.shape[1]), LEAST_ROWS)
+            rows = notes.setdefault("rows", [])
+            if rows and len(rows[0]) != min(outcomes.shape[1], MOST_ENVS):
+                rows.clear()  # it was loaded with another n_envs
+            missing = length - len(rows)
+            rows += outcomes[:missing, :MOST_ENVS, :INFO].tolist()
+            if len(rows) < length:
+                return
+            sample, outcomes = np.array(notes.pop("rows")), outcomes[missing:]
+            notes.update(_judge(sample))
+            notes["news"], notes["prizes"] = _count(sample, notes)
+            notes["is_open"] = notes["unit"] > 0 and notes["news"] + notes["prizes"] < FINDS
+        news, prizes = _count(outcomes, notes)
+        notes.update(news=notes["news"] + news, prizes=notes["prizes"] + prizes)
+
+    def on_period(self, logs: Logs) -> None:
+        notes, runtime = self._notes, self._runtime
+        if not (notes.get("is_open") and "unit" in notes):
+            return
+        age = runtime.steps - notes.setdefault("began", runtime.steps)
+        # A prize alone may not be worth its cost, and the agent would then give it up.
+        gains = np.count_nonzero(tables(runtime.recorder.history)["episodes"].column("return") > 0)
+        if notes["news"] + gains + notes["prizes"] / 256 >= FINDS or age >= LONGEST:
+            notes.setdefault("length", age)
+        length = notes.get("length", math.inf)
+        share = 1.0 if age < length else 1 - (age - length) / (FADE * length) if length else 0.0
+        with uninterrupted():
+            if share <= 0 or not self._is_wanted:
+                self.end()
+                return
+            if runtime.context.novelty is None:
+                with runtime.on_device():
+                    runtime.context.novelty, notes["is_on"] = Novelty(runtime.codec), True
+                runtime.recompile()
+            runtime.context.novelty.weight.assign(runtime.agent.curiosity * notes["unit"] * share)
+        logs["curiosity"] = share
+
+    def end(self) -> None:
+        context = self._runtime.context
+        context.progress["search"] = {"is_open": False}
+        if context.novelty:
+            context.novelty = None
+            self._runtime.recompile()
+
+    @property
+    def _notes(self) -> dict[str, Any]:
+        return self._runtime.context.progress.setdefault("search", {})
+
+    @property
+    def _is_wanted(self) -> bool:
+        return bool(self._runtime.agent.curiosity)
+
+
+def _judge(outcomes: np.ndarray) -> dict[str, float]:
+    """The range of everyday rewards, and the bonus's `unit`, which is 0 if they are a guide.
+
+    They are no guide if they charge for time alone, or for effort: a cost that one step can
+    wholly avoid, whatever the step before it paid.
+    """
+    rewards = outcomes[..., REWARD]
+    is_plain = (outcomes[..., VALID] > 0) & (outcomes[..., TERMINATED] == 0) & (rewards <= 0)
+    is_pair = is_plain[:-1] & is_plain[1:] & (outcomes[1:, :, FIRST] == 0)
+    if is_pair.sum() < SAMPLE / 4:
+        return {"unit": 0.0, "highest": 0.0, "lowest": 0.0}
+    usual = rewards[is_plain]
+    highest, spread = float(usual.max()), float(usual.std())
+    share = np.mean(usual == highest)
+    if share == 1 or (share >= 0.75 and highest < 0):
+        unit = -highest or FLAT_UNIT
+    else:
+        can_rest = -highest < 0.03 * spread and -usual.mean() < 2 * spread
+        # An agent that learns at every step soon has habits, which its rewards echo.
+        was_white = len(rewards) == SAMPLE and _echo(rewards[:257], is_pair[:256]) < 0.15
+        is_white = was_white or _echo(rewards, is_pair) < 0.1
+        unit = spread * (share < 0.75 and can_rest and is_white)
+    return {"unit": float(unit), "highest": highest, "lowest": float(usual.min())}
+
+
+def _echo(rewards: np.ndarray, is_pair: np.ndarray) -> float:
+    """The size of the correlation between one reward and the next."""
+    pairs = rewards[:-1][is_pair], rewards[1:][is_pair]
+    return abs(np.corrcoef(pairs)[0, 1]) if is_pair.any() and np.ptp(pairs, 1).all() else 1.0
+
+
+def _count(outcomes: np.ndarray, notes: dict[str, Any]) -> tuple[int, int]:
+    """Steps with a penalty of a new size or an end to paying for time, and those with a prize."""
+    steps = outcomes[outcomes[..., VALID] > 0]
+    rewards, ends = steps[:, REWARD], steps[:, TERMINATED] > 0
+    is_news = (rewards < 2 * notes["lowest"]) | (ends & (notes["highest"] < 0))
+    return int(is_news.sum()), int((rewards > 0).sum())
