@@ -26,15 +26,16 @@ COMMANDS = {
     "plot": "draw the learning curves of run folders",
     "export": "write a saved agent's policy as .tflite or a SavedModel",
     "check-env": "say what is wrong with an environment",
+    "check-device": "try and time each agent on this machine's CPU and GPU",
     "compare": "train agents x environments x seeds and tabulate the scores",
     "tune": "search for an agent's settings, and write the best as a flag file",
 }
 USAGE = "\n".join([
     "usage: tfagents-lite COMMAND [--flag=value ...]\n",
-    *(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items()),
+    *(f"  {name:<12} {purpose}" for name, purpose in COMMANDS.items()),
     "\ntfagents-lite COMMAND --help lists a command's flags.",
 ])  # fmt: skip
-_NEED_TENSORFLOW = ("train", "evaluate", "export")
+_NEED_TENSORFLOW = ("train", "evaluate", "export", "check-device")
 _FILE_HANDLERS = {"tfagents_lite", "absl", "matplotlib", "PIL"}
 
 
@@ -52,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name.replace("_", "-") not in COMMANDS:
             raise SettingError(f"No command {name!r}. Choose from {', '.join(COMMANDS)}.")
         with _as_a_command():
-            if name in _NEED_TENSORFLOW:
+            if name.replace("_", "-") in _NEED_TENSORFLOW:
                 import_tensorflow_quietly()
             command = importlib.import_module(f"tfagents_lite.cli.{name.replace('-', '_')}")
             return command.run(CommandLine(command.__doc__ or "", rest)) or 0

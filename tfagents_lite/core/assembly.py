@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers, schedules
+from tfagents_lite.core import placing
 from tfagents_lite.core.algorithm import Algorithm
 from tfagents_lite.data.layout import reductions
 from tfagents_lite.envs.maker import EnvMaker
@@ -70,6 +71,13 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     maker = kind(env, values["env_kwargs"], values["wrappers"])
     _complete(values, given, maker)
     _check(agent, values, maker)
+    with placing.placed(values, env, maker):
+        return _put_together(agent, env, maker, values, given, origin)
+
+
+def _put_together(
+    agent: Algorithm, env: Any, maker: EnvMaker, values: dict[str, Any], given: Any, origin: Origin
+) -> Runtime:
     if isinstance(maker, external.ExternalMaker):
         codec, envs = maker.codec, None
     else:

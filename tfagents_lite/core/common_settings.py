@@ -162,6 +162,12 @@ class AgentSettings(Configurable):
         help="what acts on Gymnasium environments: 'litert', 'tensorflow', or 'auto' by size",
         check=checks.one_of("auto", "litert", "tensorflow"),
     )
+    device: str = setting(
+        default="auto",
+        help="'cpu', 'gpu', or 'auto': a GPU for pictures, wide layers and large batches",
+        check=checks.one_of("auto", "cpu", "gpu"),
+        live=False,
+    )
     run_eagerly: bool = setting(
         default=False, help="compile nothing, for a debugger; very slow", check=checks.flag
     )

@@ -127,6 +127,7 @@ def _stored_settings(
             raise ValueError(
                 f"its {name} cannot be rebuilt, because {error}. Pass {name}=... to tfl.load"
             ) from error
+    values.pop("device", None)  # which was a choice for another machine
     settings = resolve(cls, values)
     n_envs, rows = header["settings"]["n_envs"], header["settings"].get("buffer_size", 0)
     if arrays[saving.RUNNING].shape != (2, n_envs):

@@ -74,7 +74,7 @@ class Cell:
 
     def open(self, **more: Any) -> Agent:
         try:
-            return self.agent(self.env, **self.settings, **more)
+            return self.agent(self.env, **self.settings | more)
         except Exception as error:
             if not isinstance(error, Error):
                 vars(error)["while_opening"] = True  # an executor then tries the run alone
@@ -83,7 +83,7 @@ class Cell:
     def rehearse(self, build: bool) -> None:
         """A cell that cannot be built should say so now, and not after hours of other cells."""
         if build and not self.is_fixed and not self.preset:  # `_with_preset` has seen to those
-            self.open().close()
+            self.open(device="cpu").close()  # a GPU is left to the processes that train
         if self.evaluate_on is not None or self.cases:
             own = self.env, self.settings.get("env_kwargs")
             maker = EnvMaker(*own) if self.evaluate_on is None else EnvMaker(self.evaluate_on)
@@ -175,7 +175,7 @@ def _with_preset(cell: Cell) -> Cell:
     tuned = dataclasses.replace(cell, settings=found.settings, steps=steps, preset=True)
     try:
         if cell.settings:
-            tuned.open().close()
+            tuned.open(device="cpu").close()
     except SettingError:
         if not cell.steps:
             raise

@@ -13,6 +13,7 @@ import keras
 from tfagents_lite.errors import SettingError, TrainingWarning, first_line
 from tfagents_lite.networks import layers
 from tfagents_lite.networks.inputs import adapt, wanted_shapes, wanted_values
+from tfagents_lite.programs import internals
 from tfagents_lite.settings.checks import Wanted
 from tfagents_lite.spaces.observations import Codec
 
@@ -121,6 +122,9 @@ def _shapes(inputs: Any) -> Any:
 
 
 def _call(model: keras.Layer, inputs: Any) -> Any:
+    for layer in internals.layers_of(model):
+        if isinstance(layer, keras.layers.LSTM | keras.layers.GRU):
+            layer.use_cudnn = False  # neither XLA nor LiteRT takes that operation
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*unbuilt state")  # the error says it better

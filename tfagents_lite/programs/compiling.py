@@ -93,8 +93,9 @@ def compile_call(
 def _make(function: Call, specs: Any, xla: bool, found: list[Any], notes: list[Any]) -> _Program:
     before, concrete = list(notes), trace(function, specs, xla)
     definitions = graphs.canonical(concrete)
-    # In a loop or a branch, XLA's convolution gradients are ten times slower than a graph's.
-    if xla and any("Conv" in op and "Backprop" in op for op in graphs.operations(definitions[:-1])):
+    # In a CPU's loop or branch, XLA's convolution gradients are ten times slower than a graph's.
+    is_slow = any("Conv" in op and "Backprop" in op for op in graphs.operations(definitions[:-1]))
+    if xla and is_slow and all("CPU" in x.device for x in found if isinstance(x, tf.Variable)):
         return _make(function, specs, False, found, notes)
     internals.register(definitions)
     places = {id(x.handle): i for i, x in enumerate(found) if isinstance(x, tf.Variable)}

@@ -42,6 +42,11 @@ def caller(name: str, outputs: int, captured: list[tf.Tensor]) -> Callable[..., 
     )
 
 
+def enclosing_device() -> str:
+    """What a `tf.device` block names, if any. A tensor's device would not tell it from a default."""
+    return context.context().device_name
+
+
 def layers_of(model: keras.Layer) -> list[keras.Layer]:
     """The model and every layer within it, outer ones first. Only a model lists its `layers`."""
     return model._flatten_layers()

@@ -36,8 +36,10 @@ class TensorCollector(Part):
         self.plan, self.envs, self._choose = plan, envs, choose
         keys = [seeding.derive(plan.seed, stream) for stream in _STREAMS]
         self._keys = tf.Variable(np.array(keys, np.int64), trainable=False)
+        fresh = self._fresh(0)
+        self._types = [value.dtype for value in tf.nest.flatten(fresh)]
         self.episodes = tf.nest.map_structure(
-            lambda value: tf.Variable(value, trainable=False), self._fresh(0)
+            lambda value: tf.Variable(_widened(value), trainable=False), fresh
         )
         codec, width = plan.layout.codec, plan.layout.arrays[0][0]
         # Bounds on the columns that the environment fills, up to and including the reward.
@@ -111,7 +113,8 @@ class TensorCollector(Part):
             tf.TensorArray(dtype, plan.length, element_shape=[size, width])
             for width, dtype in plan.layout.arrays
         ]
-        start = tf.nest.map_structure(lambda variable: variable.read_value(), self.episodes)
+        held = [variable.read_value() for variable in tf.nest.flatten(self.episodes)]
+        start = tf.nest.pack_sequence_as(self.episodes, [*map(tf.cast, held, self._types)])
         _, end, arrays = tf.while_loop(
             lambda t, *_: t < plan.length, step, (tf.constant(0), start, arrays)
         )
@@ -172,8 +175,13 @@ class TensorCollector(Part):
 
     def _store(self, episodes: Episodes) -> None:
         tf.nest.map_structure(
-            lambda variable, value: variable.assign(value), self.episodes, episodes
+            lambda variable, value: variable.assign(_widened(value)), self.episodes, episodes
         )
+
+
+def _widened(value: tf.Tensor) -> tf.Tensor:
+    """A GPU has no kernels for int32 variables."""
+    return tf.cast(value, tf.int64) if value.dtype == tf.int32 else value
 
 
 def require_compilable(envs: TensorBatch) -> None:

@@ -17,6 +17,7 @@ _ABSENT = {
     "budget": None,
     "burn_in": 8,
     "curiosity": None,
+    "device": "auto",
     "drop_quantiles": None,
     "hindsight": False,
     "image_convolutions": None,
@@ -67,6 +68,9 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
             arrays["state/replay/hindsight/marks"] = np.array([-np.inf, np.inf], np.float32)
         past = (name for name in arrays if name.startswith("state/envs/past/weights/"))
         header["optional"] += [name.removeprefix("state/") for name in past]
+    for name in [name for name in arrays if name.startswith("state/envs/episodes/")]:
+        if arrays[name].dtype == np.int32:
+            arrays[name] = arrays[name].astype(np.int64)
     for name in _ABSENT.keys() & cls.declared.keys():
         if cls.declared[name].absent is UNSET:  # or it is a user's setting of the same name
             header["settings"].setdefault(name, _ABSENT[name])

@@ -32,7 +32,8 @@ class GuardedStep:
         context, agent = self._context, self._agent
         starts = [variable.read_value() for variable in self._held]
         context.penalties.clear()
-        with convolutions.as_products(() if agent.run_eagerly else layers_in(agent)):
+        is_plain = agent.run_eagerly or "CPU" not in context.draws.device
+        with convolutions.as_products(() if is_plain else layers_in(agent)):
             metrics = learn()
         context.penalties.clear()
         self.names += [name for name in metrics if name not in self.names]  # each keeps its column
