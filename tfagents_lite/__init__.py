@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from tfagents_lite.evaluation.collecting import collect
     from tfagents_lite.evaluation.env_check import check_env
     from tfagents_lite.evaluation.evaluating import evaluate
-    from tfagents_lite.experiments import compare, estimate, plot_runs, tune
+    from tfagents_lite.experiments import compare, estimate, plot_runs, solve, tune
     from tfagents_lite.reporting.history import History
     from tfagents_lite.settings import checks
     from tfagents_lite.settings.declaring import setting
@@ -68,6 +68,7 @@ __all__ = [
     "plot_runs",
     "schedules",
     "setting",
+    "solve",
     "spaces",
     "tune",
 ]
@@ -75,7 +76,7 @@ __all__ = [
 # Where each name lives. The rest of `__all__` are submodules.
 _HOMES = {
     **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "TD3"), "agents"),
-    **dict.fromkeys(("compare", "estimate", "plot_runs", "tune"), "experiments"),
+    **dict.fromkeys(("compare", "estimate", "plot_runs", "solve", "tune"), "experiments"),
     "Agent": "core.agent",
     "Dataset": "data.dataset",
     "External": "sources.external",

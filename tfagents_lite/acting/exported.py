@@ -1,4 +1,4 @@
-"""Running an exported policy. For `.tflite` files nothing here imports TensorFlow."""
+"""Running an exported policy. Only a SavedModel needs TensorFlow."""
 
 from __future__ import annotations
 
@@ -15,7 +15,14 @@ from gymnasium import spaces
 
 from tfagents_lite.acting.litert import import_litert, open_model
 from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
-from tfagents_lite.errors import EnvError, LoadError, MissingExtraError, SettingError, first_line
+from tfagents_lite.errors import (
+    EnvError,
+    LoadError,
+    MissingExtraError,
+    SettingError,
+    first_line,
+    import_extra,
+)
 from tfagents_lite.spaces.actions import ActionLeaf
 from tfagents_lite.spaces.description import rebuild_codec
 from tfagents_lite.spaces.fields import Field
@@ -83,15 +90,22 @@ def output_name(codec: Codec, leaf: ActionLeaf) -> str:
     return "action" if leaf.space is codec.actions.space else f"action_{leaf.key}"
 
 
+def onnx_output(name: str) -> str:
+    """In ONNX, an output cannot have the name of an input."""
+    return "next_state" if name == "state" else name
+
+
 def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Policy:
     """An exported policy, to be called like `agent.policy()`. `seed` seeds its exploration.
 
-    A `.tflite` file runs without TensorFlow. A SavedModel folder is a program: load only your own.
+    A `.tflite` or `.onnx` file runs without TensorFlow. A SavedModel folder is a program: load only
+    your own.
     """
     source = local_path(path)
     source.stat()
     try:
-        text, run, any_batch = (_open_saved_model if source.is_dir() else _open_litert)(source)
+        opener = _open_onnx if source.suffix.lower() == ".onnx" else _open_litert
+        text, run, any_batch = (_open_saved_model if source.is_dir() else opener)(source)
         description = json.loads(text)
         if description["version"] > VERSION:
             raise ValueError("a newer release wrote it; upgrade tfagents_lite")
@@ -157,6 +171,20 @@ def _open_litert(path: Path) -> tuple[bytes, Run, bool]:
         if entry.Name() == METADATA_NAME:
             return model.Buffers(entry.Buffer()).DataAsNumpy().tobytes(), run, any_batch
     raise ValueError("agent.export did not write it")
+
+
+def _open_onnx(path: Path) -> tuple[bytes, Run, bool]:
+    session = import_extra("onnxruntime", "onnx").InferenceSession(path.read_bytes())
+    if not (text := session.get_modelmeta().custom_metadata_map.get(METADATA_NAME.decode())):
+        raise ValueError("agent.export did not write it")
+    taken, names = session.get_inputs(), [output.name for output in session.get_outputs()]
+
+    def run(**inputs: np.ndarray) -> dict[str, Any]:
+        outputs = session.run(names, {x.name: inputs[x.name] for x in taken})
+        found = dict(zip(names, outputs, strict=True))
+        return found | {"state": found.get(onnx_output("state"))}
+
+    return text.encode(), run, all(x.shape[0] != 1 for x in taken)
 
 
 def _open_saved_model(path: Path) -> tuple[bytes, Run, bool]:

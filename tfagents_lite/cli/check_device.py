@@ -20,7 +20,7 @@ from tfagents_lite.cli import hyperparameters, parsing
 from tfagents_lite.errors import first_line
 from tfagents_lite.settings import checks
 
-TASKS = ("Pendulum-v1", "tf/Pendulum-v1", "tf/Beacon-v0")
+TASKS = ("Pendulum-v1", "tf/Pendulum-v1", "tfl/Beacon-v0")
 
 
 def run(line: parsing.CommandLine) -> int:

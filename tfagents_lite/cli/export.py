@@ -1,6 +1,6 @@
 """usage: tfagents-lite export RUN_FOLDER_OR_FILE policy.tflite
 
-Writes a saved agent's policy as a .tflite file or, for any other name, a SavedModel folder.
+Writes a saved agent's policy as a .tflite or .onnx file or, by any other name, a SavedModel.
 """
 
 from __future__ import annotations

@@ -31,6 +31,10 @@ def agent_classes(text: str | None) -> list[type[Agent]]:
     return [cells.agent_class(values.named(n)) for n in values.names(text)]
 
 
+def all_settings() -> set[str]:
+    return {name for cls in cells.built_in_agents().values() for name in cls.declared}
+
+
 def parse_with_settings(
     line: parsing.CommandLine, classes: Sequence[type[Agent]], without: Sequence[str] = ()
 ) -> dict[str, Any]:

@@ -21,10 +21,11 @@ from tfagents_lite.errors import Error, SettingError
 from tfagents_lite.programs.starting import import_tensorflow_quietly
 
 COMMANDS = {
+    "solve": "choose, train and check a policy for a task, and write a report",
     "train": "train an agent, evaluate it and save it",
     "evaluate": "score a saved agent, or film it",
     "plot": "draw the learning curves of run folders",
-    "export": "write a saved agent's policy as .tflite or a SavedModel",
+    "export": "write a saved agent's policy as .tflite, .onnx or a SavedModel",
     "check-env": "say what is wrong with an environment",
     "check-device": "try and time each agent on this machine's CPU and GPU",
     "compare": "train agents x environments x seeds and tabulate the scores",
@@ -35,7 +36,7 @@ USAGE = "\n".join([
     *(f"  {name:<12} {purpose}" for name, purpose in COMMANDS.items()),
     "\ntfagents-lite COMMAND --help lists a command's flags.",
 ])  # fmt: skip
-_NEED_TENSORFLOW = ("train", "evaluate", "export", "check-device")
+_NEED_TENSORFLOW = ("solve", "train", "evaluate", "export", "check-device")
 _FILE_HANDLERS = {"tfagents_lite", "absl", "matplotlib", "PIL"}
 
 

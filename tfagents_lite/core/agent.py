@@ -285,7 +285,7 @@ class Agent(Algorithm):
     def export(
         self, path: Location, *, explore: bool = False, max_items: int | None = None
     ) -> None:
-        """Write the policy as a `.tflite` file or, for any other path, a SavedModel.
+        """Write the policy as a `.tflite` or `.onnx` file or, for any other path, a SavedModel.
 
         `max_items` is the most rows that it takes in a set: by default at least 256.
         """

@@ -97,12 +97,7 @@ class Evaluation:
         if key not in ours or key not in theirs:
             raise SettingError(f"Give both evaluations info_keys with {key!r}.")
         gaps = ours[key] - theirs[key]
-        gaps = gaps[~np.isnan(gaps)]
-        mean, margin = float(gaps.mean()) if len(gaps) else math.nan, math.inf
-        if len(gaps) > 1:
-            spread = float(gaps.std(ddof=1)) if np.ptp(gaps) else 0.0  # without rounding's dust
-            margin = _student_bound(len(gaps) - 1) * spread / math.sqrt(len(gaps))
-        return Difference(mean, mean - margin, mean + margin)
+        return interval(gaps[~np.isnan(gaps)])
 
     def __repr__(self) -> str:
         mean, std = significant(self.mean), significant(self.std)
@@ -114,6 +109,15 @@ class Evaluation:
         for key, limit in self.limits.items():
             text += f", {key}={significant(float(self.costs[key].mean()))} (limit {limit:g})"
         return f"{text}, keeps_limits={self.keeps_limits})" if self.limits else f"{text})"
+
+
+def interval(values: np.ndarray) -> Difference:
+    """The mean, with its 95% t interval."""
+    mean, margin = float(values.mean()) if len(values) else math.nan, math.inf
+    if len(values) > 1:
+        spread = float(values.std(ddof=1)) if np.ptp(values) else 0.0  # without rounding's dust
+        margin = _student_bound(len(values) - 1) * spread / math.sqrt(len(values))
+    return Difference(mean, mean - margin, mean + margin)
 
 
 def _are_equal(one: Any, other: Any) -> bool:

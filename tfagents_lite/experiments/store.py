@@ -34,7 +34,7 @@ def claimed(directory: str | os.PathLike[str] | None) -> Iterator[Path | None]:
         held = filelock.FileLock(path).acquire(blocking=False)
     except filelock.Timeout:
         raise errors.SettingError(
-            f"Another compare or tune is using {directory}. Wait for it, or choose another folder."
+            f"Another call is using {directory}. Wait for it, or choose another folder."
         ) from None
     with held:
         yield path.parent

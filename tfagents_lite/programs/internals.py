@@ -43,7 +43,7 @@ def caller(name: str, outputs: int, captured: list[tf.Tensor]) -> Callable[..., 
 
 
 def enclosing_device() -> str:
-    """What a `tf.device` block names, if any. A tensor's device would not tell it from a default."""
+    """What a `tf.device` block names. A tensor's device would not tell that from a default."""
     return context.context().device_name
 
 

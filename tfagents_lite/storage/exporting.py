@@ -1,4 +1,4 @@
-"""A policy as a `.tflite` file or a SavedModel, from raw observation to action."""
+"""A policy as a `.tflite` or `.onnx` file or a SavedModel, from raw observation to action."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfagents_lite.acting import exported
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.litert import import_litert, open_model, pack_model, unpack_model
-from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.errors import SettingError, first_line, import_extra
 from tfagents_lite.ops import Noise
 from tfagents_lite.programs.compiling import quiet_conversion, to_litert, trace
 from tfagents_lite.settings import checks
@@ -27,6 +27,7 @@ from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system.files import local_path, replacing
 
 LEAST_ITEMS = 256  # that an export takes by default
+OPSET = 17  # of ONNX; game engines lag behind the newest
 
 
 def export(
@@ -44,15 +45,14 @@ def export(
         "state_size": acting.agent.state_size,
         **({"noise_size": acting.noise_size} if explore else {}),
     })  # fmt: skip
-    if target.suffix.lower() == ".tflite":
-        import_litert()
-        content = _with_metadata(_litert_model(acting, explore), description)
+    if (suffix := target.suffix.lower()) in (".tflite", ".onnx"):
+        content = (_onnx_file if suffix == ".onnx" else _litert_file)(acting, explore, description)
         with replacing(target) as file:
             file.write(content)
         return
-    if target.suffix.lower() in (".onnx", ".h5", ".keras", ".pb", ".agent", ".zip"):
+    if suffix in (".h5", ".keras", ".pb", ".agent", ".zip"):
         raise SettingError(
-            f"export writes a .tflite file or a SavedModel folder, not {target.suffix}."
+            f"export writes a .tflite or .onnx file or a SavedModel folder, not {target.suffix}."
         )
     is_ours = (target / exported.DESCRIPTION_FILE).exists()
     if target.exists() and not is_ours and (target.is_file() or any(target.iterdir())):
@@ -112,8 +112,37 @@ def _litert_model(acting: Acting, explore: bool) -> bytes:
         ) from error
 
 
-def _with_metadata(content: bytes, description: str) -> bytes:
-    model, entry = unpack_model(content), import_litert("schema_py_generated").MetadataT()
+def _onnx_file(acting: Acting, explore: bool, description: str) -> bytes:
+    """By way of LiteRT, whose converter has already turned the policy into plain operations."""
+    converter, onnx = import_extra("tf2onnx.convert", "onnx"), import_extra("onnx", "onnx")
+    import_litert()
+    content = _litert_model(acting, explore)
+    with quiet_conversion(), tempfile.TemporaryDirectory() as folder:
+        run = open_model(content).get_signature_runner()
+        ends = [*run.get_input_details().items()]
+        ends += [(exported.onnx_output(name), x) for name, x in run.get_output_details().items()]
+        names = {details["name"]: name for name, details in ends}
+        (path := Path(folder, "policy.tflite")).write_bytes(content)
+        try:
+            model, _ = converter.from_tflite(str(path), opset=OPSET)
+            for node in model.graph.node:
+                for ports in (node.input, node.output):
+                    ports[:] = [names.get(port, port) for port in ports]
+            for end in (*model.graph.input, *model.graph.output):
+                end.name = names[end.name]
+            onnx.checker.check_model(model)
+        except Exception as error:
+            raise SettingError(
+                f"ONNX cannot hold this network ({first_line(error)}). Export a .tflite file."
+            ) from error
+    model.graph.doc_string = ""  # which names the temporary file
+    model.metadata_props.add(key=exported.METADATA_NAME.decode(), value=description)
+    return model.SerializeToString()
+
+
+def _litert_file(acting: Acting, explore: bool, description: str) -> bytes:
+    entry = import_litert("schema_py_generated").MetadataT()
+    model = unpack_model(_litert_model(acting, explore))
     entry.name, entry.buffer = exported.METADATA_NAME, len(model.buffers)
     model.metadata = [*(model.metadata or ()), entry]
     return pack_model(model, [np.frombuffer(description.encode(), np.uint8)])
