@@ -56,10 +56,10 @@ def beside_peer(discrete: list[str], continuous: list[str]) -> list[Row]:
     # In the steps that the peer can afford, nobody learns to walk.
     budgets |= dict.fromkeys(("SAC", "TD3"), ([e for e in continuous if e != WALKER], 10_000))
     return [
-        defaults(library + agent, env, steps, seeds, 20)
+        defaults(library + agent, env, steps, 3, 20)
         for agent, (envs, steps) in budgets.items()
         for env in envs
-        for library, seeds in (("", 3 if env.startswith("MinAtar/") else 5), ("sb3:", 3))
+        for library in ("", "sb3:")
     ]
 
 
@@ -80,7 +80,47 @@ BITS = {
 }
 PLAIN = {"quantiles": None, "dueling": False, "prioritized": False, "n_step": 1}
 
+TRAPS = [
+    ("DQN", "bsuite/deep_sea/20", 100_000),
+    ("PPO", "bsuite/deep_sea/14", 140_000),
+    ("DQN", "bsuite/swingup", 200_000),
+    ("PPO", "bsuite/swingup", 300_000),
+    ("PPO", "CliffWalking-v1", 100_000),
+    ("A2C", "CliffWalking-v1", 100_000),
+    ("PPO", "MountainCarContinuous-v0", 100_000),
+    ("SAC", "MountainCarContinuous-v0", 15_000),
+    ("TD3", "MountainCarContinuous-v0", 15_000),
+    ("PPO", "MiniGrid-DoorKey-6x6-v0", 100_000),
+    ("DQN", "MiniGrid-DoorKey-6x6-v0", 60_000),
+]
+NEW_TRAPS = [
+    ("PPO", "FrozenLake8x8-v1", 200_000),
+    ("PPO", "MiniGrid-Unlock-v0", 100_000),
+    ("A2C", "MiniGrid-Empty-16x16-v0", 100_000),
+    ("DQN", "bsuite/deep_sea/30", 100_000),
+]
+DEAR = [("DQN", "heating/1", 5000), ("SAC", "heating/1", 5000), ("TD3", "heating/1", 5000)]
+
+
+def ablated(cases: list[Any], seeds: tuple[int, int], episodes: int, **off: Any) -> list[Row]:
+    """Pairs of rows: the defaults, and then the same without one mechanism."""
+    return [
+        Row(agent, agent, env, steps, count, episodes, settings)
+        for agent, env, steps in cases
+        for count, settings in zip(seeds, ({}, off), strict=True)
+    ]
+
+
+ABLATED = {
+    "traps": ablated(TRAPS, (5, 1), 10, curiosity=0),
+    "new_traps": ablated(NEW_TRAPS, (3, 1), 50, curiosity=0),
+    "dear_steps": ablated(DEAR, (5, 3), 200, update_boost=None),
+}
 TABLES = {
+    "budget": [
+        Row("SAC", "SAC", env, 50_000, 1, 10, {"budget": 50_000})
+        for env in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")
+    ],
     "presets": [
         preset("DQN", "ALE/Pong-v5", seeds=3, episodes=20),
         preset("PPO", "MinAtar/Breakout-v1", seeds=3, episodes=100),
@@ -142,7 +182,7 @@ PAIRED = {
 
 
 def runs(table: str | None = None) -> list[dict[str, Any]]:
-    every = TABLES | PAIRED
+    every = TABLES | PAIRED | ABLATED
     return [
         run for name in ([table] if table else every) for row in every[name] for run in row.runs()
     ]
@@ -159,8 +199,9 @@ def tables(records: list[dict[str, Any]]) -> dict[str, str]:
         return [(row, [record for record in records if _is_of(record, row)]) for row in rows]
 
     return {
-        **{name: _one_by_one(measured(rows), name == "presets") for name, rows in TABLES.items()},
+        **{name: _one_by_one(measured(rows), name != "defaults") for name, rows in TABLES.items()},
         **{name: _side_by_side(measured(rows)) for name, rows in PAIRED.items()},
+        **{name: _with_and_without(measured(rows)) for name, rows in ABLATED.items()},
     }
 
 
@@ -184,6 +225,16 @@ def _one_by_one(measured: Measured, is_timed: bool) -> str:
             line["Score"] = _summary([record.get("success", record["score"]) for record in found])
             seconds = round(statistics.median(record["seconds"] for record in found))
             lines.append({**line, "Seconds": seconds} if is_timed else line)
+    return table(lines)
+
+
+def _with_and_without(measured: Measured) -> str:
+    scores = [[record["score"] for record in found] for _, found in measured]
+    lines = []
+    for (row, _), own, without in zip(measured[::2], scores[::2], scores[1::2], strict=True):
+        if own:
+            line = {"Task": row.env, "Agent": row.label, "Steps": row.steps, "Score": _summary(own)}
+            lines.append({**line, "Without": statistics.median(without) if without else None})
     return table(lines)
 
 

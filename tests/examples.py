@@ -19,7 +19,7 @@ FENCE = re.compile(r"^(?P<indent> *)```(?P<kind>\w*)[^\n]*\n(?P<code>.*?)^ *```"
 def run_cheaply(blocks, directory):
     """Execute (name, code) pairs in one namespace, and undo what they registered."""
     fit, compare, registered = tfl.Agent.fit, tfl.compare, set(gymnasium.registry)
-    trained = []
+    solve, trained = tfl.solve, []
 
     def short_fit(agent, steps=None, **options):
         trained.append(agent)
@@ -29,11 +29,15 @@ def run_cheaply(blocks, directory):
         cheap = {"seeds": 1, "episodes": MAX_EPISODES, "processes": 0, "backend": "process"}
         return compare(*arguments, **{**options, **cheap})
 
+    def short_solve(env, **options):
+        return solve(env, **{**options, "minutes": 0.05, "processes": 0})
+
     namespace = {"__name__": "__main__"}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(directory)
         patch.setattr(tfl.Agent, "fit", short_fit)
         patch.setattr(tfl, "compare", short_compare)
+        patch.setattr(tfl, "solve", short_solve)
         patch.setattr(plt, "show", lambda: None)
         try:
             for name, code in blocks:

@@ -16,7 +16,7 @@ import tfagents_lite as tfl
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.core.algorithm import Algorithm
 from tfagents_lite.evaluation.scores import Evaluation
-from tfagents_lite.experiments import Comparison, Scores
+from tfagents_lite.experiments import Comparison, Estimate, Scores, Solution
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.reporting.video import Video
@@ -28,10 +28,18 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
-RESULTS += [Interaction]
+RESULTS += [Interaction, Estimate, Solution]
 # What the package's own modules call on public classes.
 INTERNAL = {"part_context", "kind", "cells", "copy_of", "retarget", "undecayed", "finish"}
-INTERNAL |= {"exclude_from_decay", "start_averages", "warnings", "outliers", "derived"}
+INTERNAL |= {
+    "exclude_from_decay",
+    "start_averages",
+    "warnings",
+    "outliers",
+    "derived",
+    "task",
+    "rows",
+}
 INTRODUCTION = """\
 # API reference
 

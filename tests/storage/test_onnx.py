@@ -39,7 +39,10 @@ def test_it_acts_as_the_agent_does(case, tmp_path):
     seen.seed(0)
     observations = [seen.sample() for _ in range(20)]
     ours, theirs = (
-        [np.hstack([*x.values()] if isinstance(x, dict) else x) for x in map(policy, observations)]
+        [
+            np.hstack([*x.values()] if isinstance(x, dict) else [x])
+            for x in map(policy, observations)
+        ]
         for policy in (agent.policy(), tfl.load_policy(tmp_path / "policy.onnx"))
     )
     np.testing.assert_allclose(theirs, ours, atol=1e-4)

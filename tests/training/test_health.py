@@ -45,7 +45,7 @@ def verdict(metrics=None, returns=(1, 2), *, rewards=(0, 1), steps=2000, ends=Tr
     health.observe(outcomes, np.arange(2.0))
     episodes = {"return": returns, "length": np.full(len(returns), 10)}
     history = tfl.History({"episodes": episodes, "metrics": metrics or {}})
-    return " ".join(str(w.message) for w in warned(lambda: health.check(history, at_end=True)))
+    return " ".join(str(w.message) for w in warned(lambda: health.check(history, True, True)))
 
 
 @pytest.mark.parametrize(
@@ -86,15 +86,11 @@ def test_a_goal_that_a_long_run_never_finds():
     assert "no episode has reached a goal" in verdict(**lost, steps=100_000)
 
 
-def test_an_agent_that_only_keeps_clear_of_penalties():
-    cliff = {"rewards": [-1, -100], "ends": False, "steps": 100_000}
-    waiting, falling, arriving = [-10] * 20, [-109] * 20, [-3] * 20
-    assert "wait for the time limit" in verdict(returns=falling + waiting, **cliff)
-    assert not verdict(returns=waiting + falling, **cliff)
-    assert not verdict(returns=waiting + arriving, **cliff)
-    assert not verdict(returns=waiting, **cliff | {"steps": 50_000}), "too early to say"
-    assert not verdict(returns=waiting, **cliff | {"ends": True}), "they end at a goal"
-    assert not verdict(returns=[10] * 20, **cliff | {"rewards": [1, 0]}), "the best there is"
+def test_a_long_run_that_ends_no_better_than_it_began():
+    noise = np.random.default_rng(0).normal(size=1000)
+    assert "no better than the random play" in verdict(returns=noise, steps=50_000)
+    assert not verdict(returns=noise + np.linspace(0, 2, 1000), steps=50_000)
+    assert not verdict(returns=noise, steps=20_000), "too early to say"
 
 
 def test_a_loaded_agent_that_never_fails_any_more_stays_quiet():

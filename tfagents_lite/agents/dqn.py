@@ -158,7 +158,11 @@ class DQN(Agent, include=_PARTS):
         if batch.support:
             scores += 1e3 * batch.support.log_weights(following)
         best = self._actions.pick(scores, following)
-        return batch.returns(self._scale.denormalize(ops.take(next_q, best)), self.gamma)
+        values = ops.take(next_q, best)
+        if batch.support:  # no new data will check the optimism of a maximum
+            chances = tf.nn.softmax(batch.support.log_ratios(following))[..., None]
+            values += 0.15 * (tf.reduce_sum(chances * next_q, 1) - values)
+        return batch.returns(self._scale.denormalize(values), self.gamma)
 
     def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
         """Q-learning among the actions that the data supports (after Fujimoto et al., 2019)."""

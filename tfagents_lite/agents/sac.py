@@ -76,6 +76,11 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         needs="quantiles",
     )
 
+    @classmethod
+    def sized_for(cls, budget: int, given: Collection[str]) -> dict[str, Any]:
+        is_wider = budget >= 20_000 and not {"network", "image_convolutions"} & {*given}
+        return super().sized_for(budget, given) | ({"hidden": (128, 128)} if is_wider else {})
+
     def build(self) -> None:
         self._noise = parts.ActionNoise(self, with_choices=True)
         self._values = parts.Quantiles(self)
