@@ -144,40 +144,21 @@ TABLES = {
         preset("TD3", "Hopper-v5", seeds=3),
     ],
     "defaults": [
-        defaults("PPO", "CartPole-v1", 100_000, 20, 20),
-        defaults("A2C", "CartPole-v1", 200_000, 20, 20),
-        Row(
-            "A2C, natural gradient", "A2C", "CartPole-v1", 300_000, 3, 20, {"optimizer": "natural"}
-        ),
-        defaults("DQN", "CartPole-v1", 100_000, 20, 20),
-        defaults("NStepQ", "CartPole-v1", 500_000, 20, 20),
-        Row("NStepQ, SARSA", "NStepQ", "CartPole-v1", 500_000, 20, 20, {"bootstrap": "sarsa"}),
-        defaults("GaussianQ", "CartPole-v1", 500_000, 20, 20),
-        defaults("PPO", "LunarLander-v3", 500_000),
-        defaults("DQN", "LunarLander-v3", 200_000),
-        defaults("A2C", "LunarLander-v3", 1_000_000),
+        defaults("NStepQ", "tf/CartPole-v1", 500_000),
+        defaults("GaussianQ", "tf/CartPole-v1", 500_000),
+        defaults("PPO", "LunarLander-v3", 500_000, 3),
+        defaults("DQN", "LunarLander-v3", 200_000, 3),
         defaults("PPO", "Taxi-v4", 300_000, episodes=500),
-        defaults("DQN", "Taxi-v4", 100_000, episodes=500),
-        defaults("A2C", "tf/Pendulum-v1", 500_000),
-        defaults("PPO", "tf/Pendulum-v1", 200_000, 3),
+        defaults("A2C", "tf/Pendulum-v1", 500_000, 3),
         defaults("DQN", "tf/Pendulum-v1", 100_000, 3),
-        defaults("SAC", "tf/Pendulum-v1", 20_000, 3),
-        *(
-            defaults(agent, f"tf/{env}", steps, 3)
-            for env in ("Acrobot-v1", "MountainCar-v0")
-            for agent, steps in {"PPO": 200_000, "DQN": 100_000, "A2C": 500_000}.items()
-        ),
-        defaults("PPO", "Hopper-v5", 200_000, 3),
-        defaults("PPO", "HalfCheetah-v5", 200_000, 3),
+        defaults("A2C", "tf/MountainCar-v0", 500_000, 3),
+        defaults("PPO", "Hopper-v5", 200_000),
         defaults("PPO", "FrozenLake-v1", 50_000, 3, 1000),
-        defaults("PPO", "Blackjack-v1", 50_000, 3, 1000),
     ],
 }
 PAIRED = {
-    "tuned_on": beside_peer(DISCRETE + GRIDS, CONTINUOUS),
-    "set_aside": beside_peer(
-        ["CliffWalking-v1", "MinAtar/SpaceInvaders-v1"], ["Reacher-v5", "InvertedDoublePendulum-v5"]
-    ),
+    "tuned_on": beside_peer([*DISCRETE, "CliffWalking-v1", *GRIDS], [*CONTINUOUS, "Reacher-v5"]),
+    "set_aside": beside_peer(["MinAtar/SpaceInvaders-v1"], ["InvertedDoublePendulum-v5"]),
 }
 
 

@@ -14,6 +14,7 @@ from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.schedules import Linear, Schedule
 
 SMALL = {"seed": 0, "hidden": (4,), "buffer_size": 64, "learning_starts": 0, "batch_size": 4}
+SMALL |= {"train_every": 4}
 OBSERVATION = np.array([0.1, -0.2, 0.05, 0.3], np.float32)
 
 
@@ -103,6 +104,7 @@ def test_a_setting_that_a_users_build_reads_is_refused():
         Baked("CartPole-v1", hidden=()).configure(gamma=0.5)
 
 
+@pytest.mark.long
 def test_a_rate_that_is_assigned_to_the_optimizer_is_kept(agent, tmp_path):
     agent.configure(learning_rate=Linear(0.1, 0.0, 1000))
     agent.optimizer.learning_rate = 0.125

@@ -1,5 +1,6 @@
 """With a stand-in for a GPU: the CPU, under a name of its own."""
 
+import sys
 import types
 
 import keras
@@ -67,7 +68,7 @@ def test_a_device_that_is_full_is_named():
         def build(self):
             raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
 
-    with pytest.raises(SettingError, match="memory of CPU:0.*buffer_size"):
+    with pytest.raises(SettingError, match=r"memory of CPU:0.*buffer_size"):
         Large(Clock)
 
 
@@ -87,10 +88,8 @@ def test_int32_state_is_held_in_no_int32_variable():
 
 @pytest.mark.parametrize("kind", [keras.layers.LSTM, keras.layers.GRU])
 def test_a_users_recurrent_layer_never_asks_for_cudnn(kind, monkeypatch):
-    asked = []
-    monkeypatch.setattr(
-        f"keras.src.backend.{kind.__name__.lower()}", lambda *a, **k: asked.append(1)
-    )
+    asked, backend = [], sys.modules[kind.__module__].backend
+    monkeypatch.setattr(backend.rnn, kind.__name__.lower(), lambda *_, **__: asked.append(1))
     external = tfl.External(spaces.Box(0, 1, (4, 3)), spaces.Discrete(2))
     agent = tfl.A2C(external, network=lambda: keras.Sequential([kind(4)]))
     assert np.isfinite(agent.value(np.ones((4, 3)))) and not asked

@@ -9,7 +9,7 @@ from tests.agents.goal_envs import KEYS, Bits, Line
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
 
 STORING = {"hindsight": True, "hidden": (), "seed": 0, "normalize_rewards": False}
-STORING |= {"run_eagerly": True, "learning_starts": 10**6}
+STORING |= {"run_eagerly": True, "learning_starts": 10**6, "train_every": 4}
 
 
 class Counting(gymnasium.Env):
@@ -46,7 +46,7 @@ def length(episode):
 @pytest.mark.filterwarnings("ignore:This fit ends before")
 def test_goals_come_from_later_in_the_episode_and_every_step_is_paid_again():
     settings = {"n_envs": 2, "buffer_size": 60, "n_step": 3, "batch_size": 3000, "train_every": 7}
-    agent = tfl.DQN(Counting, **STORING, **settings)
+    agent = tfl.DQN(Counting, **STORING | settings)
     agent.fit(140, verbose=0)
     batch = agent._replay.sample()
     real = batch.weights.numpy() > 0
@@ -211,6 +211,7 @@ def test_a_reward_that_is_not_finite_is_blamed_on_compute_reward(eager):
     assert all(np.isfinite(weights).all() for weights in agent.network.get_weights())
 
 
+@pytest.mark.long
 def test_a_wrapper_that_changes_rewards_is_noticed():
     def make():
         return gymnasium.wrappers.TransformReward(Counting(), lambda reward: 2 * reward)

@@ -147,6 +147,7 @@ def test_one_uniform_number_draws_as_the_probabilities_say():
     )
 
 
+@pytest.mark.long(but="A2C-env2")
 @pytest.mark.parametrize(
     ("name", "env", "settings"),
     [
@@ -223,14 +224,11 @@ def test_larger_sets_are_played_and_exported_without_widening_training(tmp_path)
 def test_random_play_picks_among_all_rows():
     logs = tfl.collect("random", functools.partial(Jobs, (10, 0)), 200).to_arrays()
     assert {*logs["actions"]} == {0, 1, 3, 4, 6, 7, 9}
-    assert logs["propensities"] == pytest.approx([1 / x.sum() for x in logs["action_masks"]])
+    assert logs["propensities"] == pytest.approx([1 / (x.sum() or 1) for x in logs["action_masks"]])
     assert tfl.check_env(Jobs, steps=50) == []
-    assert (
-        tfl.check_env(
-            lambda: gymnasium.vector.SyncVectorEnv([lambda: Jobs(action_space=ROW)] * 2), steps=50
-        )
-        == []
-    )
+    deaf = [lambda: Jobs(action_space=ROW)] * 2
+    with pytest.warns(TrainingWarning, match="changed no observation"):
+        assert len(tfl.check_env(lambda: gymnasium.vector.SyncVectorEnv(deaf), steps=50)) == 1
 
 
 def test_a_padded_table_is_the_same_set_at_any_length(tmp_path):
@@ -248,6 +246,7 @@ def test_a_padded_table_is_the_same_set_at_any_length(tmp_path):
         assert agent.evaluate(functools.partial(PaddedJobs, 9), episodes=2).mean > 0
 
 
+@pytest.mark.long(but="Jobs-None")
 @pytest.mark.parametrize(("env", "items"), [(Jobs, None), (PaddedJobs, "jobs")])
 def test_a_rule_is_cloned_from_a_data_set(env, items):
     def rule(observation, mask):

@@ -143,7 +143,7 @@ def test_help_lists_the_flags(run, command):
 @pytest.mark.parametrize(
     ("command", "status", "message"),
     [
-        ("trian", 2, "Choose from train"),
+        ("trian", 2, "Choose from solve"),
         ("train", 2, "needs --env"),
         ("train CartPole-v1", 2, "--name=value"),
         ("train --env", 2, "Missing value"),

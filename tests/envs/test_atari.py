@@ -64,6 +64,7 @@ def test_the_film_shows_the_game_that_is_played():
     assert np.abs(np.array(shrunk, int) - seen)[17:72].max() < 60
 
 
+@pytest.mark.long
 def test_an_agent_trains_evaluates_films_and_is_rebuilt(tmp_path):
     env = tfl.envs.atari("Pong", **SMALL)
     agent = tfl.DQN(env, n_envs=2, seed=0, buffer_size=4000, run_eagerly=True)

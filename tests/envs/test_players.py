@@ -207,8 +207,8 @@ def test_past_copies_stay_spread_over_the_whole_run():
     assert (min(times), max(times)) == (0, 100_000) and np.diff(sorted(times)).max() < 30_000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("actor", ["litert", "tensorflow"])
-@pytest.mark.long(but="tensorflow")
 def test_past_copies_play_as_the_agent_did_and_are_saved(actor, tmp_path, monkeypatch):
     def insist(agent, action):
         head = agent.network.get_layer("q_head")

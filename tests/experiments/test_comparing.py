@@ -151,6 +151,7 @@ def test_fixed_policies_play_the_same_episodes_as_the_agents(tmp_path):
     comparison.plot(tmp_path / "a.png")
 
 
+@pytest.mark.long
 def test_agents_are_kept_and_scored_on_another_environment_exploring(tmp_path, runs):
     class Eager(Tally):
         def evaluate(self, *arguments, explore, **options):
@@ -206,6 +207,7 @@ class Licensed(Clock):
         self._licence.rmdir()
 
 
+@pytest.mark.long(but="True")
 @pytest.mark.parametrize("is_built", [False, True])
 def test_a_simulator_that_allows_one_instance(is_built, tmp_path):
     env = Licensed(tmp_path) if is_built else functools.partial(Licensed, tmp_path)

@@ -49,7 +49,7 @@ def test_it_finds_the_best_policy_counts_every_step_and_goes_on_from_a_folder(tm
     exec(result.code, namespace)
     assert namespace["agent"].settings == result.agent.settings
 
-    again = tfl.solve(Match, steps=1000, directory=tmp_path, baseline=int, verbose=0)
+    again = tfl.solve(Match, steps=1000, directory=tmp_path, baseline=lambda x: x, verbose=0)
     assert again.agent.steps > 1.9 * result.agent.steps
     assert not again.is_success and str(again).startswith("The policy does not beat the baseline")
 
@@ -65,6 +65,7 @@ def test_a_broken_limit_comes_first_and_names_stay_text(tmp_path):
     assert "&lt;b&gt;cost" in page and KEY not in page and "http" not in page and "<svg" in page
 
 
+@pytest.mark.long
 def test_ctrl_c_returns_the_best_so_far(monkeypatch):
     monkeypatch.setattr(Match, "stop_at", 800)
     result = tfl.solve(Match, steps=1000, verbose=0)

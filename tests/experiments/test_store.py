@@ -170,7 +170,7 @@ def test_a_folder_in_use_is_refused_until_its_process_dies(call, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, tmp_path / "d/.lock"], **pipes) as other:
         other.stdout.read(1)
-        with pytest.raises(SettingError, match="Another compare or tune"):
+        with pytest.raises(SettingError, match="Another call"):
             call(Tally, Clock)
         other.kill()
     assert call(Tally, Clock)
@@ -179,7 +179,7 @@ def test_a_folder_in_use_is_refused_until_its_process_dies(call, tmp_path):
 def test_a_call_holds_its_folder_while_it_runs(call, monkeypatch):
     for module in (comparing, search):
         monkeypatch.setattr(module, "run_trial", lambda *_: call(Tally, Clock))
-    with pytest.raises(SettingError, match="Another compare or tune"):
+    with pytest.raises(SettingError, match="Another call"):
         call(Tally, Clock)
 
 

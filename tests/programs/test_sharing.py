@@ -28,6 +28,7 @@ def trained(agent, steps=16):
     return np.concatenate([weight.ravel() for weight in agent.network.get_weights()])
 
 
+@pytest.mark.long(but="[CartPole")
 @pytest.mark.parametrize("env", ["CartPole-v1", "tf/CartPole-v1"])
 def test_other_numbers_and_seeds_need_no_tracing_and_give_what_they_would_alone(env, traces):
     other = {"seed": 1, "gamma": 0.5, "learning_rate": 0.01, "entropy_weight": 0.0, **SMALL}
@@ -169,6 +170,7 @@ def test_code_that_may_read_the_outside_world_is_traced_every_time():
         assert not Description(function).is_complete
 
 
+@pytest.mark.long
 def test_acting_uses_averaged_weights_while_fit_runs():
     class Look(tfl.callbacks.Callback):
         def on_period(self, logs):

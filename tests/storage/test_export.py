@@ -251,8 +251,8 @@ def test_export_overwrites_nothing_foreign_and_names_its_formats(tmp_path):
     for target in (tmp_path, tmp_path / "thesis.txt"):
         with pytest.raises(SettingError, match="not an exported policy"):
             agent_for("grid").export(target)
-    with pytest.raises(SettingError, match=r"\.tflite file or a SavedModel"):
-        agent_for("grid").export(tmp_path / "policy.onnx")
+    with pytest.raises(SettingError, match=r"\.onnx file or a SavedModel"):
+        agent_for("grid").export(tmp_path / "policy.h5")
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
 
 

@@ -26,7 +26,9 @@ CASES = {
 
 def scrambled(agent):
     random = np.random.default_rng(0)
-    agent.network.set_weights([random.normal(0, 0.3, w.shape) for w in agent.network.weights])
+    agent.network.set_weights(
+        [random.normal(0, w.ndim > 1, w.shape) + ("gamma" in w.name) for w in agent.network.weights]
+    )
     return agent
 
 

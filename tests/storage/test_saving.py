@@ -129,8 +129,8 @@ def test_every_setting_is_stored_and_no_array_has_a_keras_name(name, folder):
     assert not [key for key in arrays if "dense" in key or "functional" in key]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["DQN", "SAC"])
-@pytest.mark.long(but="DQN")
 def test_without_replay_learning_waits_for_new_experience(name, folder, tmp_path):
     tfl.load(trained(name, folder)[0]).save(tmp_path / "light.agent", replay=False)
     assert not [key for key in archive.read(tmp_path / "light.agent")[1] if "replay" in key]

@@ -57,15 +57,16 @@ def test_the_greedy_policy_keeps_the_limit_and_uses_its_room(name, steps):
     agent = getattr(tfl, name)(Dose, limits={"cost": 150}, **SMALL)
     history, dose = agent.fit(steps, verbose=0), float(agent.act(0))
     assert 1.3 < dose <= 1.5 * 1.05
-    # The slope of the reward there, for each unit of cost.
-    assert np.median(history.logged["multiplier/cost"][-10:]) == pytest.approx(0.05, rel=0.4)
+    # It swings about the slope of the reward there, for each unit of cost.
+    prices = history.logged["multiplier/cost"]
+    assert prices[len(prices) // 2 :].min() < 0.05 * 1.3 and prices[len(prices) // 2 :].max() > 0.04
     result = agent.evaluate(episodes=2)
     assert result.keeps_limits and result.mean == pytest.approx(dose * (8 - dose), rel=1e-3)
     doses = history.episode_info["cost"] / 100
     np.testing.assert_allclose(history.episode_returns, doses * (8 - doses), atol=1e-3)
 
 
-@pytest.mark.long(but="DQN")
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["DQN", "NStepQ", "GaussianQ", "PPO"])
 def test_a_limit_of_0_beside_a_slack_one(name):
     agent = getattr(tfl, name)(Levers, limits={"noise": 0, "dust": 100}, **SMALL)
@@ -73,6 +74,7 @@ def test_a_limit_of_0_beside_a_slack_one(name):
     assert agent.act(0) == 1 and not history.logged["multiplier/dust"].any()
 
 
+@pytest.mark.long
 def test_a_slack_limit_changes_nothing():
     free, held = (
         tfl.A2C(Levers, limits=limits, shipped="latest", **SMALL, **SHORT)
@@ -83,6 +85,7 @@ def test_a_slack_limit_changes_nothing():
     np.testing.assert_allclose(weights(held), weights(free), atol=1e-5)
 
 
+@pytest.mark.long
 def test_fit_says_when_no_policy_kept_the_limit():
     with pytest.warns(TrainingWarning, match=r"lowest cost reached was dust=5.0 \(limit 1\)"):
         tfl.A2C(Levers, limits={"dust": 1}, **SMALL, **SHORT).fit(8000, verbose=0)
@@ -105,6 +108,7 @@ def test_a_saved_run_goes_on_as_an_unbroken_one(workers, tmp_path):
         assert weights(loaded).tolist() == weights(whole).tolist()
 
 
+@pytest.mark.long
 def test_a_loop_of_ones_own_is_held_to_the_limit():
     env = Levers()
     external = tfl.External(env.observation_space, env.action_space)

@@ -26,7 +26,7 @@ def signs(space, count=1200, length=10, **more):
     return data, seen + 50, actions
 
 
-@pytest.mark.long(but="PPO-0")
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("cls", "space", "settings"),
     [
@@ -35,8 +35,8 @@ def signs(space, count=1200, length=10, **more):
         (tfl.DQN, PUSH, {"dueling": True, "quantiles": 3, "prioritized": True}),
         (tfl.NStepQ, THREE, {"bootstrap": "sarsa"}),
         (tfl.GaussianQ, THREE, {}),
-        (tfl.SAC, PUSH, {"noise_correlation": 0.5}),
-        (tfl.TD3, PUSH, {}),
+        (tfl.SAC, PUSH, {"noise_correlation": 0.5, "learning_starts": 2000}),
+        (tfl.TD3, PUSH, {"learning_starts": 2000}),
     ],
 )
 def test_a_clone_acts_and_values_like_the_data_and_goes_on_after_loading(
@@ -196,7 +196,7 @@ def test_the_softmax_gap_is_a_cross_entropy_over_legal_actions():
     )
 
 
-@pytest.mark.long(but="plain")
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [
@@ -238,7 +238,8 @@ def test_q_learning_joins_two_poor_routes_and_shuns_what_was_never_tried(setting
     if agent.recurrent:  # to a memory, 2 is another place on each route, so none can be joined
         assert [agent.value(0), agent.value(1)] == pytest.approx([-6, -2], abs=1.5)
     else:
-        assert [agent.value(place) for place in (0, 1, 3)] == pytest.approx([-2] * 3, abs=1.5)
+        # At 2, the best action pays -1, the logs' choice -19/3, and that has a share of 0.3.
+        assert [agent.value(place) for place in (0, 1, 3)] == pytest.approx([-3.6] * 3, abs=1)
         assert [agent.act(place) for place in range(4)] == [0, 0, 1, 0]
     assert float(agent.optimizer.learning_rate) == pytest.approx(2e-3) and agent.n_step == 5
     if settings:

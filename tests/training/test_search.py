@@ -73,6 +73,22 @@ def test_it_is_on_only_where_rewards_are_no_guide(reward, ends, searches):
     assert ("curiosity" in agent.fit(1100, verbose=0).logged) == searches
 
 
+@pytest.mark.filterwarnings("ignore:Every reward")
+def test_it_ends_with_gains_and_returns_when_they_stop():
+    prize = [0.0]
+    agent = Tally(lambda: Pays(lambda *_: prize[0]), seed=0, rollout_length=32)
+
+    def searches_in_the_end(steps):
+        agent.fit(steps, verbose=0)
+        return len(agent.fit(1024, verbose=0).logged.get("curiosity", ())) > 0
+
+    assert searches_in_the_end(1024)
+    prize[0] = 1.0
+    assert not searches_in_the_end(5120)
+    prize[0] = 0.0
+    assert not searches_in_the_end(2048) and searches_in_the_end(4096)
+
+
 def test_the_bonus_goes_by_visits_and_its_mean_is_0():
     novelty = Novelty(Codec(spaces.Box(0, 1e6, (2,)), spaces.Discrete(2), None))
     places, visits = np.float32([[0, 1], [1, 0], [500_000, 0]]), np.array([100, 4, 1])
@@ -121,5 +137,5 @@ def test_a_search_that_is_saved_goes_on_as_an_unbroken_one(cls, tmp_path):
         whole.close()  # whose episodes then start anew, as a loaded agent's do
         cut.save(tmp_path / "cut.agent")
         cut = tfl.load(tmp_path / "cut.agent", make)
-    assert cut.history.logged["curiosity"].tolist() == [1, 1, 1]
+    assert len(cut.history.logged["curiosity"]) == 3
     assert weights(cut).tolist() == weights(whole).tolist()

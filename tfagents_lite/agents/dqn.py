@@ -30,7 +30,7 @@ class DQN(Agent, include=_PARTS):
         [(0, 2e-3), (30_000, 6e-4), (100_000, 2.5e-4), (1_000_000, 1e-4), (10_000_000, 5e-5)]
     )
     epsilon: float | Schedule = Piecewise(
-        [(0, 1.0), (2000, 0.2), (20_000, 0.1), (200_000, 0.05), (2_000_000, 0.01)]
+        [(0, 1.0), (2000, 0.25), (10_000, 0.15), (20_000, 0.1), (200_000, 0.05), (2_000_000, 0.01)]
     )
     normalize_rewards: bool = setting(default=True, yields_to=("target_norm", "reward_clip"))
     train_every: int = setting(default=4, search=[1, 2, 4, 8])
@@ -135,8 +135,6 @@ class DQN(Agent, include=_PARTS):
         with tf.GradientTape() as tape:
             q = self._atoms(self.forward(self.network, batch.observations, training=True))
             taken = ops.take(q, self._actions.index(batch.actions))
-            if batch.support:
-                targets -= self._doubt(taken - targets, batch)
             loss = batch.mean(self._values.loss(taken, targets, _LOSSES[self.loss]))
             if batch.support:
                 loss += self._optimism(q, batch)
@@ -159,9 +157,9 @@ class DQN(Agent, include=_PARTS):
             scores += 1e3 * batch.support.log_weights(following)
         best = self._actions.pick(scores, following)
         values = ops.take(next_q, best)
-        if batch.support:  # no new data will check the optimism of a maximum
+        if batch.support:  # no new data will check a maximum, so the logs have a share
             chances = tf.nn.softmax(batch.support.log_ratios(following))[..., None]
-            values += 0.15 * (tf.reduce_sum(chances * next_q, 1) - values)
+            values += 0.3 * (tf.reduce_sum(chances * next_q, 1) - values)
         return batch.returns(self._scale.denormalize(values), self.gamma)
 
     def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
@@ -185,13 +183,6 @@ class DQN(Agent, include=_PARTS):
         supported = q + batch.support.log_weights(batch.observations)
         gaps = tf.reduce_logsumexp(q, -1) - tf.reduce_logsumexp(supported, -1)
         return 4 * self._values.count * unit**2 * batch.mean(gaps)
-
-    def _doubt(self, errors: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """Targets that bootstrap lean to what the logs prefer, by as much as Q is in error."""
-        ratios = batch.support.log_ratios(batch.observations)
-        rarity = tf.minimum(-ops.take(ratios, self._actions.index(batch.actions)), 5.0)
-        error = tf.sqrt(batch.mean(tf.square(tf.reduce_mean(errors, -1))))
-        return tf.stop_gradient(0.5 * error * rarity * (1.0 - batch.terminated))[:, None]
 
     def imitation_loss(self, rollout: Rollout, returns: tf.Tensor | None) -> tf.Tensor:
         """Make the logged action the likeliest under softmax(Q), and its Q the return."""

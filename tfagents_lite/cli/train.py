@@ -53,6 +53,7 @@ def run(line: parsing.CommandLine) -> None:
             agent, budget = _resume(line, checkpoint, classes, settings), None
         else:
             agent, budget = _start(line, (classes or [agent_class(DEFAULT_AGENT)])[0], settings)
+            budget = agent.budget or budget
         recorder = runtime_of(stack.enter_context(agent)).recorder
         total = recorder.budget = line["steps"] or budget or recorder.budget  # saved for --resume
         if total is None:

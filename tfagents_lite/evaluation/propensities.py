@@ -23,7 +23,11 @@ def of(policy: Any, explore: bool, steps: Steps, rows: np.ndarray) -> np.ndarray
     if is_random:
         if not actions.bounded:
             return None
-        each = 1 / np.add.reduceat(_legal(steps, rows), starts, 1) if actions.sizes else taken
+        each = (
+            1 / np.maximum(np.add.reduceat(_legal(steps, rows), starts, 1), 1)
+            if actions.sizes
+            else taken
+        )
     elif actions.continuous or (explore and policy.state_size):
         return None
     elif not explore:

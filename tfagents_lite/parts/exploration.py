@@ -216,7 +216,7 @@ class Novelty(Part):
                 assert self._ranges is not None
                 spans = tf.maximum(self._ranges[0] + self._ranges[1], 1e-20)
                 exponents = tf.math.ceil(tf.math.log(spans) / np.log(2))
-                widths = 2.0**exponents / np.float32(GRIDS)[:, None, None]
+                widths = 2.0**exponents / np.array(GRIDS, np.float32)[:, None, None]
                 rounded = tf.floor(block / widths + 1 / 3) * widths  # 0 lies within a cell
                 block = tf.bitcast(tf.where(block == tf.round(block), block, rounded), tf.int32)
             factors = np.random.default_rng(block.shape[-1]).integers(2**62, size=block.shape[-1])

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +125,9 @@ def _onnx_file(acting: Acting, explore: bool, description: str) -> bytes:
         names = {details["name"]: name for name, details in ends}
         (path := Path(folder, "policy.tflite")).write_bytes(content)
         try:
-            model, _ = converter.from_tflite(str(path), opset=OPSET)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*tf.lite.Interpreter")  # which tf2onnx uses
+                model, _ = converter.from_tflite(str(path), opset=OPSET)
             for node in model.graph.node:
                 for ports in (node.input, node.output):
                     ports[:] = [names.get(port, port) for port in ports]

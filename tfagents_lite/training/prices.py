@@ -54,8 +54,8 @@ class Price:
             if excess > 0:
                 self.first = self.level = 0.5 * return_range / max(float(np.ptp(costs)), excess)
             return
-        # The integral must not wind up while the gap closes anyway, or once it outweighs all else.
-        if (usual - mean) * excess > excess**2 / 12 or self.level * excess > 4 * return_range:
+        # The integral must not wind up while the cost falls anyway, or once it outweighs all else.
+        if excess > 0 and (usual - mean > excess / 4 or self.level * excess > 4 * return_range):
             return
         gain = max(FIRST_GAIN / math.sqrt(1 + self.crossings), LEAST_GAIN)
         self.level = max(self.level * math.exp(gain * error), NEGLIGIBLE * self.first)

@@ -144,7 +144,7 @@ class Runtime:
         self._require_memory(plan)
         with self.on_device():
             for part in (*context.parts, context.rehearsal, context.novelty):
-                if hasattr(part, "_relay"):
+                if part and hasattr(part, "_relay"):
                     part._relay(codec, old.codec)
         if (unfinished := self.recorder.unfinished) and old.codec.sets:
             rows = [unfinished[f"rows/{i}"] for i in range(len(old.arrays))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 from typing import Any
 
@@ -14,8 +15,9 @@ from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.callback import Callback, Logs
 
 SAMPLE, LEAST_ROWS, MOST_ENVS = 1024, 64, 16  # of the first steps, by which a task is judged
-FINDS = 32  # good episodes that end a search
+FINDS, RELAPSE = 32, 256  # good episodes that end a search; bad ones in a row that start another
 LONGEST, FADE = 300_000, 0.5  # the steps of a vain search; the share of its length that it fades
+HALF_LIFE = 6000  # steps, of the bonus where time is charged for
 FLAT_UNIT = 0.001  # stands in for the size of rewards that were all 0
 
 
@@ -35,14 +37,14 @@ class Search(Callback):
             return
         if "unit" not in notes:
             length = max(math.ceil(SAMPLE / outcomes.shape[1]), LEAST_ROWS)
-            rows = notes.setdefault("rows", [])
-            if rows and len(rows[0]) != min(outcomes.shape[1], MOST_ENVS):
-                rows.clear()  # it was loaded with another n_envs
-            missing = length - len(rows)
-            rows += outcomes[:missing, :MOST_ENVS, :INFO].tolist()
-            if len(rows) < length:
+            width = min(outcomes.shape[1], MOST_ENVS)  # which a load may have changed
+            kept = base64.b64decode(notes.pop(f"sample of {width}", ""))
+            sample = np.frombuffer(kept, np.float32).reshape(-1, width, INFO)
+            new, outcomes = np.split(outcomes, [length - len(sample)])
+            sample = np.concatenate([sample, new[:, :width, :INFO]], dtype=np.float32)
+            if len(sample) < length:
+                notes[f"sample of {width}"] = base64.b64encode(sample.tobytes()).decode()
                 return
-            sample, outcomes = np.array(notes.pop("rows")), outcomes[missing:]
             notes.update(_judge(sample))
             notes["news"], notes["prizes"] = _count(sample, notes)
             notes["is_open"] = notes["unit"] > 0 and notes["news"] + notes["prizes"] < FINDS
@@ -53,16 +55,28 @@ class Search(Callback):
         notes, runtime = self._notes, self._runtime
         if not (notes.get("is_open") and "unit" in notes):
             return
+        episodes = tables(runtime.recorder.history)["episodes"]
+        if notes.get("is_resting"):
+            if (episodes.column("return", -RELAPSE) > 0).any():
+                return
+            del notes["is_resting"], notes["length"]
+            notes.update(began=runtime.steps, first=len(episodes), news=0, prizes=0)
         age = runtime.steps - notes.setdefault("began", runtime.steps)
         # A prize alone may not be worth its cost, and the agent would then give it up.
-        gains = np.count_nonzero(tables(runtime.recorder.history)["episodes"].column("return") > 0)
+        gains = np.count_nonzero(episodes.column("return", notes.get("first", 0)) > 0)
         if notes["news"] + gains + notes["prizes"] / 256 >= FINDS or age >= LONGEST:
             notes.setdefault("length", age)
         length = notes.get("length", math.inf)
         share = 1.0 if age < length else 1 - (age - length) / (FADE * length) if length else 0.0
+        # Once goals or prizes turn up, they should lead, and the bonus only help.
+        share /= (1 + notes["news"] / 8) * (2.5 if notes["prizes"] else 1)
+        if notes["highest"] < 0:  # a goal ends the episode, and with it the bonus
+            share *= max(1 / (1 + age / HALF_LIFE), 0.2)
         with uninterrupted():
             if share <= 0 or not self._is_wanted:
                 self.end()
+                if gains >= FINDS and self._is_wanted:  # it may yet fall back into the trap
+                    self._notes.update(notes, is_on=False, is_resting=True)
                 return
             if runtime.context.novelty is None:
                 with runtime.on_device():
@@ -93,7 +107,7 @@ def _judge(outcomes: np.ndarray) -> dict[str, float]:
     They are no guide if they charge for time alone, or for effort: a cost that one step can
     wholly avoid, whatever the step before it paid.
     """
-    rewards = outcomes[..., REWARD]
+    rewards = outcomes[..., REWARD].astype(float)
     is_plain = (outcomes[..., VALID] > 0) & (outcomes[..., TERMINATED] == 0) & (rewards <= 0)
     is_pair = is_plain[:-1] & is_plain[1:] & (outcomes[1:, :, FIRST] == 0)
     if is_pair.sum() < SAMPLE / 4:
@@ -102,7 +116,8 @@ def _judge(outcomes: np.ndarray) -> dict[str, float]:
     highest, spread = float(usual.max()), float(usual.std())
     share = np.mean(usual == highest)
     if share == 1 or (share >= 0.75 and highest < 0):
-        unit = -highest or FLAT_UNIT
+        # A charge for time needs no outbidding, but the fear of a rare penalty does.
+        unit = max(-0.1 * highest, 0.3 * spread) or FLAT_UNIT
     else:
         can_rest = -highest < 0.03 * spread and -usual.mean() < 2 * spread
         # An agent that learns at every step soon has habits, which its rewards echo.

@@ -18,7 +18,7 @@ from tfagents_lite.experiments.solving.probing import Candidate, Probe
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.system import files
 
-LONGEST_LEG, SHORTEST_LEG = 60.0, 2.0  # seconds; a kill loses no more than one leg
+LONGEST_LEG, SHORTEST_LEG = 60.0, 4.0  # seconds; a kill loses no more than one leg
 SCORING_SHARE, MOST_EPISODES = 0.08, 200  # of a leg
 OVERHEAD = 1e-4  # seconds for acting on a step
 
@@ -39,7 +39,9 @@ class Race:
                 raise LoadError(f"{path} is damaged ({error}). Delete it to go on.") from error
             paths = {own.label: self._path(own) for own in self.candidates if own.steps}
             self.saved = {label: x.read_bytes() for label, x in paths.items() if x.exists()}
-        agents = {own.label: (own.agent, own.settings | task.settings) for own in self.candidates}
+        agents = {
+            own.label: (own.agent, {**own.settings, **task.settings}) for own in self.candidates
+        }
         cells = make_cells(agents, {found.name: task.env}, {}, 1, None, use_presets=False)
         self.cells = {cell.label: cell for cell in cells}
         self.used = 0
@@ -54,28 +56,36 @@ class Race:
     ) -> None:
         # Time is spent on every core anyway, but steps are better spent on one.
         fewest = executor.size if steps == math.inf else 1
-        while (seconds := deadline - time.monotonic()) > SHORTEST_LEG or not self.saved:
+        while True:
             live = self.ranked()
             rounds = 1 + max(math.ceil(math.log2(len(live) / fewest)), 0)
-            turns = math.ceil(len(live) / executor.size)
-            allowance = (steps - self.used) / rounds / len(live)
-            if allowance < 1:
+            seconds = (deadline - time.monotonic()) / rounds
+            self._round(executor, seconds, (steps - self.used) / rounds, show)
+            if rounds == 1:
                 return
-            length = min(seconds / rounds / turns, LONGEST_LEG)
-            is_spent, before = True, self.used
-            for index, leg in executor.run(self._jobs(live, length, allowance, deadline)):
+            for own in self.ranked()[max(math.ceil(len(live) / 2), fewest) :]:
+                own.is_out = True
+
+    def _round(
+        self, executor: Executor, seconds: float, steps: float, show: Callable[[str], None]
+    ) -> None:
+        """Legs for all who are still in, until next to nothing is left of the time or the steps."""
+        end, most = time.monotonic() + seconds, self.used + steps
+        turns = math.ceil(len(self.ranked()) / executor.size)
+        while not self.saved or (
+            end - time.monotonic() > SHORTEST_LEG * turns and most - self.used >= 0.1 * steps > 0
+        ):
+            live, before = self.ranked(), sum(own.steps for own in self.candidates)
+            length = min((end - time.monotonic()) / turns, LONGEST_LEG)
+            jobs = self._jobs(live, length, (most - self.used) / len(live), end)
+            for index, leg in executor.run(jobs):
                 self._keep(index, leg)
                 own = leg.candidate
                 score = f", score {own.score:.4g}" if own.score > -math.inf else ""
                 show(f"{own.label}: {own.steps:,} steps{score}")
-                is_spent &= leg.used > allowance / 2
                 if leg.was_interrupted:
                     raise KeyboardInterrupt
-            # With time to spare, a round on steps goes on until its share is spent.
-            if is_spent or steps == math.inf or deadline < math.inf:
-                for own in self.ranked()[max(math.ceil(len(live) / 2), fewest) :]:
-                    own.is_out = True
-            if steps < math.inf and self.used == before:
+            if sum(own.steps for own in self.candidates) == before:
                 return
 
     def _jobs(
@@ -90,8 +100,8 @@ class Race:
             trial = {"episodes": episodes, "max_steps": longest, "seed": self._task.seed + 1}
         for own in live:  # each is made only as it can start, so it knows the time that is left
             seconds = min(length, deadline - time.monotonic()) * (1 - SCORING_SHARE * bool(trial))
+            cell, saved = self.cells[own.label], self.saved.get(own.label)
             if seconds > 0 or not self.saved:
-                cell, saved = self.cells[own.label], self.saved.get(own.label)
                 leg = Leg(self._task, cell, own, saved, seconds, allowance, trial)
                 yield Job(self.candidates.index(own), leg.run, [cell])
 

@@ -37,8 +37,6 @@ class Batch(NamedTuple):
 
     def returns(self, next_values: tf.Tensor, gamma: float) -> tf.Tensor:
         """Σ γⁱ rᵢ + γᵏ·V, given the values `[N]` or `[N, M]` of `next_observations`."""
-        if self.support:
-            next_values = self.support.possible(next_values)
         powers = tf.cast(gamma, tf.float32) ** tf.range(self.rewards.shape[0] + 1.0)
         earned = tf.reduce_sum(self.rewards * powers[:-1, None], 0)
         reach = powers[1] if self.rewards.shape[0] == 1 else tf.gather(powers, self.lengths)

@@ -224,7 +224,8 @@ class Replay(Part):
         return max(min(self.n_step, self._ring.length - 2 * self.rollout_length - 1), 1)
 
     def _boost(self) -> Any:
-        is_plain = self._equals("update_boost", None)
+        # Haste would only undo a skill that came from a data set.
+        is_plain = self._equals("update_boost", None) or self.part_context.is_skilled
         return 1.0 if is_plain else self.part_context.current(self.update_boost)
 
     def _due(self, count: Any) -> tf.Tensor:

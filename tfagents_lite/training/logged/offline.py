@@ -157,11 +157,8 @@ class Offline(Study):
             isinstance(p, EpsilonGreedy) for p in self._context.parts
         ):
             return None
-        rewards = self._reader.steps.rewards[self._reader.steps.kinds < LOST]
-        horizon = 1 / (1 - agent.gamma) if agent.gamma < 1 else self._rows
-        reach = horizon * np.array([rewards.min(initial=0), rewards.max(initial=0)], float)
         with self._runtime.on_device(), seeded_keras(self._reader.seed(1) % 2**31):
-            return Support(agent, self._rows, conservatism, reach)
+            return Support(agent, self._rows, conservatism)
 
 
 def _sample(store: Replay, support: Support | None) -> Batch:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.ops import choices
@@ -26,19 +25,13 @@ class Support:
     in a data set of this size, times the `conservatism`.
     """
 
-    def __init__(self, agent: Any, rows: int, conservatism: float, reach: np.ndarray) -> None:
+    def __init__(self, agent: Any, rows: int, conservatism: float) -> None:
         context = self._context = agent.part_context
         own = {type(part): part for part in context.parts}
         self._choices, self._width = own.get(EpsilonGreedy), agent.actions.width
         size = self._choices.head(1) if self._choices else COMPONENTS * (1 + 2 * self._width)
         self.network: keras.Model = own.get(Memory, agent).make_network(logged=size)
         self._least = math.log(min(conservatism * max(ENOUGH / rows, 0.002), 0.1))
-        self._reach = [*map(float, reach)]
-
-    def possible(self, values: tf.Tensor) -> tf.Tensor:
-        """Cut back to what the logged rewards could add up to, in the units of `batch.rewards`."""
-        low, high = (bound / self._context.reward_scale() for bound in self._reach)
-        return tf.clip_by_value(values, low, high)
 
     def losses(self, observations: Observations, codes: tf.Tensor) -> tf.Tensor:
         """−log μ(a|s), up to a constant."""
