@@ -91,7 +91,7 @@ TRAPS = [
     ("SAC", "MountainCarContinuous-v0", 15_000),
     ("TD3", "MountainCarContinuous-v0", 15_000),
     ("PPO", "MiniGrid-DoorKey-6x6-v0", 100_000),
-    ("DQN", "MiniGrid-DoorKey-6x6-v0", 60_000),
+    ("DQN", "MiniGrid-DoorKey-6x6-v0", 300_000),
 ]
 NEW_TRAPS = [
     ("PPO", "FrozenLake8x8-v1", 200_000),
