@@ -18,7 +18,7 @@ SAMPLE, LEAST_ROWS, MOST_ENVS = 1024, 64, 16  # of the first steps, by which a t
 FINDS, RELAPSE = 32, 256  # good episodes that end a search; bad ones in a row that start another
 LONGEST, FADE = 300_000, 0.5  # the steps of a vain search; the share of its length that it fades
 HALF_LIFE = 6000  # steps, of the bonus where time is charged for
-FLAT_UNIT = 0.001  # stands in for the size of rewards that were all 0
+FLAT_UNIT = 1e-4  # for rewards that were all 0: so small that the first prize outweighs it
 
 
 class Search(Callback):

@@ -34,6 +34,7 @@ class Probe:
     step_seconds: float
     always_ends: bool = False  # by itself, after a fixed number of steps
     is_sparse: bool = False
+    floor: float = -math.inf  # what doing nothing earns, where rewards are sparse
 
 
 @dataclasses.dataclass
@@ -77,7 +78,8 @@ def probe(task: Task, steps: int) -> Probe:
     longest = limit or (lengths.max() * (1 if is_fixed else 4) if len(lengths) else ENDLESS)
     always_ends = is_fixed and logs["terminations"].sum() >= len(lengths)
     is_sparse = len(np.unique(logs["rewards"])) <= 3 and np.mean(logs["rewards"] > 0) < 0.01
-    return Probe(*facts, int(longest), seconds, bool(always_ends), bool(is_sparse))
+    floor = 0.0 if is_sparse and logs["rewards"].max() >= 0 else -math.inf
+    return Probe(*facts, int(longest), seconds, bool(always_ends), bool(is_sparse), floor)
 
 
 def candidates(task: Task, found: Probe, steps: float, room: int) -> list[Candidate]:

@@ -49,7 +49,8 @@ class Race:
     def ranked(self) -> list[Candidate]:
         """Those still in. Limits come before returns, and among equals the likelier kind."""
         live = (own for own in self.candidates if not own.is_out)
-        return sorted(live, key=lambda own: (own.excess, -own.score))
+        # One that still searches is no worse than one that has learnt to do nothing.
+        return sorted(live, key=lambda own: (own.excess, -max(own.score, self._found.floor)))
 
     def run(
         self, executor: Executor, deadline: float, steps: float, show: Callable[[str], None]
