@@ -30,7 +30,7 @@ from tfagents_lite.parts.settings import Settings
 from tfagents_lite.parts.updater import Updater
 from tfagents_lite.programs import disk_cache
 from tfagents_lite.programs.description import Description
-from tfagents_lite.programs.internals import seeded_keras
+from tfagents_lite.programs.internals import forget_old_kernels, seeded_keras
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import reconcile, resolve
 from tfagents_lite.sources import external
@@ -60,6 +60,7 @@ def construct(cls: Any, env: Any, settings: Mapping[str, Any], origin: Origin) -
 
 def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     disk_cache.prepare()
+    forget_old_kernels()
     origin = vars(agent).pop("_origin", None) or Origin(given)
     values = resolve(type(agent), given)
     if values["budget"]:

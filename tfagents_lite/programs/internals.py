@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import random
 import threading
 import types
@@ -24,7 +25,7 @@ BOOKKEEPING = frozenset({
     "_distribution_strategy", "build", "quantize", "output_names", "_weight_decay_by_var_key",
 })  # fmt: skip
 TRACKING_PREFIX = "_self_"  # TensorFlow's own record of a layer's attributes
-_one_thread = threading.RLock()
+_one_thread, _agents_built = threading.RLock(), itertools.count(1)
 
 
 def register(definitions: Iterable[Any]) -> None:
@@ -40,6 +41,13 @@ def caller(name: str, outputs: int, captured: list[tf.Tensor]) -> Callable[..., 
     return lambda *arrays: quick_execute(
         name, outputs, [convert_to_eager_tensor(x, ctx) for x in arrays] + captured, None, ctx
     )
+
+
+def forget_old_kernels() -> None:
+    """Called for each agent. TensorFlow keeps a kernel for every variable's name, and Keras numbers
+    its layers, so each agent would leave 2 MB behind. Compiled programs stay."""
+    if next(_agents_built) % 25 == 0:
+        context.context().clear_kernel_cache()
 
 
 def enclosing_device() -> str:
