@@ -100,10 +100,11 @@ def solve(
         for name, policy in policies.items():
             scores[name] = _within(most - (Meter.used - start), evaluate, policy, task.env, **final)
             show(f"{name}: {scores[name].mean:.4g}")
-        reserve = final["max_steps"] * (len(cases) or final["episodes"])
+        count = len(cases) or final["episodes"]
+        reserve = count * final["max_steps"]
         left, here = most - (Meter.used - start) - reserve, Meter.used - start
         step_seconds = found.step_seconds + racing.OVERHEAD
-        closing = min(CLOSING_SECONDS + reserve * step_seconds, seconds / 4)
+        closing = min(CLOSING_SECONDS + count * found.longest * step_seconds, seconds / 4)
         cores = 1 if processes == 0 else processes or limits.cores()
         room = max(int(min(cores * seconds / SECONDS_EACH, left / STEPS_EACH, 99)), 1)
         entrants = probing.candidates(task, found, min(left, seconds / step_seconds), room)
