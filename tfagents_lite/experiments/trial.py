@@ -67,11 +67,19 @@ def _scored(result: Result, cell: Cell, evaluation: Evaluation) -> Result:
 
 
 @contextlib.contextmanager
-def _noting(result: Result) -> Iterator[list[str]]:
-    began, notes = time.perf_counter(), list[str]()
+def noted_warnings() -> Iterator[list[str]]:
+    """A list that gains the block's training warnings as it ends, in the place of showing them."""
+    notes: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TrainingWarning)
         yield notes
     notes += [str(w.message) for w in caught if issubclass(w.category, TrainingWarning)]
+
+
+@contextlib.contextmanager
+def _noting(result: Result) -> Iterator[list[str]]:
+    began = time.perf_counter()
+    with noted_warnings() as notes:
+        yield notes
     seconds = round(time.perf_counter() - began, 2)
     result.update(seconds=seconds, warnings=list(dict.fromkeys(notes)), version=__version__)

@@ -124,8 +124,7 @@ class Health:
             returns[: min(max(len(returns) // 50, RECENT), 200)],
             returns[-len(returns) // 4 :],
         )
-        error = math.hypot(*(x.std() / math.sqrt(len(x)) for x in (first, last)))
-        if last.mean() <= first.mean() + 2 * error:
+        if not is_clearly_above(last, first):
             self.warn(
                 "Training ended no better than the random play that it began with.",
                 f"Returns went from {significant(first.mean())} to {significant(last.mean())}. Run "
@@ -166,6 +165,12 @@ class Health:
                 "It has stopped exploring. Lower learning_rate, raise entropy_weight, or set "
                 "normalize_observations and normalize_rewards.",
             )
+
+
+def is_clearly_above(these: np.ndarray, those: np.ndarray) -> bool:
+    """Whether one mean passes the other by two standard errors."""
+    error = math.hypot(*(x.std() / math.sqrt(len(x)) for x in (these, those)))
+    return bool(these.mean() - those.mean() > 2 * error)
 
 
 def _widen(bounds: tuple[float, float], values: np.ndarray) -> tuple[float, float]:

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-import math
 import tempfile
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from tfagents_lite.errors import DivergenceError, TrainingWarning
+from tfagents_lite.errors import DivergenceError
 from tfagents_lite.evaluation.collecting import collect
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.solving.probing import Candidate
 from tfagents_lite.experiments.solving.task import Meter, Task
-from tfagents_lite.experiments.trial import DIVERGED
+from tfagents_lite.experiments.trial import DIVERGED, noted_warnings
 from tfagents_lite.reporting import plots
 from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.health import is_clearly_above
 
 
 @dataclasses.dataclass
@@ -45,33 +44,29 @@ class Leg:
             gymnasium.registry.setdefault(spec.id, spec)
         with (
             tempfile.TemporaryDirectory() as folder,
-            warnings.catch_warnings(record=True) as caught,
-            self._open(path := Path(folder, "agent")) as agent,
+            noted_warnings() as notes,
+            self._open() as agent,
         ):
-            warnings.simplefilter("always", TrainingWarning)
             scoring = self.trial["episodes"] * self.trial["max_steps"] if self.trial else 0
-            notes = self._train(agent, began + self.seconds, self.allowance - scoring)
+            notes += self._train(agent, began + self.seconds, self.allowance - scoring)
             with Meter.allowing(self.allowance - (Meter.used - before)):
                 if self.trial and not self.was_interrupted:
                     result = agent.evaluate(**self.trial)
                     own.score, own.excess = result.mean, result.excess
-            notes += [str(w.message) for w in caught if issubclass(w.category, TrainingWarning)]
-            agent.save(path)
-            own.steps, own.warnings = agent.steps, list(dict.fromkeys(notes))
+            agent.save(path := Path(folder, "agent"))
+            own.steps = agent.steps
             own.curve = [axis.tolist() for axis in plots.curve(agent.history)]
             own.is_improving = _is_rising(agent.history.episode_returns)
             saved = path.read_bytes()
+        own.warnings = list(dict.fromkeys(notes))
         # Without the task and the cell, which plain pickle may be unable to send back.
         done = {"task": None, "cell": None, "saved": saved, "used": Meter.used - before}
         return dataclasses.replace(self, **done)  # type: ignore[arg-type]
 
-    def _open(self, path: Path) -> Any:
-        from tfagents_lite.agents import load  # which loads TensorFlow
-
+    def _open(self) -> Any:
         if self.saved is None:
             return self.cell.open(seed=self.task.seed)
-        path.write_bytes(self.saved)
-        return load(path, self.task.env, **self.task.settings)
+        return self.task.load(self.saved)
 
     def _train(self, agent: Any, deadline: float, allowance: float) -> list[str]:
         task, warm_steps = self.task, self.candidate.warm_steps
@@ -106,6 +101,4 @@ def _is_rising(returns: np.ndarray) -> bool:
     """Whether the last eighth of the episodes clearly beat the quarter before it."""
     if (count := len(returns) // 8) < 3:
         return False
-    before, last = returns[-3 * count : -count], returns[-count:]
-    error = math.hypot(*(x.std() / math.sqrt(len(x)) for x in (before, last)))
-    return bool(last.mean() - before.mean() > 2 * error)
+    return is_clearly_above(returns[-count:], returns[-3 * count : -count])

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import sys
-import tempfile
 import time
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from tfagents_lite.envs.maker import check_cases
-from tfagents_lite.errors import SettingError, TrainingWarning
+from tfagents_lite.errors import SettingError
 from tfagents_lite.evaluation.env_check import check_env
 from tfagents_lite.evaluation.evaluating import evaluate, player_maker
 from tfagents_lite.experiments import store
@@ -23,6 +18,7 @@ from tfagents_lite.experiments.executors import Executor
 from tfagents_lite.experiments.solving import probing, racing
 from tfagents_lite.experiments.solving.solution import Solution
 from tfagents_lite.experiments.solving.task import Meter, Task
+from tfagents_lite.experiments.trial import noted_warnings
 from tfagents_lite.reporting.progress import verbosity
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
@@ -91,7 +87,7 @@ def solve(
         if is_loud:
             print(f"[{time.monotonic() - began:4.0f} s] {text}", file=sys.stderr, flush=True)
 
-    with store.claimed(directory) as folder, _noting() as notes:
+    with store.claimed(directory) as folder, noted_warnings() as notes:
         start = Meter.used
         found = _look(task, seconds, most)
         final = _final_episodes(task, found, cases, seconds, most)
@@ -118,12 +114,12 @@ def solve(
                 raise
             notes.append("It was stopped before its budget was spent.")
         winner = next(own for own in race.ranked() if own.label in race.saved)
-        with _loaded(race.saved[winner.label], task) as agent:
+        with task.load(race.saved[winner.label]) as agent:
             start = Meter.used
             episodes = {name: x for name, x in final.items() if name not in task.making}
             scores["policy"] = _within(most - here - race.used, agent.evaluate, **episodes)
         used = here + race.used + Meter.used - start if steps else None
-        agent = _loaded(race.saved[winner.label], stated) if steps else agent
+        agent = stated.load(race.saved[winner.label]) if steps else agent
     notes = [*dict.fromkeys([*notes, *winner.warnings])]
     budget = {"minutes": minutes, "steps": steps}
     spent = time.monotonic() - began, used
@@ -163,21 +159,3 @@ def _within(steps: float, function: Any, *arguments: Any, **keywords: Any) -> An
     with Meter.allowing(steps):
         return function(*arguments, **keywords)
     raise SettingError("steps are too few for wrappers that take several at a time. Allow more.")
-
-
-def _loaded(saved: bytes, task: Task) -> Any:
-    from tfagents_lite.agents import load  # which loads TensorFlow
-
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "agent")).write_bytes(saved)
-        return load(path, task.env, **task.settings)
-
-
-@contextlib.contextmanager
-def _noting() -> Iterator[list[str]]:
-    """The result shows the warnings."""
-    notes: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", TrainingWarning)
-        yield notes
-    notes += [str(w.message) for w in caught if issubclass(w.category, TrainingWarning)]

@@ -6,7 +6,9 @@ import contextlib
 import dataclasses
 import functools
 import math
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -59,6 +61,14 @@ class Task:
     @property
     def scoring(self) -> dict[str, Any]:
         return self.only("env_kwargs", "wrappers", "info_keys", "limits")
+
+    def load(self, saved: bytes) -> Any:
+        """The agent of a saved file's bytes, on this task."""
+        from tfagents_lite.agents import load  # which loads TensorFlow
+
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "agent")).write_bytes(saved)
+            return load(path, self.env, **self.settings)
 
     def metered(self) -> Task:
         """The meter lies under any `wrappers`, which may take several steps for one."""
