@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -102,20 +104,23 @@ def make(name: str, **options: Any) -> gymnasium.Env:
     return gymnasium.make(name.removeprefix("tf/"), disable_env_checker=True)
 
 
-def minatar_policy(library: str, agent: str) -> tuple[str, dict[str, Any]]:
-    """A peer's policy name and keywords for this package's default: conv 16, conv 32, dense 256."""
+def minatar_policy(
+    library: str, agent: str, filters: Sequence[int] = (16, 32), width: int = 256
+) -> tuple[str, dict[str, Any]]:
+    """A peer's policy name and keywords for 3×3 convolutions and a dense layer, by default ours."""
     if library == "sbx":
-        return "CnnPolicy", _minatar_in_flax(agent)
+        return "CnnPolicy", _minatar_in_flax(agent, filters, width)
     import torch
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
     from torch import nn
 
     class Features(BaseFeaturesExtractor):
         def __init__(self, space: gymnasium.spaces.Box) -> None:
-            super().__init__(space, 256)
-            layers = nn.Conv2d(space.shape[-1], 16, 3), nn.Conv2d(16, 32, 3), nn.Linear(1152, 256)
-            first, second, dense = (nn.Sequential(layer, nn.ReLU()) for layer in layers)
-            self.layers = nn.Sequential(first, second, nn.Flatten(), dense)
+            super().__init__(space, width)
+            channels = itertools.pairwise([space.shape[-1], *filters])
+            layers = [nn.Sequential(nn.Conv2d(*pair, 3), nn.ReLU()) for pair in channels]
+            dense = nn.Linear(filters[-1] * (10 - 2 * len(filters)) ** 2, width)
+            self.layers = nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
 
         def forward(self, images: torch.Tensor) -> torch.Tensor:
             return self.layers(images.permute(0, 3, 1, 2))
@@ -123,24 +128,24 @@ def minatar_policy(library: str, agent: str) -> tuple[str, dict[str, Any]]:
     return "MlpPolicy", {"features_extractor_class": Features, "net_arch": []}
 
 
-def _minatar_in_flax(agent: str) -> dict[str, Any]:
+def _minatar_in_flax(agent: str, filters: Sequence[int], width: int) -> dict[str, Any]:
     """SBX finds its trunk by the name NatureCNN, so this one takes that name and its place."""
     import sbx
     from flax import linen
 
     class NatureCNN(linen.Module):
-        n_features: int = 256
+        n_features: int = width
         activation_fn: Any = linen.relu
 
         @linen.compact
         def __call__(self, images: Any) -> Any:
             x = images.astype("float32")
-            for filters in (16, 32):
-                x = linen.relu(linen.Conv(filters, (3, 3), padding="VALID")(x))
+            for count in filters:
+                x = linen.relu(linen.Conv(count, (3, 3), padding="VALID")(x))
             return linen.relu(linen.Dense(self.n_features)(x.reshape(len(x), -1)))
 
     sbx.dqn.policies.NatureCNN = sbx.ppo.policies.NatureCNN = NatureCNN
     return {
-        "net_arch": [256],
+        "net_arch": [width],
         **({"features_extractor_class": NatureCNN} if agent == "PPO" else {}),
     }

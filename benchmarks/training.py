@@ -1,8 +1,9 @@
-"""One training run, by this package or by Stable-Baselines3, as a small record."""
+"""One training run, by this package by Stable-Baselines3 or by SBX, as a small record."""
 
 from __future__ import annotations
 
 import functools
+import importlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +14,12 @@ from benchmarks import tasks
 
 CURVE_POINTS, EVALUATION_SEED, MAX_EPISODE = 20, 1_000_000, 27_000
 RESULTS = {"score", "success", "seconds", "curve"}  # the keys that `run` can give
-Stop = Callable[[float], bool]  # told the return of each training episode
+FIRST_CHECK, GROWTH = 4096, 1.125  # steps; the factor between one check and the next
+Stop = Callable[[Any, int], bool]  # told the policy and the steps, at each check
 
 
 def run(agent: str, env: str, steps: int, seed: int, episodes: int, **settings: Any) -> Any:
-    """`agent` is a class's name, after "sb3:" for the peer's. All meet the same episodes."""
+    """`agent` is a class, after "sb3:" or "sbx:" for a peer's. All meet the same episodes."""
     policy, (ends, returns), seconds = train(agent, env, steps, seed, settings)
     parts = np.minimum(np.asarray(ends) * CURVE_POINTS // steps, CURVE_POINTS - 1)
     means = (np.asarray(returns)[parts == part] for part in range(CURVE_POINTS))
@@ -30,42 +32,51 @@ def train(
     agent: str, env: str, steps: int, seed: int, settings: dict[str, Any], stop: Stop | None = None
 ) -> Any:
     """The policy, the episodes' ends and returns, and the seconds."""
-    library = _peer if agent.startswith("sb3:") else _ours
-    return library(agent.removeprefix("sb3:"), env, steps, seed, dict(settings), stop)
+    library, _, name = agent.rpartition(":")
+    start = functools.partial(_peer, library) if library else _ours
+    return start(name, env, steps, seed, dict(settings), stop)
+
+
+def _next_check(steps: int) -> int:
+    check = FIRST_CHECK
+    while check <= steps:
+        check = int(check * GROWTH)
+    return check
 
 
 def _ours(name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop | None) -> Any:
     import tfagents_lite as tfl
 
-    class Stopping(tfl.callbacks.Callback):
-        def on_episode_end(self, logs: dict[str, float]) -> None:
-            if stop and stop(logs["return"]):
-                self.agent.stop_training = True
-
     kind, start = getattr(tfl, name), time.perf_counter()
     is_own = env.startswith(("tf/", "tfl/", "atari/"))
     agent = kind(env if is_own else functools.partial(tasks.make, env), seed=seed, **settings)
-    history = agent.fit(steps, callbacks=[Stopping()] if stop else [], verbose=0)
-    seconds, policy = time.perf_counter() - start, agent.policy()
-    agent.close()
+    policy: Any = None
 
     def act(observation: Any, info: dict[str, Any], is_first: bool) -> Any:
+        nonlocal policy
         if is_first:
-            policy.reset()
+            policy = agent.policy()
         return policy(observation, action_mask=info.get("action_mask"))
 
+    while agent.steps < steps and not (stop and agent.steps and stop(act, agent.steps)):
+        agent.fit((_next_check(agent.steps) if stop else steps) - agent.steps, verbose=0)
+    seconds, history = time.perf_counter() - start, agent.history
     return act, (history.episode_steps, history.episode_returns), seconds
 
 
-def _peer(name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop | None) -> Any:
-    import stable_baselines3
+def _peer(
+    library: str, name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop | None
+) -> Any:
     import torch
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import VecNormalize
 
     torch.distributions.Distribution.set_default_validate_args(False)
-    start = time.perf_counter()
+    kind = getattr(
+        importlib.import_module({"sb3": "stable_baselines3"}.get(library, library)), name
+    )
+    start, policy = time.perf_counter(), "MlpPolicy"
     envs = make_vec_env(functools.partial(tasks.make, env), settings.pop("n_envs", 1))
     if normalizes := settings.pop("normalize", False):
         envs = VecNormalize(envs, gamma=settings["gamma"])
@@ -75,27 +86,31 @@ def _peer(name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop 
     if std := settings.pop("action_noise", None):
         zeros = np.zeros(envs.action_space.shape)
         settings["action_noise"] = NormalActionNoise(zeros, zeros + std)
-    model = getattr(stable_baselines3, name)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
-
-    def goes_on(local: dict[str, Any], _: Any) -> bool:
-        ended = [info["episode"]["r"] for info in local["infos"] if "episode" in info]
-        return not (stop and any(map(stop, ended)))
-
-    model.learn(steps, goes_on if stop else None)
-    lengths, returns = (envs.env_method(f"get_episode_{n}") for n in ("lengths", "rewards"))
-    ends = np.concatenate([np.cumsum(own) * envs.num_envs for own in lengths])
+    if shape := settings.pop("convolutions", None):
+        policy, settings["policy_kwargs"] = tasks.minatar_policy(library, name, *shape)
+    model, due = kind(policy, envs, seed=seed, device="cpu", **settings), FIRST_CHECK
 
     def act(observation: Any, *_: Any) -> Any:
         observation = envs.normalize_obs(observation) if normalizes else observation
         return model.predict(observation, deterministic=True)[0][()]
 
+    def goes_on(*_: Any) -> bool:
+        nonlocal due
+        if not stop or model.num_timesteps < due:
+            return True
+        due = _next_check(model.num_timesteps)
+        return not stop(act, model.num_timesteps)
+
+    model.learn(steps, goes_on)
+    lengths, returns = (envs.env_method(f"get_episode_{n}") for n in ("lengths", "rewards"))
+    ends = np.concatenate([np.cumsum(own) * envs.num_envs for own in lengths])
     return act, (ends, np.concatenate(returns)), time.perf_counter() - start
 
 
-def score(policy: Any, env: Any, episodes: int) -> dict[str, float]:
+def score(policy: Any, env: Any, episodes: int, first: int = 0) -> dict[str, float]:
     returns, successes = np.zeros(episodes), []
     for episode in range(episodes):
-        observation, info = env.reset(seed=EVALUATION_SEED + episode)
+        observation, info = env.reset(seed=EVALUATION_SEED + first + episode)
         for step in range(MAX_EPISODE):
             observation, reward, *ends, info = env.step(policy(observation, info, step == 0))
             returns[episode] += reward

@@ -101,7 +101,7 @@ def ours(case: dict[str, Any], prefix: str = "") -> Run:
 
     name, env = case.pop("agent"), prefix + case.pop("env")
     source = env if prefix else functools.partial(tasks.make, env)
-    agent = getattr(tfl, name)(source, seed=0, **{**_AS_THE_PEERS[name], **case})
+    agent = getattr(tfl, name)(source, seed=0, **{**_AS_THE_PEERS[name], "curiosity": 0, **case})
 
     def run(steps: int) -> int:
         before = agent.steps
