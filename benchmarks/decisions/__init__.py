@@ -28,7 +28,7 @@ REFERENCES = ("rule", "optimum")
 
 
 def runs(
-    agent: str = "PPO", minutes: float = 3, seeds: int = 3, first_seed: int = 400
+    agent: str = "PPO", minutes: float = 2, seeds: int = 3, first_seed: int = 400
 ) -> list[dict[str, Any]]:
     """Seed by seed, so that the first runs to end cover every problem."""
     found = [{"problem": name, "agent": own} for name in PROBLEMS for own in REFERENCES]

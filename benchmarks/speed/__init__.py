@@ -1,4 +1,4 @@
-"""Steps per second at equal settings, beside Stable-Baselines3, SBX and rejax.
+"""Steps a second beside Stable-Baselines3, SBX and rejax, at equal settings and by default.
 
 Each library runs in a process of its own. After a start-up call, which is timed apart, they take
 turns, and a ratio is the median over those rounds. Run nothing else meanwhile.
@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.runner import apart
 from benchmarks.runner.tables import table
-from benchmarks.speed.contestants import CASES
+from benchmarks.speed.contestants import CASES, DEFAULTS
 
 PEERS = ("sb3", "sbx", "rejax")
 LIMIT = ("environments", "gradients")
@@ -27,7 +27,12 @@ SMALL = {
     "ppo": ("gymnasium", "compiled", "sb3", "sbx", "rejax"),
     "sac": ("gymnasium", "compiled", "sb3", "sbx"),
 }
-HEAVY = ("gymnasium", "overlapped", "sb3", "sbx", *LIMIT)
+HEAVY = (
+    "gymnasium",
+    "sb3",
+    *LIMIT,
+)  # SBX is slower than SB3 on pixels, and the race has it on robots
+PLAIN = dict.fromkeys(DEFAULTS, ("gymnasium", "sb3"))
 SMALL_COLUMNS = {
     "Gymnasium": "gymnasium",
     "`tf/`": "compiled",
@@ -37,18 +42,12 @@ SMALL_COLUMNS = {
     "Gymnasium / SB3": ("gymnasium", "sb3"),
     "`tf/` / SB3": ("compiled", "sb3"),
 }
-HEAVY_COLUMNS = {
-    "Ours": "gymnasium",
-    "SB3": "sb3",
-    "SBX": "sbx",
-    "Ours / SB3": ("gymnasium", "sb3"),
-    "Ours / limit": ("gymnasium", "limit"),
-    "Gain from `overlap`": ("overlapped", "gymnasium"),
-}
+PLAIN_COLUMNS = {"Ours": "gymnasium", "SB3": "sb3", "Ours / SB3": ("gymnasium", "sb3")}
+HEAVY_COLUMNS = {**PLAIN_COLUMNS, "Ours / limit": ("gymnasium", "limit")}
 Ask = Callable[[int], tuple[int, float]]  # steps asked for, to steps done and seconds taken
 
 
-def runs(rounds: int = 5, seconds: float = 1.5) -> list[dict[str, Any]]:
+def runs(rounds: int = 5, seconds: float = 1) -> list[dict[str, Any]]:
     return [{"case": case, "rounds": rounds, "seconds": seconds} for case in CASES]
 
 
@@ -63,7 +62,7 @@ def measure(case: str, rounds: int, seconds: float) -> dict[str, Any]:
 
         entrants = {
             name: functools.partial(_ask, server(name if name in PEERS else "ours"), name, case)
-            for name in SMALL.get(case, HEAVY)
+            for name in (SMALL | PLAIN).get(case, HEAVY)
         }
         start_up = {name: ask(120)[1] for name, ask in entrants.items()}
         turns = {name: _turn(name, ask, seconds) for name, ask in entrants.items()}
@@ -73,7 +72,7 @@ def measure(case: str, rounds: int, seconds: float) -> dict[str, Any]:
                 time.sleep(0.1)  # lets the last library's threads stop spinning
                 steps, taken = ask(turns[name])
                 speeds[name].append(steps / taken)
-    if case not in SMALL:
+    if LIMIT[0] in speeds:
         alone = zip(*(speeds[name] for name in LIMIT), strict=True)
         speeds["limit"] = [1 / (1 / a + 1 / b) for a, b in alone]
     return {"speeds": speeds, "start_up": start_up}
@@ -82,11 +81,12 @@ def measure(case: str, rounds: int, seconds: float) -> dict[str, Any]:
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:
     def row(record: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
         cells = {title: _median(record["speeds"], of) for title, of in columns.items()}
-        return {"Case": f"`{record['case']}`", **cells}
+        return {"Case": record["case"], **cells}
 
     return {
         "speed_small": table([row(r, SMALL_COLUMNS) for r in records if r["case"] in SMALL]),
-        "speed_heavy": table([row(r, HEAVY_COLUMNS) for r in records if r["case"] not in SMALL]),
+        "speed_heavy": table([row(r, HEAVY_COLUMNS) for r in records if "limit" in r["speeds"]]),
+        "speed_defaults": table([row(r, PLAIN_COLUMNS) for r in records if r["case"] in PLAIN]),
     }
 
 

@@ -1,4 +1,4 @@
-"""The libraries under test in the speed benchmark, each set up for the same work.
+"""The libraries under test in the speed benchmark, set up for the same work or left as they are.
 
 `serve` serves one library: it reads a JSON request per line and answers with a
 time. It imports nothing but the library asked for, so peers can live in another environment.
@@ -52,6 +52,12 @@ CASES.update(
     dqn_pong={**CASES["dqn"], **_PONG, "buffer_size": 10_000},
     ppo_pong={**_PPO, **_PONG, "rollout_length": 64},
 )
+DEFAULTS = {
+    f"{agent} on {env}": {"agent": agent, "env": env}
+    for agent in ("DQN", "PPO", "A2C")
+    for env in ("CartPole-v1", "LunarLander-v3")
+}
+CASES.update(DEFAULTS)
 # Stable-Baselines3's algorithms, where this package's defaults differ.
 _PLAIN = {"gamma": 0.99, "activation": "tanh", "layer_norm": False, "entropy_weight": 0.0}
 _AS_THE_PEERS = {
@@ -94,6 +100,7 @@ _AS_THE_PEERS = {
     },
 }
 _BUFFER = 100_000
+_EARLY_STEPS = 10_000  # in which the replay agents make more updates
 
 
 def ours(case: dict[str, Any], prefix: str = "") -> Run:
@@ -101,7 +108,10 @@ def ours(case: dict[str, Any], prefix: str = "") -> Run:
 
     name, env = case.pop("agent"), prefix + case.pop("env")
     source = env if prefix else functools.partial(tasks.make, env)
-    agent = getattr(tfl, name)(source, seed=0, **{**_AS_THE_PEERS[name], "curiosity": 0, **case})
+    settings = case and {**_AS_THE_PEERS[name], "curiosity": 0, **case}
+    agent = getattr(tfl, name)(source, seed=0, **settings)
+    if not settings:
+        agent.fit(_EARLY_STEPS, verbose=0)
 
     def run(steps: int) -> int:
         before = agent.steps
@@ -137,6 +147,20 @@ def baselines(library: Any, case: dict[str, Any]) -> Run:
     """Stable-Baselines3 or SBX, which share an interface."""
     from stable_baselines3.common.vec_env import DummyVecEnv
 
+    envs = DummyVecEnv([functools.partial(tasks.make, case["env"])] * case.get("n_envs", 1))
+    policy, options = ("MlpPolicy", {}) if case in DEFAULTS.values() else _equal(library, case)
+    model = getattr(library, case["agent"])(policy, envs, seed=0, device="cpu", **options)
+
+    def run(steps: int) -> int:
+        before = model.num_timesteps
+        model.learn(steps, reset_num_timesteps=False, log_interval=None)
+        return model.num_timesteps - before
+
+    return run
+
+
+def _equal(library: Any, case: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The peer's policy and settings for the work that a case asks of ours."""
     name = case["agent"]
     options: dict[str, Any] = {"policy_kwargs": {"net_arch": list(case["hidden"])}}
     renamed = {
@@ -152,8 +176,6 @@ def baselines(library: Any, case: dict[str, Any]) -> Run:
         options["buffer_size"] = case.get("buffer_size", _BUFFER)
     if name == "DQN":
         options.update(target_update_interval=1000, exploration_initial_eps=0.05)
-    makers = [functools.partial(tasks.make, case["env"])] * case["n_envs"]
-    envs = DummyVecEnv(makers)
     policy = "CnnPolicy" if case["env"] == "pong" else "MlpPolicy"
     if case["env"] == "pong":
         del options["policy_kwargs"]
@@ -161,14 +183,7 @@ def baselines(library: Any, case: dict[str, Any]) -> Run:
             options["policy_kwargs"] = {"net_arch": [512]}
     elif case["env"].startswith("MinAtar/"):
         policy, options["policy_kwargs"] = tasks.minatar_policy(library.__name__, name)
-    model = getattr(library, name)(policy, envs, seed=0, device="cpu", **options)
-
-    def run(steps: int) -> int:
-        before = model.num_timesteps
-        model.learn(steps, reset_num_timesteps=False, log_interval=None)
-        return model.num_timesteps - before
-
-    return run
+    return policy, options
 
 
 def sb3(case: dict[str, Any]) -> Run:
@@ -229,7 +244,6 @@ def rejax(case: dict[str, Any]) -> Run:
 CONTESTANTS: dict[str, Callable[[dict[str, Any]], Run]] = {
     "gymnasium": ours,
     "compiled": lambda case: ours(case, "tf/"),
-    "overlapped": lambda case: ours({**case, "overlap": True}),
     "environments": environments_alone,
     "gradients": gradients_alone,
     "sb3": sb3,

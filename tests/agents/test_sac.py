@@ -130,9 +130,11 @@ class Suppliers(tfl.TensorFlowEnv):
         return tf.constant([[True, True, False]] * state.shape[0])
 
 
-def test_each_choice_learns_its_own_amount():
-    agent = tfl.SAC(Suppliers, seed=0, hidden=(32,), batch_size=32, learning_starts=100)
-    assert agent.fit(2500, verbose=0).episode_returns.max() <= 1
+@pytest.mark.parametrize(("kind", "steps"), [(tfl.SAC, 2500), (tfl.A2C, 20_000)])
+def test_each_choice_learns_its_own_amount(kind, steps):
+    settings = {"batch_size": 32, "learning_starts": 100} if kind is tfl.SAC else {"epsilon": 0.5}
+    agent = kind(Suppliers, seed=0, hidden=(32,), **settings)
+    assert agent.fit(steps, verbose=0).episode_returns.max() <= 1
     for mask, supplier, amount in (([1, 1, 0], 1, 7), ([1, 0, 0], 0, 2)):
         action = agent.act(0, action_mask=mask)
         assert (action["supplier"], action["amount"]) == (supplier, pytest.approx(amount, abs=1))

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import tfagents_lite as tfl
+from benchmarks.decisions.sourcing import Sourcing
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments.solving import probing
@@ -108,6 +109,7 @@ def kinds(env, steps):
 def test_candidates_follow_the_spaces_the_rewards_and_the_steps():
     assert [own.agent for own in kinds("Pendulum-v1", 5000)] == ["SAC"]
     assert kinds("MountainCar-v0", 10**6)[0].agent == "DQN"
+    assert [own.agent for own in kinds(Sourcing, 5000)] == ["DQN"]
     listed = kinds(Padded, 10**6)
     assert (listed[0].agent, listed[0].settings) == ("PPO", {"items": "observation"})
     assert {} in [own.settings for own in listed]

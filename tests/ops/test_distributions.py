@@ -172,3 +172,22 @@ def test_the_squashed_density_sums_dimensions_and_survives_saturation():
     np.testing.assert_array_equal(actions, [[1, -1]])
     each = scipy.stats.norm.logpdf(0) + 2 * math.log(math.cosh(30))
     assert float(log_density[0]) == pytest.approx(2 * each, rel=1e-5)
+
+
+def test_amounts_follow_the_first_choice():
+    own, other = normal(3 + 3 * 2 + 2, seed=3) / 2, normal(3 + 3 * 2 + 2, seed=4) / 2
+
+    def log_density(row, actions):
+        options = actions[:, 0].astype(int)
+        gaussian = scipy.stats.norm(row[3:9].reshape(3, 2)[options], np.exp(row[9:]))
+        return scipy.special.log_softmax(row[:3])[options] + gaussian.logpdf(actions[:, 1:]).sum(1)
+
+    distribution = policy(own, [3], 2, DRAWS)
+    actions = draw(distribution)
+    for option, means in enumerate(own[3:9].reshape(3, 2)):
+        np.testing.assert_allclose(actions[actions[:, 0] == option, 1:].mean(0), means, atol=0.05)
+    logs = log_density(own, actions)
+    np.testing.assert_allclose(distribution.log_prob(actions), logs, atol=1e-4)
+    assert distribution.entropy().numpy()[0] == pytest.approx(-logs.mean(), abs=0.02)
+    found = policy(own, [3], 2).kl(policy(other, [3], 2)).numpy()[0]
+    assert found == pytest.approx((logs - log_density(other, actions)).mean(), rel=0.03)

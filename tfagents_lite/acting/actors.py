@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 import threading
@@ -15,7 +14,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.acting import batching
 from tfagents_lite.acting.kept import Kept
 from tfagents_lite.acting.litert import (
     LiteRTActor,
@@ -23,7 +21,7 @@ from tfagents_lite.acting.litert import (
     import_litert,
     split_output,
 )
-from tfagents_lite.acting.policy import MAX_VALUES, ROW_VALUES, Policy, draw_noise, in_pieces
+from tfagents_lite.acting.policy import Policy, draw_noise, in_pieces
 from tfagents_lite.errors import MissingExtraError, SettingError, TrainingWarning, first_line
 from tfagents_lite.ops import Noise
 from tfagents_lite.ops.shapes import flatten, unflatten
@@ -66,7 +64,7 @@ class Acting:
     untraced = (
         "_others",
         "_actors",
-        "_serving",
+        "serving",
         "_worker_models",
         "_read_weights",
         "_litert_failed",
@@ -83,7 +81,7 @@ class Acting:
     def reset(self) -> None:
         """Let go of all programs, because the agent has changed. Existing policies follow."""
         self._actors: dict[tuple[int, bool], LiteRTActor | TensorFlowActor] = {}
-        self._serving: dict[Any, Any] = {}
+        self.serving: dict[Any, Any] = {}
         self._others: dict[tuple[int, ...], Acting] = {}
         self._worker_models: dict[int, bytes] = {}
         self._read_weights: Call | None = None
@@ -127,7 +125,7 @@ class Acting:
     def choose(
         self, observations: Sequence[tf.Tensor], state: tf.Tensor, noise: Noise | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        with self._reading():
+        with self.reading():
             codes, state = self.agent.choose(tuple(observations), state, noise)
         wanted = self.codec.actions.width
         if codes.shape.rank != 2 or codes.shape[1] != wanted:
@@ -185,77 +183,27 @@ class Acting:
 
         return Policy(lambda: self.codec, step, self.agent.state_size, explore)
 
-    def view(self, name: str, observation: Any, mask: Any, need_mask: bool) -> np.ndarray:
-        """What `inspect` gives under this name."""
-        need_mask |= self.codec.items is not None  # which tells the padding
-        codec, blocks = self.codec.fitting(lambda x: x.pack(observation, mask, need_mask))
-        return self.at(codec.capacities)._viewed(name, blocks, 1)[0]
-
-    def view_batch(self, name: str, observations: Any, masks: Any, need_mask: bool) -> np.ndarray:
-        need_mask |= self.codec.items is not None
-        codec, blocks = self.codec.fitting(
-            lambda x: batching.pack(x, observations, masks, need_mask)
-        )
-        width = sum(x.shape[1] for x in blocks) + ROW_VALUES * sum(codec.capacities.values())
-        return self.at(codec.capacities)._viewed(name, blocks, min(MAX_VALUES // width + 1, 512))
-
-    def _viewed(self, name: str, blocks: Sequence[np.ndarray], size: int) -> np.ndarray:
-        """In pieces of one `size`, since `inspect` may need to know its batch."""
-        if ("views", size) not in self._serving:
-            names, specs = list[str](), self.specs(size, False)[:-2]
-            views = functools.partial(self._views, names)
-            call = compile_call(views, specs, self.agent.run_eagerly, False, names)
-            self._serving["views", size] = names, call
-        (names, call), count = self._serving["views", size], len(blocks[0])
-        found = []
-        with self.as_shipped():
-            for start in range(0, max(count, 1), size):
-                outputs = call(
-                    *(np.resize(x[start : start + size], (size, x.shape[1])) for x in blocks)
-                )
-                if name not in names:
-                    raise NotImplementedError(
-                        f"This {type(self.agent).__name__} agent has no {name}; it has "
-                        f"{', '.join(names) or 'no views'}."
-                    )
-                found.append(outputs[names.index(name)].numpy())
-        values, actions = np.concatenate(found)[:count], self.codec.actions
-        if count and any(actions.picks) and values.shape[1:2] == (sum(actions.sizes),):
-            counts = [*map(self.codec.counts, blocks[0])]  # what empty rows give means nothing
-            for view, own in zip(values, counts, strict=True):
-                view[np.setdiff1d(np.arange(len(view)), actions.places(own))] = np.nan
-            return values[:, actions.places(np.max(counts, 0))]
-        return values
-
-    def _views(self, names: list[str], *blocks: tf.Tensor) -> list[tf.Tensor]:
-        with self._reading():
-            views = self.agent.inspect(
-                blocks, tf.zeros([blocks[0].shape[0], self.agent.state_size])
-            )
-        names[:] = views
-        return [*views.values()]
-
-    def _reading(self) -> Any:
+    def reading(self) -> Any:
         context = self.agent.part_context
         return context.blueprint.reading(self.codec, context.encoder)
 
     def _server(self, explore: bool) -> Any:
         """An actor like evaluation's, unless handing it the weights would cost more than acting."""
-        if explore not in self._serving:
+        if explore not in self.serving:
             is_light = sum(map(_size, self.weights)) <= LITERT_MAX_WEIGHTS
             actor = self._make_actor(1, explore, xla=False) if is_light else None
-            self._serving[explore] = actor or TensorFlowActor(self, 1, explore, xla=False)
-        if isinstance(actor := self._serving[explore], LiteRTActor):
+            self.serving[explore] = actor or TensorFlowActor(self, 1, explore, xla=False)
+        if isinstance(actor := self.serving[explore], LiteRTActor):
             actor.set_weights(self.read_weights())
         return actor
 
     def _batch_server(self, explore: bool) -> Any:
         """A plain graph, which needs no compiling for a new batch size."""
-        if (None, explore) not in self._serving:
-            self._serving[None, explore] = None  # where `choose` needs a known batch size
+        if (None, explore) not in self.serving:
+            self.serving[None, explore] = None  # where `choose` needs a known batch size
             with contextlib.suppress(Exception):
-                self._serving[None, explore] = TensorFlowActor(self, None, explore, xla=False)
-        return self._serving[None, explore]
+                self.serving[None, explore] = TensorFlowActor(self, None, explore, xla=False)
+        return self.serving[None, explore]
 
     def model_for_workers(self, batch: int) -> bytes:
         import_litert()

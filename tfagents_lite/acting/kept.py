@@ -58,6 +58,11 @@ class Kept:
         self.arrays["average"] = self._blended(self.read(), steps)
         self.notes["sampled"] = steps
 
+    def mark_best(self, holds: bool = True) -> None:
+        """Keep today's average. While it `holds`, users get it in the place of later ones."""
+        if "average" in self.arrays:
+            self.arrays["best"], self.notes["holds"] = self.arrays["average"], holds
+
     def hand_out(self, name: str | None = None) -> None:
         """Put those of this name in the variables: by default, the ones that users should get."""
         own = name or ("best" if self.notes.get("holds") else "average")

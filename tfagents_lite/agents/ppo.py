@@ -28,7 +28,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     activation: str = "relu"
     layer_norm: bool = True
     rollout_length: int = setting(default=128, search=[32, 64, 128, 256])
-    gae_lambda: float = 0.9
+    gae_lambda: float = 0.95
     normalize_advantages: bool = True
     normalize_observations: bool = True
     normalize_rewards: bool = True

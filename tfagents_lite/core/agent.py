@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from typing_extensions import Self
 
+from tfagents_lite.acting import views
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.core import assembly
 from tfagents_lite.core.algorithm import Algorithm
@@ -240,36 +241,40 @@ class Agent(Algorithm):
 
     def value(self, observation: Any, *, action_mask: Any = None) -> float:
         """The expected discounted return, in the environment's reward units."""
-        return float(self._runtime.acting.view("value", observation, action_mask, need_mask=False))
+        return float(
+            views.view(self._runtime.acting, "value", observation, action_mask, need_mask=False)
+        )
 
     def inspected(self, name: str, observation: Any) -> np.ndarray:
         """For one observation, whatever else the algorithm's `inspect` offers under `name`."""
-        return self._runtime.acting.view(name, observation, None, need_mask=False)
+        return views.view(self._runtime.acting, name, observation, None, need_mask=False)
 
     def q_values(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
         """One value per action, legal or not, in the environment's reward units."""
-        return self._runtime.acting.view("q_values", observation, action_mask, need_mask=False)
+        return views.view(
+            self._runtime.acting, "q_values", observation, action_mask, need_mask=False
+        )
 
     def action_probabilities(self, observation: Any, *, action_mask: Any = None) -> np.ndarray:
         """The exploring policy's probabilities of the discrete options."""
-        return self._runtime.acting.view(
-            "action_probabilities", observation, action_mask, need_mask=True
+        return views.view(
+            self._runtime.acting, "action_probabilities", observation, action_mask, need_mask=True
         )
 
     def value_batch(self, observations: Any, *, action_masks: Any = None) -> np.ndarray:
         """`value` for each row of what `act_batch` takes."""
-        return self._runtime.acting.view_batch("value", observations, action_masks, False)
+        return views.view_batch(self._runtime.acting, "value", observations, action_masks, False)
 
     def q_values_batch(self, observations: Any, *, action_masks: Any = None) -> np.ndarray:
         """`q_values` for each row. Where a set has fewer items than the largest, NaN follows."""
-        return self._runtime.acting.view_batch("q_values", observations, action_masks, False)
+        return views.view_batch(self._runtime.acting, "q_values", observations, action_masks, False)
 
     def action_probabilities_batch(
         self, observations: Any, *, action_masks: Any = None
     ) -> np.ndarray:
         """`action_probabilities` for each row, padded as in `q_values_batch`."""
         acting = self._runtime.acting
-        return acting.view_batch("action_probabilities", observations, action_masks, True)
+        return views.view_batch(acting, "action_probabilities", observations, action_masks, True)
 
     def save(self, path: Location, *, replay: bool = True) -> None:
         """Write all training state to one file, atomically. `tfl.load` reads it.

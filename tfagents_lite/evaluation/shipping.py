@@ -115,7 +115,7 @@ class Shipping(Callback):
         notes["bar"] = bar, bar_error, at
         notes["holds"] = bar - mean > 2 * math.hypot(error, bar_error)
         if not notes["holds"]:
-            kept.arrays["best"] = kept.arrays["average"]
+            kept.mark_best(holds=False)
 
     def _costs(self, key: str, start: int) -> np.ndarray:
         return np.nan_to_num(self._episodes.column(INFO_PREFIX + key, start))
@@ -165,8 +165,7 @@ class Shipping(Callback):
         with uninterrupted():
             if not old or self._is_better(new, old):
                 notes["trial"] = new
-                if "average" in kept.arrays:
-                    kept.arrays["best"], notes["holds"] = kept.arrays["average"], True
+                kept.mark_best()
         return new
 
     def _is_better(self, new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:

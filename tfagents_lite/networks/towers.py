@@ -98,6 +98,7 @@ class ActorCriticNetwork(keras.Model):
         shared: bool,
         make_memory: Callable[[], Cells | None],
         initial_log_std: float,
+        sets_of_means: int = 1,
     ) -> None:
         super().__init__(dtype="float32")
         choices = [leaf for leaf in actions.leaves if leaf.sizes]
@@ -109,7 +110,7 @@ class ActorCriticNetwork(keras.Model):
         own = {Position: "cells"} if self.actor.scored_positions else {}
         self._sources = tuple(
             "rows" if c.table else own.get(type(c.space), sum(c.sizes)) for c in choices
-        ) + (actions.continuous,) * bool(actions.continuous)
+        ) + (sets_of_means * actions.continuous,) * bool(actions.continuous)
         self.policy_head = head(
             max(sum(x for x in self._sources if isinstance(x, int)), 1), POLICY_GAIN
         )

@@ -23,6 +23,7 @@ class ActionDistribution:
 
     Args:
         parameters: `[..., sum(sizes) + 2 * continuous]`: logits, means, log standard deviations.
+            There may instead be one set of means for each option of the first choice.
         sizes: the number of options of each categorical choice.
         continuous: the number of Gaussian dimensions.
         mask: 1 for legal options, covering the first logits.
@@ -58,7 +59,8 @@ class ActionDistribution:
                 logits = tf.where(legal > 0, logits, ILLEGAL_LOGIT)
             self._logits.append(logits if floor is None else _mix_uniform(logits, legal, floor))
         if continuous:
-            self._mean, log_std = tf.split(parameters[..., start:], 2, axis=-1)
+            means, log_std = parameters[..., start:-continuous], parameters[..., -continuous:]
+            self._means = unflatten_last(means, means.shape[-1] // continuous, continuous)
             self._std = tf.exp(tf.clip_by_value(log_std, *LOG_STD_RANGE))
 
     def sample(self, noise: Noise | None) -> tf.Tensor:
@@ -73,7 +75,7 @@ class ActionDistribution:
             parts.append(tf.cast(tf.argmax(logits, -1, tf.int32), tf.float32))
         if self._continuous:
             spread = 0.0 if noise is None else self._std * noise.normal(self._continuous)
-            parts.append(self._mean + spread)
+            parts.append(self._mean(parts[0] if parts else None) + spread)
         return tf.concat(parts, -1)
 
     def log_prob(self, actions: tf.Tensor) -> tf.Tensor:
@@ -81,7 +83,8 @@ class ActionDistribution:
         widths = [logits.shape[-2] for logits in self._logits]
         parts = tf.split(actions, widths + [self._continuous] * bool(self._continuous), -1)
         taken = [tf.cast(part, tf.int32) for part in parts[: len(widths)]] + parts[len(widths) :]
-        terms = [d.log_prob(value) for d, value in zip(self._factors(), taken, strict=True)]
+        factors = self._factors(self._mean(actions) if self._continuous else None)
+        terms = [d.log_prob(value) for d, value in zip(factors, taken, strict=True)]
         return self._total(terms, lambda: tf.one_hot(taken[0][..., 0], self._logits[0].shape[-1]))
 
     def entropy(self) -> tf.Tensor:
@@ -90,7 +93,12 @@ class ActionDistribution:
     def kl(self, other: ActionDistribution) -> tf.Tensor:
         """KL(self ‖ other)."""
         pairs = zip(self._factors(), other._factors(), strict=True)
-        return self._total([p.kl_divergence(q) for p, q in pairs], self._function_probabilities)
+        terms = [p.kl_divergence(q) for p, q in pairs]
+        if self._continuous:  # those factors are centred, so the means' distance is still to add
+            gaps = 0.5 * tf.square((self._means - other._means) / other._std[..., None, :])
+            shares = self._function_probabilities()[..., None] if gaps.shape[-2] > 1 else 1.0
+            terms[-1] += tf.reduce_sum(shares * gaps, -2)
+        return self._total(terms, self._function_probabilities)
 
     def probabilities(self) -> tf.Tensor:
         """The options' probabilities, one categorical choice after another."""
@@ -102,10 +110,17 @@ class ActionDistribution:
         choices = (c for logits in self._logits for c in tf.unstack(logits, axis=-2))
         return tf.concat([tf.nn.log_softmax(choice) for choice in choices], -1)
 
-    def _factors(self) -> list[Any]:
+    def _mean(self, codes: Any) -> tf.Tensor:
+        """Of the amounts, given the first choice in `codes`."""
+        if (count := self._means.shape[-2]) == 1:
+            return self._means[..., 0, :]
+        is_chosen = tf.cast(codes[..., :1] == np.arange(count, dtype=np.float32), tf.float32)
+        return tf.reduce_sum(is_chosen[..., None] * self._means, -2)
+
+    def _factors(self, mean: Any = 0.0) -> list[Any]:
         factors = [tfp.distributions.Categorical(logits=logits) for logits in self._logits]
         if self._continuous:
-            factors.append(tfp.distributions.Normal(self._mean, self._std))
+            factors.append(tfp.distributions.Normal(mean, self._std))
         return factors
 
     def _function_probabilities(self) -> tf.Tensor:

@@ -26,6 +26,7 @@ from tfagents_lite.spaces.tensors import Observations
 
 # What a clone keeps to explore with: a share of random choices, and a spread of continuous values.
 CLONE_FLOOR, CLONE_STD = 0.01, 0.2
+MOST_SETS_OF_MEANS = 32  # with more options, each would be tried too seldom to learn its own
 
 
 class Prediction(NamedTuple):
@@ -89,8 +90,9 @@ class ActorCritic(Part):
         trunks, shared = context.trunks(self._extra), self.shared_trunk
         if shared is None:
             shared = context.settings.meanings.setdefault("shared_trunk", not trunks.is_plain_mlp)
+        start, means = math.log(self.initial_std), self._sets_of_means()
         self.network = ActorCriticNetwork(
-            trunks, self._actions, shared, Memory(agent).cells, math.log(self.initial_std)
+            trunks, self._actions, shared, Memory(agent).cells, start, means
         )
         self.scale = ValueScale(agent, [self.network.value_head])
         # The policy's state is the network's memory followed by the encoded last action.
@@ -197,6 +199,14 @@ class ActorCritic(Part):
         else:
             relative = entropy / most
         return {"entropy": entropy, "relative_entropy": relative}
+
+    def _sets_of_means(self) -> int:
+        """How much to order depends on from whom: amounts follow a small first choice."""
+        actions, facts = self._actions, self.part_context.blueprint.facts
+        if not (actions.continuous and actions.sizes) or actions.picks[0]:
+            return 1
+        count = actions.sizes[0]
+        return facts.setdefault("sets_of_means", count if count <= MOST_SETS_OF_MEANS else 1)
 
     def _once_rewarded(self, term: tf.Tensor) -> tf.Tensor:
         """Before any reward, standardising would make a goal of a new critic's noise."""

@@ -62,6 +62,7 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
     if header["version"] < 3:
         # Before "most_joined", optimizers saw all weights as one vector.
         header.update(_split_resolved({"most_joined": 2**53, **header.pop("resolved")}))
+        header["facts"]["sets_of_means"] = 1  # amounts did not follow a choice
         # Which other files such a one came from is not known.
         header["lineage"] = {f"{header['run_id']}@{arrays['state/steps']}": 1}
         if "state/replay/hindsight/begun" in arrays:

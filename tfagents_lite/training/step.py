@@ -46,6 +46,7 @@ class GuardedStep:
         # updater writes, its one vector of changes tells as much.
         changes = [u.change.value for u in context.updaters if u.change is not None]
         watched = graphs.written(self._floats) if tf.inside_function() else self._floats
+        # Plain sums: scaled ones are several times slower.
         sums = [tf.reduce_sum(variable) for variable in watched]
         sums += [tf.tensordot(change, change, 1) for change in changes]
         kept = tf.reduce_all(tf.math.is_finite(tf.stack(values + sums))) & allowed

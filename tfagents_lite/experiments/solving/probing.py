@@ -19,7 +19,7 @@ from tfagents_lite.spaces import sets
 from tfagents_lite.spaces.actions import ActionCodec
 
 DEAR = 30_000  # steps; with fewer, one replay agent gets them all
-MOST_OPTIONS = 256  # for DQN
+MOST_OPTIONS, GRID_POINTS = 256, 7  # for DQN
 ENDLESS = 1000  # the steps that are scored where no episode was seen to end
 
 
@@ -82,13 +82,19 @@ def probe(task: Task, steps: int) -> Probe:
     return Probe(*facts, int(longest), seconds, bool(always_ends), bool(is_sparse), floor)
 
 
+def _replay_agent(actions: ActionCodec) -> str | None:
+    """DQN wherever there is a choice and a list can hold all actions, with amounts on its grid."""
+    has_pick = any(actions.picks)
+    if actions.usage is not None or not actions.bounded or (has_pick and actions.width > 1):
+        return None
+    if actions.sizes and math.prod(actions.sizes) * GRID_POINTS**actions.continuous <= MOST_OPTIONS:
+        return "DQN"
+    return "SAC" if actions.continuous else None
+
+
 def candidates(task: Task, found: Probe, steps: float, room: int) -> list[Candidate]:
     """Up to `room` that differ in kind, the likeliest first. `steps` is what all may expect."""
-    actions, replay = found.actions, None
-    if actions.usage is None and actions.continuous:
-        replay = "SAC" if actions.bounded and not any(actions.picks) else None
-    elif actions.usage is None and not (any(actions.picks) and actions.width > 1):
-        replay = "DQN" if math.prod(actions.sizes) <= MOST_OPTIONS else None
+    replay = _replay_agent(found.actions)
     # A padded table may be a set, or a grid whose rows have places of their own.
     shared = {"items": found.items[0]} if found.items and "items" not in task.settings else {}
     goals = {"hindsight": True} if found.has_goals else {}

@@ -122,8 +122,7 @@ class Offline(Study):
             found["is_best"] = float(is_best)
         if is_best:
             self._best = self.position, values
-            if "average" in kept.arrays:
-                kept.arrays["best"], kept.notes["holds"] = kept.arrays["average"], True
+            kept.mark_best()
         elif self._stops_early and self.position - best_at >= max(PATIENCE, best_at / 2):
             self._runtime.agent.stop_training = True
         return found
