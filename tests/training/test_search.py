@@ -139,3 +139,19 @@ def test_a_search_that_is_saved_goes_on_as_an_unbroken_one(cls, tmp_path):
         cut = tfl.load(tmp_path / "cut.agent", make)
     assert len(cut.history.logged["curiosity"]) == 3
     assert weights(cut).tolist() == weights(whole).tolist()
+
+
+@pytest.mark.parametrize(("last_goal", "searches_again"), [(600, True), (10**6, False)])
+def test_a_search_returns_if_goals_stop(last_goal, searches_again):
+    class Exit(Pays):
+        taken = 0
+
+        def step(self, action):
+            self.taken += 1
+            self.ends = 200 < self.taken < last_goal
+            return super().step(action)
+
+    logged = tfl.A2C(lambda: Exit(lambda *_: -1.0), seed=0).fit(12_000, verbose=0).logged
+    steps = np.asarray(logged["steps"])[np.asarray(logged["curiosity"]) > 0]
+    assert steps.min() < 2000
+    assert (steps.max() > 8000) == searches_again

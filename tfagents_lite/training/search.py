@@ -57,7 +57,10 @@ class Search(Callback):
             return
         episodes = tables(runtime.recorder.history)["episodes"]
         if notes.get("is_resting"):
-            if (episodes.column("return", -RELAPSE) > 0).any():
+            if notes["news"] and notes["highest"] < 0:  # where time is charged for, ends are goals
+                notes.update(news=0, safe_until=len(episodes) + RELAPSE // 4)
+            has_gains = (episodes.column("return", -RELAPSE) > 0).any()
+            if has_gains or len(episodes) < notes.get("safe_until", 0):
                 return
             del notes["is_resting"], notes["length"]
             notes.update(began=runtime.steps, first=len(episodes), news=0, prizes=0)
@@ -75,7 +78,8 @@ class Search(Callback):
         with uninterrupted():
             if share <= 0 or not self._is_wanted:
                 self.end()
-                if gains >= FINDS and self._is_wanted:  # it may yet fall back into the trap
+                goals = notes["news"] if notes["highest"] < 0 else 0
+                if gains + goals >= FINDS and self._is_wanted:  # it may yet fall back into the trap
                     self._notes.update(notes, is_on=False, is_resting=True)
                 return
             if runtime.context.novelty is None:
