@@ -152,8 +152,9 @@ def tables(records: list[dict[str, Any]]) -> dict[str, str]:
             if ours and any(peers):
                 own, other = _median(ours), _median(min(filter(None, peers), key=_clock))
                 ratios.append(other["seconds"] / own["seconds"])
-                sign = "< " if not own["arrived"] else "" if other["arrived"] else "> "
-                rows.append({**row, "Sooner": f"{sign}{ratios[-1]:.1f}"})
+                sign = {(True, True): "", (True, False): "> ", (False, True): "< "}
+                shown = sign.get((own["arrived"], other["arrived"]), "neither arrived: ")
+                rows.append({**row, "Sooner": f"{shown}{ratios[-1]:.1f}"})
         if rows:
             rows.append(
                 {"Task": "Geometric mean", "Sooner": f"{statistics.geometric_mean(ratios):.1f}"}

@@ -130,9 +130,14 @@ class Suppliers(tfl.TensorFlowEnv):
         return tf.constant([[True, True, False]] * state.shape[0])
 
 
-@pytest.mark.parametrize(("kind", "steps"), [(tfl.SAC, 2500), (tfl.A2C, 20_000)])
-def test_each_choice_learns_its_own_amount(kind, steps):
-    settings = {"batch_size": 32, "learning_starts": 100} if kind is tfl.SAC else {"epsilon": 0.5}
+@pytest.mark.parametrize(
+    ("kind", "steps", "settings"),
+    [
+        (tfl.SAC, 2500, {"batch_size": 32, "learning_starts": 100}),
+        (tfl.A2C, 20_000, {"epsilon": 0.5, "initial_std": 0.3}),  # a wide draw would be clipped
+    ],
+)
+def test_each_choice_learns_its_own_amount(kind, steps, settings):
     agent = kind(Suppliers, seed=0, hidden=(32,), **settings)
     assert agent.fit(steps, verbose=0).episode_returns.max() <= 1
     for mask, supplier, amount in (([1, 1, 0], 1, 7), ([1, 0, 0], 0, 2)):
