@@ -18,7 +18,7 @@ STEPS = {
     "heating": 8000,
 }
 MINUTES = {"CartPole-v1": 1, "LunarLander-v3": 2, "Hopper-v5": 3, "HalfCheetah-v5": 3}
-MINUTES |= dict.fromkeys(decisions.PROBLEMS, 2)
+MINUTES |= dict.fromkeys(decisions.PROBLEMS, 5)
 
 
 def runs(seeds: int = 1) -> list[dict[str, Any]]:
