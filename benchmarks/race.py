@@ -79,7 +79,7 @@ _LANDER_PPO = {
     "gamma": 0.999,
     "ent_coef": 0.01,
 }
-_BREAKOUT_PPO = {  # the Zoo has none, so they get those of our preset
+_BREAKOUT_PPO = {  # the Zoo has none, so they get our preset's, with constant rates
     "n_envs": 32,
     "n_steps": 32,
     "n_epochs": 2,

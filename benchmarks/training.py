@@ -1,4 +1,4 @@
-"""One training run, by this package by Stable-Baselines3 or by SBX, as a small record."""
+"""One training run, by this package, by Stable-Baselines3 or by SBX, as a small record."""
 
 from __future__ import annotations
 

@@ -27,11 +27,8 @@ SMALL = {
     "ppo": ("gymnasium", "compiled", "sb3", "sbx", "rejax"),
     "sac": ("gymnasium", "compiled", "sb3", "sbx"),
 }
-HEAVY = (
-    "gymnasium",
-    "sb3",
-    *LIMIT,
-)  # SBX is slower than SB3 on pixels, and the race has it on robots
+# SBX is slower than SB3 on pixels, and the race has it on robots.
+HEAVY = ("gymnasium", "sb3", *LIMIT)
 PLAIN = dict.fromkeys(DEFAULTS, ("gymnasium", "sb3"))
 SMALL_COLUMNS = {
     "Gymnasium": "gymnasium",

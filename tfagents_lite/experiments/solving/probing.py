@@ -14,12 +14,13 @@ import numpy as np
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.evaluation.collecting import collect
 from tfagents_lite.evaluation.evaluating import evaluate
+from tfagents_lite.experiments.cells import agent_class
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.spaces import sets
 from tfagents_lite.spaces.actions import ActionCodec
 
 DEAR = 30_000  # steps; with fewer, one replay agent gets them all
-MOST_OPTIONS, GRID_POINTS = 256, 7  # for DQN
+MOST_OPTIONS = 256  # for DQN
 ENDLESS = 1000  # the steps that are scored where no episode was seen to end
 
 
@@ -84,10 +85,10 @@ def probe(task: Task, steps: int) -> Probe:
 
 def _replay_agent(actions: ActionCodec) -> str | None:
     """DQN wherever there is a choice and a list can hold all actions, with amounts on its grid."""
-    has_pick = any(actions.picks)
+    has_pick, points = any(actions.picks), agent_class("DQN").declared["grid_points"].default
     if actions.usage is not None or not actions.bounded or (has_pick and actions.width > 1):
         return None
-    if actions.sizes and math.prod(actions.sizes) * GRID_POINTS**actions.continuous <= MOST_OPTIONS:
+    if actions.sizes and math.prod(actions.sizes) * points**actions.continuous <= MOST_OPTIONS:
         return "DQN"
     return "SAC" if actions.continuous else None
 
