@@ -17,14 +17,15 @@ STEPS = {
     "bsuite/memory/10": 300_000,
     "heating": 8000,
 }
-MINUTES = {"CartPole-v1": 1, "LunarLander-v3": 2, "Hopper-v5": 3, "HalfCheetah-v5": 3}
+# Three times what the presets take to reach the race's goals.
+MINUTES = {"CartPole-v1": 0.8, "LunarLander-v3": 1.35, "Hopper-v5": 3.4, "HalfCheetah-v5": 5.5}
 MINUTES |= dict.fromkeys(decisions.PROBLEMS, 5)
 
 
-def runs(seeds: int = 1) -> list[dict[str, Any]]:
-    budgets = [{"task": task, "steps": steps} for task, steps in STEPS.items()]
-    budgets += [{"task": task, "minutes": minutes} for task, minutes in MINUTES.items()]
-    return [{**budget, "seed": seed} for seed in range(400, 400 + seeds) for budget in budgets]
+def runs() -> list[dict[str, Any]]:
+    timed = [{"task": task, "minutes": minutes, "seed": 400} for task, minutes in MINUTES.items()]
+    counted = [{"task": task, "steps": steps} for task, steps in STEPS.items()]
+    return [{**budget, "seed": seed} for seed in (400, 401) for budget in counted] + timed
 
 
 def measure(task: str, **budget: Any) -> dict[str, Any]:
@@ -35,6 +36,7 @@ def measure(task: str, **budget: Any) -> dict[str, Any]:
     result = tfl.solve(env, verbose=0, **budget, **stated)
     scores = {name: score.mean for name, score in result.scores.items()}
     spent = {"seconds": result.seconds, "used": result.steps}
+    spent |= {key: float(costs.mean()) for key, costs in result.scores["policy"].costs.items()}
     return {**scores, **spent, "winner": result.winner.label, "beats": result.is_success}
 
 
@@ -44,6 +46,7 @@ def tables(records: list[dict[str, Any]]) -> dict[str, str]:
         steps = own[0]["steps"]
         row = {"Task": task, "Budget": f"{steps:,} steps" if steps else f"{own[0]['minutes']} min"}
         row["Winner"], row["Score"] = ([x[key] for x in own] for key in ("winner", "policy"))
+        row["Seconds"] = None if steps else round(own[0]["seconds"])
         row["The rule, or random play"] = [x.get("baseline", x["random"]) for x in own]
         rows.append({**row, "Beats it": ["yes" if x["beats"] else "no" for x in own]})
     return {"solving": table(rows)}

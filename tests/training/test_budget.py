@@ -30,7 +30,7 @@ def test_a_budget_sizes_the_defaults_and_leaves_what_was_given():
     usual, short = tfl.DQN(Clock, **SMALL), tfl.DQN(Clock, budget=1000, **SMALL)
     assert short.epsilon(500) == pytest.approx(usual.epsilon(50_000))
     assert short.learning_rate(1000) == pytest.approx(usual.learning_rate(1000) / 10)
-    assert short.learning_starts == 100 and tfl.DQN(Clock, budget=1000, epsilon=0.3).epsilon == 0.3
+    assert short.learning_starts == 200 and tfl.DQN(Clock, budget=1000, epsilon=0.3).epsilon == 0.3
     assert tfl.PPO(Clock, budget=5000).n_envs == 1 and tfl.PPO(Clock, budget=10**6).n_envs == 8
 
 

@@ -37,7 +37,7 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
     train_every: int = 1
     update_boost: float | Schedule | None = Piecewise([(5000, 8.0), (10_000, 1.0)])
     steps_per_call: int | None = 4
-    learning_starts: int = 250
+    learning_starts: int = 1000  # boosted updates on fewer steps can fix a bad habit for long
     n_step: int = 3
     n_envs: int = 1
     noise_correlation: float = setting(default=0.0, search=[0.0, 0.5, 0.9])

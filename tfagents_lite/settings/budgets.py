@@ -31,7 +31,7 @@ def defaults(
     if "n_envs" in usual:
         sized["n_envs"] = max(round(usual["n_envs"] * min(budget / FEWEST_SHARED, 1)), 1)
     if "learning_starts" in usual:
-        sized["learning_starts"] = min(usual["learning_starts"], budget // 10)
+        sized["learning_starts"] = min(usual["learning_starts"], budget // 5)
     return sized
 
 

@@ -19,7 +19,7 @@ from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.system import files
 
 LONGEST_LEG, SHORTEST_LEG = 60.0, 4.0  # seconds; a kill loses no more than one leg
-SCORING_SHARE, MOST_EPISODES = 0.08, 200  # of a leg
+SCORING_SHARE, MOST_EPISODES = 0.08, 1000  # of a leg
 OVERHEAD = 1e-4  # seconds for acting on a step
 
 

@@ -27,7 +27,7 @@ from tfagents_lite.system import limits
 TASK_SETTINGS = ("env_kwargs", "wrappers", "info_keys", "limits", "items", "n_envs")
 # Shares of the budget: for checking and for probing, and for each policy's final score.
 PROBE_SHARE, FINAL_SHARE = 0.02, 0.04
-FEWEST_STEPS, MOST_EPISODES = 500, 500
+FEWEST_STEPS, MOST_EPISODES = 500, 2000
 SECONDS_EACH, STEPS_EACH = 75, 15_000  # that make another candidate worth its start
 CLOSING_SECONDS = 3.0
 
