@@ -33,7 +33,7 @@ def measure(task: str, **budget: Any) -> dict[str, Any]:
     if task in decisions.PROBLEMS:
         env = decisions.PROBLEMS[task]
         stated = {"baseline": env().rule, "limits": env.limit and {"cost": env.limit}}
-    result = tfl.solve(env, verbose=0, **budget, **stated)
+    result = tfl.solve(env, verbose=1, **budget, **stated)
     scores = {name: score.mean for name, score in result.scores.items()}
     spent = {"seconds": result.seconds, "used": result.steps}
     spent |= {key: float(costs.mean()) for key, costs in result.scores["policy"].costs.items()}

@@ -177,11 +177,12 @@ class Shipping(Callback):
         return gain >= -error
 
     def _excess(self, trial: Mapping[str, Any]) -> float:
-        bounds = {key: mean + MARGIN * error for key, (mean, error) in trial["costs"].items()}
-        shares = (
-            (bounds[key] - limit - TOLERANCE * abs(limit)) / (abs(limit) or 1)
-            for key, limit in self._limits.items()
-        )
+        """The tolerance is room for a trial's error: a policy that used it up would often fail."""
+        shares = []
+        for key, limit in self._limits.items():
+            mean, error = trial["costs"][key]
+            bound = mean + max(MARGIN * error - TOLERANCE * abs(limit), 0.0)
+            shares.append((bound - limit) / (abs(limit) or 1))
         return sum(max(share, 0.0) for share in shares)
 
     def _try(self, name: str, start: int) -> dict[str, Any]:
@@ -197,7 +198,7 @@ class Shipping(Callback):
         if self._evaluator:
             # Enough that the margin fits in the tolerance, if training's share allows.
             needed = max(
-                (2 * costs[key].std() / (TOLERANCE * abs(limit))) ** 2 if limit else MOST
+                (3 * costs[key].std() / (TOLERANCE * abs(limit))) ** 2 if limit else MOST
                 for key, limit in limits.items()
             )
             count = int(max(min(max(needed, 64), TRIAL_SHARE * len(returns), MOST), 2 * FEWEST))

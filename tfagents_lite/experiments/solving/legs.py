@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import gc
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -32,6 +33,7 @@ class Leg:
     candidate: Candidate
     saved: bytes | None
     seconds: float
+    least_seconds: float  # of training, however long it took to compile
     allowance: float  # steps, those of scoring included
     trial: dict[str, Any] | None  # the arguments of `evaluate`; None where there is no rival
     used: int = 0
@@ -76,7 +78,7 @@ class Leg:
                     count = int(min(warm_steps, allowance / 2))
                     logs = collect(task.baseline, task.env, count, clip_actions=True, **task.making)
                     agent.imitate(logs, verbose=0)
-                agent.fit(2**40, callbacks=[_Clock(deadline)], verbose=0)
+                agent.fit(2**40, callbacks=[_Clock(deadline, self.least_seconds)], verbose=0)
         except DivergenceError:
             return [DIVERGED]
         except KeyboardInterrupt:  # only a leg in the user's own process gets one
@@ -87,13 +89,14 @@ class Leg:
 class _Clock(Callback):
     every = 2**53
 
-    def __init__(self, deadline: float) -> None:
-        self._deadline = deadline
+    def __init__(self, deadline: float, least_seconds: float) -> None:
+        self._deadline, self._owed = deadline, least_seconds
 
     def on_period(self, logs: Logs) -> None:
         self.agent.stop_training = True
 
     def _is_due(self, before: int, now: int) -> bool:
+        self._deadline, self._owed = max(self._deadline, time.monotonic() + self._owed), -math.inf
         return time.monotonic() >= self._deadline
 
 

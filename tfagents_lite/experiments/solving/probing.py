@@ -21,6 +21,7 @@ from tfagents_lite.spaces.actions import ActionCodec
 
 DEAR = 30_000  # steps; with fewer, one replay agent gets them all
 MOST_OPTIONS = 256  # for DQN
+TRIALS = 0.25  # about the share of a short run that goes on trying policies against limits
 ENDLESS = 1000  # the steps that are scored where no episode was seen to end
 
 
@@ -101,10 +102,13 @@ def candidates(task: Task, found: Probe, steps: float, room: int) -> list[Candid
     goals = {"hindsight": True} if found.has_goals else {}
     can_warm = task.baseline is not None and found.is_plain
     if steps < DEAR:
-        settings = {**shared, **(goals if replay else {}), "budget": int(steps)}
+        warm_steps = int(steps / 6) * can_warm
+        own = (steps - warm_steps) * (1 - TRIALS * bool(task.settings.get("limits")))
+        settings = {**shared, **(goals if replay else {}), "budget": int(own)}
         name = replay or "PPO"
-        label = f"{name} from the baseline" if can_warm else name
-        return [Candidate(label, name, settings, int(steps / 6) * can_warm)]
+        return [
+            Candidate(f"{name} from the baseline" if can_warm else name, name, settings, warm_steps)
+        ]
     gamma = 1.0 if found.always_ends else round(1 - 1 / max(4 * found.longest, 1000), 6)
     far, short = {"gamma": gamma, "gae_lambda": 0.98}, {"gamma": 0.9}
     listed = [Candidate("PPO", "PPO", shared)]

@@ -61,14 +61,19 @@ class Race:
             live = self.ranked()
             rounds = 1 + max(math.ceil(math.log2(len(live) / fewest)), 0)
             seconds = (deadline - time.monotonic()) / rounds
-            self._round(executor, seconds, (steps - self.used) / rounds, show)
+            self._round(executor, seconds, (steps - self.used) / rounds, rounds > 1, show)
             if rounds == 1:
                 return
-            for own in self.ranked()[max(math.ceil(len(live) / 2), fewest) :]:
+            for own in self.ranked()[math.ceil(len(live) / 2 / fewest) * fewest :]:  # no idle core
                 own.is_out = True
 
     def _round(
-        self, executor: Executor, seconds: float, steps: float, show: Callable[[str], None]
+        self,
+        executor: Executor,
+        seconds: float,
+        steps: float,
+        may_overrun: bool,
+        show: Callable[[str], None],
     ) -> None:
         """Legs for all who are still in, until next to nothing is left of the time or the steps."""
         end, most = time.monotonic() + seconds, self.used + steps
@@ -78,7 +83,7 @@ class Race:
         ):
             live, before = self.ranked(), sum(own.steps for own in self.candidates)
             length = min((end - time.monotonic()) / turns, LONGEST_LEG)
-            jobs = self._jobs(live, length, (most - self.used) / len(live), end)
+            jobs = self._jobs(live, length, (most - self.used) / len(live), end, may_overrun)
             for index, leg in executor.run(jobs):
                 self._keep(index, leg)
                 own = leg.candidate
@@ -90,7 +95,7 @@ class Race:
                 return
 
     def _jobs(
-        self, live: list[Candidate], length: float, allowance: float, deadline: float
+        self, live: list[Candidate], length: float, allowance: float, end: float, may_overrun: bool
     ) -> Iterator[Job]:
         found, trial = self._found, None
         step_seconds = found.step_seconds + OVERHEAD
@@ -100,10 +105,15 @@ class Race:
             longest = int(min(max(found.longest, room / episodes), allowance / 4 / episodes)) or 1
             trial = {"episodes": episodes, "max_steps": longest, "seed": self._task.seed + 1}
         for own in live:  # each is made only as it can start, so it knows the time that is left
-            seconds = min(length, deadline - time.monotonic()) * (1 - SCORING_SHARE * bool(trial))
             cell, saved = self.cells[own.label], self.saved.get(own.label)
+            # A candidate that is slow to compile must not drop out before it has trained.
+            is_owed = may_overrun and saved is None
+            seconds = length if is_owed else min(length, end - time.monotonic())
+            seconds *= 1 - SCORING_SHARE * bool(trial)
             if seconds > 0 or not self.saved:
-                leg = Leg(self._task, cell, own, saved, seconds, allowance, trial)
+                leg = Leg(
+                    self._task, cell, own, saved, seconds, is_owed * seconds / 3, allowance, trial
+                )
                 yield Job(self.candidates.index(own), leg.run, [cell])
 
     def _keep(self, index: int, leg: Leg) -> None:
