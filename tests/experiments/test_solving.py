@@ -1,4 +1,6 @@
 import json
+import math
+import types
 
 import gymnasium
 import numpy as np
@@ -9,7 +11,7 @@ import tfagents_lite as tfl
 from benchmarks.decisions.sourcing import Sourcing
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments.solving import probing
+from tfagents_lite.experiments.solving import legs, probing, racing
 from tfagents_lite.experiments.solving.task import Task
 
 KEY = "<b>cost"
@@ -114,6 +116,24 @@ def test_candidates_follow_the_spaces_the_rewards_and_the_steps():
     assert (listed[0].agent, listed[0].settings) == ("PPO", {"items": "observation"})
     assert {} in [own.settings for own in listed]
     assert [own.settings["gamma"] for own in listed if "gamma" in own.settings] == [1.0]
+
+
+@pytest.mark.parametrize(("steps", "counts"), [(math.inf, [6, 4, 2]), (10**6, [6, 3, 2, 1])])
+def test_rounds_leave_no_core_idle_unless_steps_are_counted(steps, counts, monkeypatch):
+    task, seen = Task(Match, {}, None, 0), []
+    entrants = [probing.Candidate(str(index), "PPO", {}) for index in range(6)]
+    race = racing.Race(task, probing.probe(task, 50), entrants, None)
+    monkeypatch.setattr(race, "_round", lambda *_: seen.append(len(race.ranked())))
+    race.run(types.SimpleNamespace(size=2), math.inf, steps, print)
+    assert seen == counts
+
+
+@pytest.mark.parametrize(("owed", "end"), [(0, 12), (5, 17)])
+def test_a_leg_that_compiled_past_its_time_trains_for_what_it_is_owed(owed, end, monkeypatch):
+    clock = legs._Clock(10, owed)
+    for now in range(12, 20):
+        monkeypatch.setattr(legs, "time", types.SimpleNamespace(monotonic=lambda now=now: now))
+        assert clock._is_due(0, 0) == (now >= end)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import tfagents_lite as tfl
+from tests.experiments.test_solving import Match
 from tests.sources.worker_envs import (
     Remote,
     assert_all_gone,
@@ -148,6 +149,12 @@ def test_tune_runs_on_ray(shared):
         Tally, Clock, space={"gamma": (0.5, 1)}, backend="ray", processes=1, **options
     )
     assert (len(result.study.trials), result.score) == (2, RETURN)
+
+
+def test_solve_races_on_ray(shared):
+    result = tfl.solve(Match, steps=32_000, backend="ray", verbose=0)
+    assert len(result.candidates) == 2 and all(own.steps for own in result.candidates)
+    assert result.steps <= 32_000 and result.scores["policy"].mean == 5
 
 
 def test_after_ray_has_shut_down_none_is_started_and_the_flag_joins_again(

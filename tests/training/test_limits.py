@@ -67,6 +67,14 @@ def test_the_greedy_policy_keeps_the_limit_and_uses_its_room(name, steps):
 
 
 @pytest.mark.long
+def test_a_policy_that_is_just_over_its_limit_is_not_shipped():
+    agent = tfl.DQN(Levers, limits={"dust": 6.8}, **SMALL)  # the last lever's 7 is within 5%
+    for _ in range(8):
+        agent.fit(1000, verbose=0)
+        assert agent.steps < 6000 or agent.act(0) == 1
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["DQN", "NStepQ", "GaussianQ", "PPO"])
 def test_a_limit_of_0_beside_a_slack_one(name):
     agent = getattr(tfl, name)(Levers, limits={"noise": 0, "dust": 100}, **SMALL)

@@ -89,6 +89,21 @@ def test_it_ends_with_gains_and_returns_when_they_stop():
     assert not searches_in_the_end(2048) and searches_in_the_end(4096)
 
 
+@pytest.mark.parametrize(("effort", "is_still_on"), [(0.01, True), (0.0, False)])
+@pytest.mark.filterwarnings("ignore:Every reward")
+def test_it_fades_slowly_where_effort_costs(effort, is_still_on):
+    prize = [0.0]
+
+    def reward(time, luck):
+        return prize[0] * (time == 20) - effort * (luck < 0.6)
+
+    agent = Tally(lambda: Pays(reward), seed=0, rollout_length=32)
+    agent.fit(3072, verbose=0)
+    prize[0] = 1.0
+    agent.fit(4096, verbose=0)
+    assert ("curiosity" in agent.fit(1024, verbose=0).logged) == is_still_on
+
+
 def test_the_bonus_goes_by_visits_and_its_mean_is_0():
     novelty = Novelty(Codec(spaces.Box(0, 1e6, (2,)), spaces.Discrete(2), None))
     places, visits = np.float32([[0, 1], [1, 0], [500_000, 0]]), np.array([100, 4, 1])

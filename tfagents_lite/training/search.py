@@ -17,6 +17,7 @@ from tfagents_lite.training.callback import Callback, Logs
 SAMPLE, LEAST_ROWS, MOST_ENVS = 1024, 64, 16  # of the first steps, by which a task is judged
 FINDS, RELAPSE = 32, 256  # good episodes that end a search; bad ones in a row that start another
 LONGEST, FADE = 300_000, 0.5  # the steps of a vain search; the share of its length that it fades
+SLOW_FADE = 4.0  # where effort costs and rest is free, a young skill needs the bonus for longer
 HALF_LIFE = 6000  # steps, of the bonus where time is charged for
 FLAT_UNIT = 1e-4  # for rewards that were all 0: so small that the first prize outweighs it
 
@@ -70,7 +71,9 @@ class Search(Callback):
         if notes["news"] + gains + notes["prizes"] / 256 >= FINDS or age >= LONGEST:
             notes.setdefault("length", age)
         length = notes.get("length", math.inf)
-        share = 1.0 if age < length else 1 - (age - length) / (FADE * length) if length else 0.0
+        is_effort = notes["lowest"] < notes["highest"] == 0
+        fade = min(SLOW_FADE * length, LONGEST) if is_effort else FADE * length
+        share = 1.0 if age < length else 1 - (age - length) / fade if length else 0.0
         # Once goals or prizes turn up, they should lead, and the bonus only help.
         share /= (1 + notes["news"] / 8) * (2.5 if notes["prizes"] else 1)
         if notes["highest"] < 0:  # a goal ends the episode, and with it the bonus
