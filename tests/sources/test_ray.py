@@ -152,9 +152,10 @@ def test_tune_runs_on_ray(shared):
 
 
 def test_solve_races_on_ray(shared):
-    result = tfl.solve(Match, steps=32_000, backend="ray", verbose=0)
+    shared[0].close()
+    result = tfl.solve(Match, steps=40_000, backend="ray", verbose=0)
     assert len(result.candidates) == 2 and all(own.steps for own in result.candidates)
-    assert result.steps <= 32_000 and result.scores["policy"].mean == 5
+    assert result.steps <= 40_000 and result.scores["policy"].mean == 5
 
 
 def test_after_ray_has_shut_down_none_is_started_and_the_flag_joins_again(

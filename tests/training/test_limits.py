@@ -9,6 +9,7 @@ from gymnasium import spaces
 import tfagents_lite as tfl
 from tests.cli.test_parsing import read
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
+from tfagents_lite.evaluation.shipping import Shipping
 
 SMALL = {"seed": 0, "hidden": (16,)}
 SHORT = {"n_envs": 2, "rollout_length": 16}
@@ -66,12 +67,14 @@ def test_the_greedy_policy_keeps_the_limit_and_uses_its_room(name, steps):
     np.testing.assert_allclose(history.episode_returns, doses * (8 - doses), atol=1e-3)
 
 
-@pytest.mark.long
-def test_a_policy_that_is_just_over_its_limit_is_not_shipped():
-    agent = tfl.DQN(Levers, limits={"dust": 6.8}, **SMALL)  # the last lever's 7 is within 5%
-    for _ in range(8):
-        agent.fit(1000, verbose=0)
-        assert agent.steps < 6000 or agent.act(0) == 1
+@pytest.mark.parametrize(
+    ("cost", "error", "replaces"), [(100, 0, True), (103, 0, False), (99, 3, True), (99, 5, False)]
+)
+def test_a_higher_return_must_keep_the_limit_with_room_for_chance(cost, error, replaces):
+    shipping = Shipping(tfl.A2C(Levers, limits={"dust": 100}, **SMALL)._runtime, None)
+    old = {"returns": [1, 1], "costs": {"dust": (90, 0)}}
+    new = {"returns": [2, 2], "costs": {"dust": (cost, error)}}
+    assert shipping._is_better(new, old) == replaces
 
 
 @pytest.mark.long

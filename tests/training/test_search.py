@@ -101,7 +101,7 @@ def test_it_fades_slowly_where_effort_costs(effort, is_still_on):
     agent.fit(3072, verbose=0)
     prize[0] = 1.0
     agent.fit(4096, verbose=0)
-    assert ("curiosity" in agent.fit(1024, verbose=0).logged) == is_still_on
+    assert bool(len(agent.fit(1024, verbose=0).logged["curiosity"])) == is_still_on
 
 
 def test_the_bonus_goes_by_visits_and_its_mean_is_0():
