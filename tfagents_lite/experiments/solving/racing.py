@@ -107,7 +107,7 @@ class Race:
         for own in live:  # each is made only as it can start, so it knows the time that is left
             cell, saved = self.cells[own.label], self.saved.get(own.label)
             # A candidate that is slow to compile must not drop out before it has trained.
-            is_owed = may_overrun and saved is None
+            is_owed = may_overrun and saved is None and time.monotonic() < end + length
             seconds = length if is_owed else min(length, end - time.monotonic())
             seconds *= 1 - SCORING_SHARE * bool(trial)
             if seconds > 0 or not self.saved:
