@@ -118,7 +118,7 @@ ABLATED = {
 }
 TABLES = {
     "budget": [
-        Row("SAC", "SAC", env, 50_000, 1, 10, {"budget": 50_000})
+        Row("SAC", "SAC", env, 50_000, 2, 10, {"budget": 50_000})
         for env in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")
     ],
     "presets": [

@@ -37,7 +37,7 @@ class Seen(Line):
 SHARED = {"prioritized": True, "n_step": 3, "hindsight": 0.5}
 OPTIONS = {
     "DQN": {**SHARED, "quantiles": 3, "dueling": True, "recurrent": "lstm"},
-    "SAC": {**SHARED, "quantiles": 3, "noise_correlation": 0.7},
+    "SAC": {**SHARED, "quantiles": 3, "noise_correlation": 0.7, "batch_norm": True},
     "TD3": {**SHARED, "noise_correlation": 0.7},
 }
 SMALL = {"hidden": (4,), "n_envs": 2, "buffer_size": 60, "batch_size": 4, "learning_starts": 4}

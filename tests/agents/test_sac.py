@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -92,6 +93,24 @@ def test_the_target_critics_move_by_tau():
         assert train(agent)["critic_loss"] == pytest.approx(0.5 * errors @ errors, rel=2e-3)
         targets = 0.25 * online + 0.75 * targets
     assert_allclose(env.actions, action[1], atol=1e-3)
+
+
+def test_with_batch_norm_both_pairs_share_their_statistics_and_weights_keep_their_length():
+    env = Scripted([Step(0, REWARD, 1)], action_space=spaces.Box(-1.0, 1.0, (1,)))
+    own = {"hidden": (6,), "activation": "relu", "batch_size": 8, "initial_alpha": 1e-9}
+    agent = tfl.SAC(env, **{**by_hand.REPLAY, **own}, batch_norm=True)
+    agent.network.get_layer("policy_head").set_weights([np.zeros((6, 2)), np.array([0.5, -20.0])])
+    dense = [layer for layer in agent.critics.layers if isinstance(layer, keras.layers.Dense)]
+    pairs, twins = np.c_[np.eye(4)[:2], np.full(2, np.tanh(0.5))], []
+    for hidden, head in zip(dense[:2], dense[2:], strict=True):
+        sums = pairs @ hidden.kernel.numpy()
+        standard = (sums - sums.mean(0)) / np.sqrt(sums.var(0) + 1e-3)
+        twins.append(np.maximum(standard, 0) @ head.kernel.numpy()[:, 0])
+    now, following = np.transpose(twins)
+    errors = now - REWARD - GAMMA * following.min()
+    assert train(agent)["critic_loss"] == pytest.approx(0.5 * errors @ errors, rel=1e-3)
+    for layer in (*dense[:2], agent.network.layers[1]):
+        assert_allclose(np.linalg.norm(layer.kernel, axis=0), 1, rtol=1e-4)
 
 
 def test_actions_are_uniform_until_learning_starts():

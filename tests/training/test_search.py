@@ -123,7 +123,7 @@ def test_numbers_that_are_close_share_their_counts():
 
 
 @pytest.mark.long(but="PPO")
-@pytest.mark.parametrize(("cls", "steps"), [(tfl.PPO, 28_000), (tfl.DQN, 30_000)])
+@pytest.mark.parametrize(("cls", "steps"), [(tfl.PPO, 90_000), (tfl.DQN, 50_000)])
 def test_it_opens_the_lock_and_then_leaves_returns_and_values_alone(cls, steps):
     agent = cls(Lock, seed=0, gamma=1.0)
     history = agent.fit(steps, verbose=0)

@@ -75,18 +75,28 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         check=checks.optional(checks.integer(0)),
         needs="quantiles",
     )
+    batch_norm: bool = setting(
+        default=False,
+        help="BatchNormalization in the critics, which takes more time and fewer steps",
+        check=checks.flag,
+        implies={"unit_norm": True},
+    )
 
     @classmethod
     def sized_for(cls, budget: int, given: Collection[str]) -> dict[str, Any]:
-        is_wider = budget >= 20_000 and not {"network", "image_convolutions"} & {*given}
-        return super().sized_for(budget, given) | ({"hidden": (128, 128)} if is_wider else {})
+        sized = super().sized_for(budget, given)
+        if {"network", "image_convolutions"} & {*given}:
+            return sized
+        return sized | {"batch_norm": True} | ({"hidden": (192, 192)} if budget >= 20_000 else {})
 
     def build(self) -> None:
         self._noise = parts.ActionNoise(self, with_choices=True)
         self._values = parts.Quantiles(self)
         sizes, continuous = self.actions.sizes, self.actions.continuous
         self.network = self.make_network(policy=ops.SoftPolicy.size(sizes, continuous))
-        self.critics = self.make_critics(2, self._values.count, sum(sizes) + continuous)
+        self.critics = self.make_critics(
+            2, self._values.count, sum(sizes) + continuous, self.batch_norm
+        )
         self._target = parts.Target(self, self.critics)
         heads = [self.critics.get_layer(f"{index}_head") for index in range(2)]
         self._scale = parts.ValueScale(self, heads, self._target)
@@ -120,12 +130,16 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         alpha = tf.exp(self._log_alpha.value) * scale.reward_unit()
         # y = r + γ·(Q⁻(s′, a′) − α·log π(a′|s′))
         actions, log_probs = self._policy(batch.next_observations).sample(random)
-        next_q = self._cautious(self._q(self._target, batch.next_observations, actions))
+        taken = batch.observations, batch.actions
+        following, size = (batch.next_observations, actions), actions.shape[0]
+        if self.batch_norm:  # both pairs must meet the same statistics (Bhatt et al., 2024)
+            taken = following = tf.nest.map_structure(lambda *x: tf.concat(x, 0), taken, following)
+        next_q = self._cautious(self._q(self._target, *following, training=self.batch_norm)[-size:])
         bonus = -tf.reduce_sum(alpha * log_probs, -1, keepdims=True)
         returns = batch.returns(scale.denormalize(next_q) + bonus, self.gamma)
         targets = scale.adapt(returns, batch.weights)
         with tf.GradientTape() as tape:
-            q = self._q(self.critics, batch.observations, batch.actions, training=True)
+            q = self._q(self.critics, *taken, training=True)[:size]
             errors = [self._values.loss(twin, targets) for twin in tf.split(q, 2, -1)]
             critic_loss = batch.mean(0.5 * tf.add_n(errors))
         critic_norm = self._critic_updater.minimize(tape, critic_loss)

@@ -102,12 +102,16 @@ class Algorithm(AgentSettings):
         """
         return self.part_context.trunks().model(heads)
 
-    def make_critics(self, count: int = 1, outputs: int = 1, width: int = 0) -> keras.Model:
+    def make_critics(
+        self, count: int = 1, outputs: int = 1, width: int = 0, batch_norm: bool = False
+    ) -> keras.Model:
         """Separate networks of observations and action codes, as one model of `count * outputs`
         values. Their last layers are named "0_head", "1_head" and so on. `width` is that of
         actions in another form. For `[B]` observations they take `[M, B]` actions too, and then
-        give `[M * B]` rows."""
-        return self.part_context.trunks().critics(count, outputs, width or self.actions.width)
+        give `[M * B]` rows. `batch_norm` is as SAC's setting."""
+        return self.part_context.trunks().critics(
+            count, outputs, width or self.actions.width, batch_norm
+        )
 
     def forward(
         self,

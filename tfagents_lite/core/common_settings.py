@@ -79,6 +79,12 @@ class AgentSettings(Configurable):
         check=checks.flag,
         live=False,
     )
+    unit_norm: bool = setting(
+        default=False,
+        help="keep each hidden unit's weights at length 1, since growing ones learn ever slower",
+        check=checks.flag,
+        live=False,
+    )
     network: Any = setting(
         default=None,
         help="a Keras model, or a function that builds one, from encoded observations to features",

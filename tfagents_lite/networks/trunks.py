@@ -56,6 +56,7 @@ class Trunks:
     hidden: Sequence[int] | None
     activation: str
     layer_norm: bool
+    unit_norm: bool
     custom: CustomNetwork | None
     on_trunk: Callable[[Any, Any], None]  # told the inputs and features of each
     convolutions: Stack | None = None
@@ -72,14 +73,20 @@ class Trunks:
             return keras.Input(self.inputs.shape, dtype="float32", name="observation")
         return {k: keras.Input(f.shape, dtype="float32", name=k) for k, f in self.inputs.items()}
 
-    def features(self, inputs: Any, joined: Any = None) -> Features:
+    def features(self, inputs: Any, joined: Any = None, batch_norm: bool = False) -> Features:
         """`joined` enters the dense layers."""
         flat, grid, rows = self._custom(inputs) if self.custom else self._default(inputs)
         x = flat if joined is None else _Beside()([flat, joined])
         activation = self.activation if self.is_plain_mlp else "relu"
         for units in () if self.custom and joined is None else self.hidden or ():
-            x = layers.Dense(units, kernel_initializer=_hidden_initializer())(x)
-            x = layers.LayerNormalization(epsilon=1e-5)(x) if self.layer_norm else x
+            norm = keras.constraints.UnitNorm() if self.unit_norm else None
+            x = layers.Dense(
+                units, kernel_initializer=_hidden_initializer(), kernel_constraint=norm
+            )(x)
+            if batch_norm:
+                x = layers.BatchNormalization()(x)
+            elif self.layer_norm:
+                x = layers.LayerNormalization(epsilon=1e-5)(x)
             x = layers.Activation(activation)(x)
         if joined is None:
             self.on_trunk(inputs, x)
@@ -105,11 +112,12 @@ class Trunks:
                 "and a Pick needs such a head, or parts.ActorCritic. Use PPO, A2C or DQN."
             )
 
-    def critics(self, count: int, outputs: int, action_width: int) -> keras.Model:
+    def critics(self, count: int, outputs: int, action_width: int, batch_norm: bool) -> keras.Model:
         """New trunks that take an action too, with their heads' outputs side by side."""
         action = keras.Input((action_width,), dtype="float32", name="critic_action")
         inputs = [self.symbolic_inputs(), action]
-        values = [head(outputs, 1.0, f"{i}_head")(self.features(*inputs)[0]) for i in range(count)]
+        features = (self.features(inputs[0], action, batch_norm).flat for _ in range(count))
+        values = [head(outputs, 1.0, f"{i}_head")(x) for i, x in enumerate(features)]
         return keras.Model(inputs, _concatenate(values, dtype="float32"))
 
     def default_widths(self) -> Sequence[int]:

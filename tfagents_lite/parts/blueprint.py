@@ -33,10 +33,17 @@ class Blueprint:
         self._first_trunk: tuple[Any, Any] | None = None  # its symbolic inputs and features
 
     def trunks(self, settings: Settings, encoder: Encoder, extra: Mapping[str, int]) -> Trunks:
-        layers = settings["hidden"], settings["activation"], settings["layer_norm"]
-        rest = self.custom, self._keep_trunk, settings["image_convolutions"]
+        names = "hidden", "activation", "layer_norm", "unit_norm"
+        layers = {name: settings[name] for name in names}
         picks = [key for key in self.codec.actions.picks if key]
-        trunks = Trunks(encoder.inputs(extra), *layers, *rest, picks)
+        trunks = Trunks(
+            encoder.inputs(extra),
+            **layers,
+            custom=self.custom,
+            on_trunk=self._keep_trunk,
+            convolutions=settings["image_convolutions"],
+            picks=picks,
+        )
         trunks.hidden = tuple(settings.resolved("hidden", trunks.default_widths()))
         return trunks
 

@@ -51,7 +51,7 @@ class Target(Part):
     def __call__(self, inputs: Any, **options: Any) -> Any:
         copies = [copy.read_value() for copy in self._copies]
         with keras.StatelessScope(list(zip(self._sources, copies, strict=True))):
-            return self._call(inputs, **{**options, "training": False})
+            return self._call(inputs, **{"training": False, **options})
 
     def copy_of(self, weight: keras.Variable) -> tf.Variable:
         return next(c for s, c in zip(self._sources, self._copies, strict=True) if s is weight)

@@ -14,6 +14,7 @@ from tfagents_lite.spaces.observations import Codec
 # How agents behaved before they had these settings, as a file would spell it.
 _ABSENT = {
     "advantage_learning": 0.0,
+    "batch_norm": False,
     "budget": None,
     "burn_in": 8,
     "curiosity": None,
@@ -37,6 +38,7 @@ _ABSENT = {
     "stacked_frames": False,
     "steps_per_call": None,
     "target_choice_entropy": None,
+    "unit_norm": False,
     "update_boost": None,
     "wrappers": [],
 }
