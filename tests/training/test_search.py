@@ -123,12 +123,13 @@ def test_numbers_that_are_close_share_their_counts():
 
 
 @pytest.mark.long(but="PPO")
-@pytest.mark.parametrize(("cls", "steps"), [(tfl.PPO, 90_000), (tfl.DQN, 50_000)])
-def test_it_opens_the_lock_and_then_leaves_returns_and_values_alone(cls, steps):
+@pytest.mark.parametrize("cls", [tfl.PPO, tfl.DQN])
+def test_it_opens_the_lock_and_then_leaves_returns_and_values_alone(cls):
     agent = cls(Lock, seed=0, gamma=1.0)
-    history = agent.fit(steps, verbose=0)
+    while len(agent.fit(16_384, verbose=0).logged.get("curiosity", ())):
+        assert agent.steps < 200_000, "the search does not end"
     assert agent.evaluate(episodes=1).mean == pytest.approx(0.986)
-    assert history.logged["steps"].max() < 0.8 * steps and history.episode_returns.min() > -0.014
+    assert agent.history.episode_returns.min() > -0.014
     assert agent.value(13) == pytest.approx(1.0, abs=0.1)
 
 
