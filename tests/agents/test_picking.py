@@ -180,7 +180,7 @@ def test_workers_grow_as_one_process_does(overlap):
     for workers in (0, 2):
         settings = {"n_envs": 2, "rollout_length": 3, "workers": workers, "overlap": overlap}
         with tfl.A2C(Jobs, **SMALL, **settings) as agent:
-            assert len(agent.fit(24, verbose=0).episodes["return"]) == 12
+            assert len(agent.fit(24, verbose=0).episode_returns) == 12
             found.append(weights(agent))
     for one, other in zip(*found, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-5)
