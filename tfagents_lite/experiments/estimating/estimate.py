@@ -169,6 +169,12 @@ def _one_step(found: Estimate, policy: Any, steps: Steps, seed: int) -> Estimate
     return _bounded(found, (values + corrections).mean(), margin, table.rewards)
 
 
+def _halves(rows: np.ndarray, random: Any) -> list[np.ndarray]:
+    """Each pair is split anew, since the two halves of one split err by the same amount."""
+    orders = (random.permutation(rows) for _ in range(HALVES // 2))
+    return [half for order in orders for half in np.array_split(order, 2)]
+
+
 def _many_steps(found: Estimate, policy: Any, steps: Steps, seed: int) -> Estimate:
     random, (starts, lengths) = np.random.default_rng(seed), steps.episodes()
     table = table_of(policy, steps, np.arange(len(steps.kinds)), seed, choices.is_recurrent(policy))
@@ -183,8 +189,7 @@ def _many_steps(found: Estimate, policy: Any, steps: Steps, seed: int) -> Estima
     rows = rows[: min(MOST_STEPS, MOST_VALUES // table.states.shape[1])]
     if len(rows) < LEAST_STEPS:
         return _untold(found, "too few steps have a known outcome")
-    orders = (random.permutation(rows) for _ in range(HALVES // 2))
-    halves = [half for order in orders for half in np.array_split(order, 2)]
+    halves, last_halves = _halves(rows, random), _halves(finals, random)
     unknown, endless = 0.0, 0.0
     if is_unknown.any() or not found.max_steps:
         unknown, endless = fitted_q.fates(table, halves[0], starts, horizon, is_unknown, random)
@@ -195,8 +200,8 @@ def _many_steps(found: Estimate, policy: Any, steps: Steps, seed: int) -> Estima
     values = fitted_q.first_values(table, rows, finals, starts, horizon, 4, random)
     # Half of the rows give other noise, other trees and coarser leaves, so they show all three.
     others = [
-        fitted_q.first_values(table, half, finals[i % 2 :: 2], starts, horizon, 2, random).mean()
-        for i, half in enumerate(halves)
+        fitted_q.first_values(table, half, last, starts, horizon, 2, random).mean()
+        for half, last in zip(halves, last_halves, strict=True)
     ]
     error = HALVES_BOUND * math.sqrt(np.mean(np.square(others - values.mean())))
     student = import_extra("scipy.stats", "estimate").t.ppf(0.975, len(starts) - 1)
