@@ -134,7 +134,8 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         following, size = (batch.next_observations, actions), actions.shape[0]
         if self.batch_norm:  # both pairs must meet the same statistics (Bhatt et al., 2024)
             taken = following = tf.nest.map_structure(lambda *x: tf.concat(x, 0), taken, following)
-        next_q = self._cautious(self._q(self._target, *following, training=self.batch_norm)[-size:])
+        next_q = self._q(self._target, *following, batch_statistics=self.batch_norm)
+        next_q = self._cautious(next_q[-size:])
         bonus = -tf.reduce_sum(alpha * log_probs, -1, keepdims=True)
         returns = batch.returns(scale.denormalize(next_q) + bonus, self.gamma)
         targets = scale.adapt(returns, batch.weights)

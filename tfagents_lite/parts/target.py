@@ -48,10 +48,11 @@ class Target(Part):
     def named_state(self) -> Mapping[str, Any]:
         return {"weights": self._copies}
 
-    def __call__(self, inputs: Any, **options: Any) -> Any:
+    def __call__(self, inputs: Any, batch_statistics: bool = False, **options: Any) -> Any:
+        """`training` is ignored. Only `batch_statistics` runs the layers as in training."""
         copies = [copy.read_value() for copy in self._copies]
         with keras.StatelessScope(list(zip(self._sources, copies, strict=True))):
-            return self._call(inputs, **{"training": False, **options})
+            return self._call(inputs, **{**options, "training": batch_statistics})
 
     def copy_of(self, weight: keras.Variable) -> tf.Variable:
         return next(c for s, c in zip(self._sources, self._copies, strict=True) if s is weight)
