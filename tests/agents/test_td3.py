@@ -8,8 +8,6 @@ import tfagents_lite as tfl
 from tests.agents import by_hand
 from tests.agents.by_hand import GAMMA, RATE, train
 from tests.agents.known_envs import Scripted, Step
-from tests.parts.rollouts import owner
-from tfagents_lite.spaces.observations import Codec
 
 REWARD = 0.7
 
@@ -57,8 +55,9 @@ def test_the_policy_climbs_the_first_critic_at_every_second_update():
 
 
 def test_correlated_noise_has_unit_variance_from_its_first_step():
-    agent = owner(Codec(spaces.Discrete(1), spaces.Box(-1.0, 1.0, (2,)), None))
-    part = tfl.parts.ActionNoise(agent, noise_correlation=0.8)
+    settings = {"seed": 0, "hidden": (), "buffer_size": 64, "noise_correlation": 0.8}
+    agent = tfl.TD3(tfl.External(spaces.Discrete(1), spaces.Box(-1.0, 1.0, (2,))), **settings)
+    part = agent._noise
     state, draws = tf.zeros([20_000, agent.state_size]), []
     for _ in range(3):
         normal, state = part.draw(state, tfl.ops.Noise(agent.random().uniform([20_000, 4])))

@@ -2,7 +2,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from tfagents_lite.parts.policy_scale import PolicyScale
+from tfagents_lite.parts import PolicyScale
 
 
 def scales_after(kls):

@@ -22,7 +22,7 @@ _PARTS = (parts.Replay, parts.EpsilonGreedy, parts.Target, parts.Quantiles, part
 _LOSSES = {"huber": ops.huber, "squared": ops.squared}
 
 
-class DQN(Agent, include=_PARTS):
+class DQN(Agent, include=(*_PARTS, parts.Sequences)):
     """Q-learning from replay, for discrete actions or a grid over bounded continuous ones."""
 
     # Both fall fast enough for a short run, and go on falling through a long one.
@@ -64,18 +64,6 @@ class DQN(Agent, include=_PARTS):
         help="standardise targets by 'running' moments (PopArt), or per 'batch' (Q is no return)",
         check=checks.optional(checks.one_of("batch", "running")),
     )
-    sequence_length: int = setting(
-        default=16,
-        help="with memory, a batch is made of runs of this many steps",
-        check=checks.integer(),
-        needs="recurrent",
-    )
-    burn_in: int = setting(
-        default=8,
-        help="with memory, steps before each run that only freshen the stored state",
-        check=checks.integer(0),
-        needs="recurrent",
-    )
 
     def build(self) -> None:
         self._actions, self._memory = parts.EpsilonGreedy(self), parts.Memory(self)
@@ -94,8 +82,7 @@ class DQN(Agent, include=_PARTS):
         self._scale = parts.ValueScale(
             self, [values], self._target, advantages=advantages, always=is_running
         )
-        runs = (lambda: (self.sequence_length, self.burn_in)) if self.recurrent else None
-        self._replay = parts.Replay(self, runs)
+        self._replay = parts.Replay(self, parts.Sequences(self) if self.recurrent else None)
 
     def named_state(self) -> Mapping[str, Any]:
         return {"popart": self._scale, "target": self._target, "replay": self._replay}

@@ -6,8 +6,8 @@ import contextlib
 import dataclasses
 import math
 import secrets
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -26,6 +26,7 @@ from tfagents_lite.parts.blueprint import Blueprint
 from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.exploration import Novelty
 from tfagents_lite.parts.rehearsal import Rehearsal
+from tfagents_lite.parts.replay.replay import Replay
 from tfagents_lite.parts.settings import Settings
 from tfagents_lite.parts.updater import Updater
 from tfagents_lite.programs import disk_cache
@@ -37,6 +38,8 @@ from tfagents_lite.sources import external
 from tfagents_lite.sources.workers import pickle_factory
 from tfagents_lite.system import seeding
 from tfagents_lite.training.runtime import Runtime
+
+A = TypeVar("A", bound=Algorithm)
 
 
 @dataclasses.dataclass
@@ -50,11 +53,12 @@ class Origin:
     most_weights: float = math.inf
 
 
-def construct(cls: Any, env: Any, settings: Mapping[str, Any], origin: Origin) -> Any:
+def construct(cls: type[A], env: Any, settings: Mapping[str, Any], origin: Origin) -> A:
     """As `cls(env, **settings)`, whose own `__init__` need not know of `origin`."""
     agent = cls.__new__(cls)
     vars(agent)["_origin"] = origin
-    agent.__init__(env, **settings)
+    initialize: Callable[..., None] = cls.__init__
+    initialize(agent, env, **settings)
     return agent
 
 
@@ -169,10 +173,13 @@ def _build(agent: Algorithm, context: Context) -> None:
         raise SettingError(f"{type(agent).__name__}.build must set self.network.")
     if not agent.optimizer.built:
         Updater(agent, agent.network, optimizer=agent.optimizer)
-    blueprint = context.blueprint
-    length = blueprint.rollout_length or getattr(agent, "rollout_length", 32)
-    blueprint.rollout_length = checks.checked("rollout_length", length, checks.integer())
-    blueprint.state_size = agent.state_size  # which a class may state in its body
+    replays = [part for part in context.parts if isinstance(part, Replay)]
+    length = replays[-1].rollout_length if replays else getattr(agent, "rollout_length", 32)
+    context.blueprint.finish(
+        rollout_length=checks.checked("rollout_length", length, checks.integer()),
+        state_size=agent.state_size,  # which a class may state in its body
+        calls_python=any(replay.calls_python for replay in replays),
+    )
 
 
 @contextlib.contextmanager

@@ -6,17 +6,17 @@ from tfagents_lite.parts.delay import OneStepDelay
 from tfagents_lite.parts.exploration import ActionNoise, EpsilonGreedy
 from tfagents_lite.parts.memory import Memory
 from tfagents_lite.parts.normalizers import Moments
-from tfagents_lite.parts.policy_scale import PolicyScale
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.replay import Replay
+from tfagents_lite.parts.replay.sequences import Sequences
 from tfagents_lite.parts.state import Part
 from tfagents_lite.parts.target import Target
-from tfagents_lite.parts.updater import Updater
+from tfagents_lite.parts.updater import PolicyScale, Updater
 from tfagents_lite.parts.values import Quantiles, Returns, ValueScale
 from tfagents_lite.spaces.tensors import Observations
 
 __all__ = [
     "ActionNoise", "ActorCritic", "Batch", "EpsilonGreedy", "Memory", "Metrics", "Moments",
     "Observations", "OneStepDelay", "Part", "PolicyScale", "Quantiles", "Replay", "Returns",
-    "Target", "Updater", "ValueScale",
+    "Sequences", "Target", "Updater", "ValueScale",
 ]  # fmt: skip

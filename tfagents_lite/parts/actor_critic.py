@@ -16,6 +16,7 @@ from tfagents_lite.ops.distributions import ILLEGAL_LOGIT, ActionDistribution
 from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.memory import Memory
+from tfagents_lite.parts.owner import Owner
 from tfagents_lite.parts.state import Part
 from tfagents_lite.parts.values import ValueScale
 from tfagents_lite.schedules import Schedule
@@ -72,7 +73,7 @@ class ActorCritic(Part):
         default=False, help="show the network which actions are available", check=checks.flag
     )
 
-    def __init__(self, agent: Any, **settings: Any) -> None:
+    def __init__(self, agent: Owner, **settings: Any) -> None:
         super().__init__(agent, **settings)
         context = self.part_context
         self._extra: dict[str, int] = {}
@@ -96,7 +97,7 @@ class ActorCritic(Part):
         )
         self.scale = ValueScale(agent, [self.network.value_head])
         # The policy's state is the network's memory followed by the encoded last action.
-        agent.state_size = self.network.state_size + self._extra.get("last_action", 0)
+        context.blueprint.state_size = self.network.state_size + self._extra.get("last_action", 0)
 
     @property
     def _actions(self) -> ActionCodec:

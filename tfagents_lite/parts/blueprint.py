@@ -17,13 +17,16 @@ from tfagents_lite.parts.encoder import Encoder
 from tfagents_lite.parts.settings import Settings
 from tfagents_lite.spaces.observations import Codec
 
+_FIXED = ("rollout_length", "state_size", "state_is_noise", "calls_python")
+
 
 class Blueprint:
-    """`build` and its parts fill it in."""
+    """`build` and its parts fill it in, and `finish` fixes it."""
 
     untraced = ("custom", "facts", "_first_trunk")
 
     def __init__(self, codec: Codec, network: Any, facts: dict[str, Any]) -> None:
+        self._is_finished = False
         self.codec = codec
         self.facts = facts  # what building found, such as Keras's precision; it is saved
         self.custom = None if network is None else CustomNetwork(network, codec, facts)
@@ -31,6 +34,15 @@ class Blueprint:
         self.state_is_noise = False  # so that greedy play needs no state
         self.calls_python = False  # whether learning leaves XLA on its way
         self._first_trunk: tuple[Any, Any] | None = None  # its symbolic inputs and features
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and self._is_finished and value != getattr(self, name):
+            raise SettingError(f"{name} is fixed once the agent is built. Set it in build.")
+        super().__setattr__(name, value)
+
+    def finish(self, rollout_length: int, state_size: int, calls_python: bool) -> None:
+        self.rollout_length, self.state_size = rollout_length, state_size
+        self.calls_python, self._is_finished = calls_python, True
 
     def trunks(self, settings: Settings, encoder: Encoder, extra: Mapping[str, int]) -> Trunks:
         names = "hidden", "activation", "layer_norm", "unit_norm"

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfagents_lite.data.rollout import Rollout
+from tfagents_lite.parts.owner import Owner
 from tfagents_lite.parts.state import Kind, Part, variable
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import relay
@@ -18,9 +19,9 @@ class OneStepDelay(Part):
 
     kind = Kind.PER_ENV
 
-    def __init__(self, agent: Any) -> None:
+    def __init__(self, agent: Owner) -> None:
         super().__init__(agent)
-        codec, n_envs = self.part_context.codec, agent.n_envs
+        codec, n_envs = self.part_context.codec, self.part_context.settings["n_envs"]
         self._held = {
             "observations": self._blocks(),
             "next_observations": self._blocks(),

@@ -12,6 +12,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.sets import PerItem
 from tfagents_lite.ops import Noise, choices, distributions, losses
 from tfagents_lite.ops.shapes import to_rows
+from tfagents_lite.parts.owner import Owner
 from tfagents_lite.parts.state import Part, variable
 from tfagents_lite.schedules import Linear, Schedule
 from tfagents_lite.settings import checks
@@ -42,7 +43,7 @@ class EpsilonGreedy(Part):
         default=7, help="values tried per dimension of a Box action", check=checks.integer(2)
     )
 
-    def __init__(self, agent: Any, **settings: Any) -> None:
+    def __init__(self, agent: Owner, **settings: Any) -> None:
         super().__init__(agent, **settings)
         self._table = ActionTable(self.part_context.codec.actions, self.grid_points)
         self._is_pick = any(self.part_context.codec.actions.picks)
@@ -135,7 +136,7 @@ class ActionNoise(Part):
         live="value",
     )
 
-    def __init__(self, agent: Any, with_choices: bool = False, **settings: Any) -> None:
+    def __init__(self, agent: Owner, with_choices: bool = False, **settings: Any) -> None:
         super().__init__(agent, **settings)
         actions, name = self.part_context.codec.actions, type(agent).__name__
         if actions.usage is not None:
@@ -153,7 +154,8 @@ class ActionNoise(Part):
         if self.noise_correlation:
             if not self._width:
                 raise SettingError("noise_correlation needs continuous actions. Drop it.")
-            agent.state_size, self.part_context.blueprint.state_is_noise = self._width, True
+            blueprint = self.part_context.blueprint
+            blueprint.state_size, blueprint.state_is_noise = self._width, True
 
     def draw(self, state: tf.Tensor, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
         """Standard normal noise n ← ρn + √(1 − ρ²)·ξ, and the next state."""

@@ -15,6 +15,7 @@ from tfagents_lite.networks.cells import Cells
 from tfagents_lite.networks.sets import PerItem
 from tfagents_lite.networks.towers import RecurrentNetwork
 from tfagents_lite.ops.shapes import to_rows
+from tfagents_lite.parts.owner import Owner
 from tfagents_lite.parts.state import Part
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
@@ -51,7 +52,7 @@ class Memory(Part):
         needs="recurrent",
     )
 
-    def __init__(self, agent: Any, **settings: Any) -> None:
+    def __init__(self, agent: Owner, **settings: Any) -> None:
         super().__init__(agent, **settings)
         # XLA cannot take the second derivative of a loop.
         self._unrolled = isinstance(optimizers.inner(agent.optimizer), optimizers.NaturalGradient)

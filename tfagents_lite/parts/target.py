@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfagents_lite.parts.owner import Owner
 from tfagents_lite.parts.state import Part
 from tfagents_lite.programs import graphs
 from tfagents_lite.settings import checks
@@ -38,7 +39,7 @@ class Target(Part):
     )
 
     def __init__(
-        self, agent: Any, model: keras.Model, soft_tau: float = 0.005, **settings: Any
+        self, agent: Owner, model: keras.Model, soft_tau: float = 0.005, **settings: Any
     ) -> None:
         super().__init__(agent, **settings)
         self._call, self._soft_tau = model.__call__, soft_tau

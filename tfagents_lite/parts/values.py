@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import losses
 from tfagents_lite.parts.normalizers import Moments
+from tfagents_lite.parts.owner import Owner
 from tfagents_lite.parts.state import Part
 from tfagents_lite.parts.target import Target
 from tfagents_lite.programs import graphs
@@ -61,7 +62,7 @@ class ValueScale(Part):
 
     def __init__(
         self,
-        agent: Any,
+        agent: Owner,
         heads: Sequence[keras.Layer],
         target: Target | None = None,
         *,

@@ -43,7 +43,7 @@ class Hindsight(Part):
         self._marks = tf.Variable([-np.inf, np.inf], trainable=False)
         self._unpaid = variable(value=False, dtype=tf.bool)  # whether a reward was not finite
         self._rules = GoalRules(context.make_env(), self._achieved)
-        context.blueprint.calls_python |= not self._rules.in_graph
+        self.calls_python = not self._rules.in_graph
 
     def named_state(self) -> Mapping[str, Any]:
         own = {"episodes": self._episodes, "last_steps": self._last_steps, "begun": self._begun}

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Random, loops
+from tfagents_lite.parts.owner import Owner
 from tfagents_lite.parts.replay import frames, sequences
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.hindsight import Hindsight
@@ -34,8 +35,9 @@ def _share(value: Any) -> Any:
 class Replay(Part):
     """Stored steps, sampled as n-step windows.
 
-    `sequences` is a function that gives a length and a burn-in. With it, replay keeps the policy's
-    state and samples runs of steps, over whose observations `forward` unrolls a recurrent model.
+    `sequences` is a `Sequences`, or any function that gives a length and a burn-in. With it, replay
+    keeps the policy's state and samples runs of steps, over whose observations `forward` unrolls a
+    recurrent model.
     """
 
     kind = Kind.REPLAY
@@ -106,7 +108,7 @@ class Replay(Part):
     )
 
     def __init__(
-        self, agent: Any, sequences: Callable[[], tuple[int, int]] | None = None, **settings: Any
+        self, agent: Owner, sequences: Callable[[], tuple[int, int]] | None = None, **settings: Any
     ) -> None:
         super().__init__(agent, **settings)
         context, self._sequences = self.part_context, sequences
@@ -115,21 +117,20 @@ class Replay(Part):
             wanted = context.settings.meanings.setdefault("stacked_frames", bool(stack))
         if wanted and not (stack := stack or frames.stack_size(context.codec, sure=True)):
             raise SettingError("stacked_frames needs one uint8 field, with the frames first.")
-        sets_pace = "train_every" in {*agent.declared, *settings}
+        n_envs = context.settings["n_envs"]
+        sets_pace = "train_every" in {*context.settings, *settings}
         self.round_length = self.train_every if sets_pace else getattr(agent, "rollout_length", 32)
         together = min(self.steps_per_call or 1, self.buffer_size // 8)
-        self._rounds = max(together // (self.round_length * agent.n_envs), 1)
+        self._rounds = max(together // (self.round_length * n_envs), 1)
         self.rollout_length = self.round_length * self._rounds
-        context.blueprint.rollout_length = self.rollout_length
         sizes = agent.state_size if sequences else 0, stack * wanted, self.rollout_length
-        self._ring = Ring(
-            context.codec, agent.n_envs, self.buffer_size, *sizes, len(context.cost_keys)
-        )
+        self._ring = Ring(context.codec, n_envs, self.buffer_size, *sizes, len(context.cost_keys))
         self._added = variable(dtype=tf.int64)
         self._priorities = Priorities(self._ring.size) if self.prioritized else None
         if self.hindsight and sequences:
             raise SettingError("Use hindsight or recurrent, not both: a run has no one goal.")
         self._hindsight = Hindsight(context, self._ring) if self.hindsight else None
+        self.calls_python = bool(self._hindsight and self._hindsight.calls_python)
 
     def named_state(self) -> Mapping[str, Any]:
         own = {"added": self._added, "priorities": self._priorities, "hindsight": self._hindsight}
@@ -195,7 +196,7 @@ class Replay(Part):
                     "continue one another. Pass stacked_frames=False.",
                 )
 
-    def spare(self, agent: Any, rows: int, **settings: Any) -> Replay:
+    def spare(self, agent: Owner, rows: int, **settings: Any) -> Replay:
         """Another, for a data set, which is no part of the agent. It gives single steps, evenly.
 
         Longer windows would give the value of the logged behaviour, and not of a better one.

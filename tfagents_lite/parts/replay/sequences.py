@@ -8,6 +8,30 @@ from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.memory import Step, remembered
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.ring import TERMINATED, VALID, Places, Ring
+from tfagents_lite.parts.state import Part
+from tfagents_lite.settings import checks
+from tfagents_lite.settings.declaring import setting
+
+
+class Sequences(Part):
+    """The runs of steps that `Replay` samples for an agent with `Memory`."""
+
+    sequence_length: int = setting(
+        default=16,
+        help="with memory, a batch is made of runs of this many steps",
+        check=checks.integer(),
+        needs="recurrent",
+    )
+    burn_in: int = setting(
+        default=8,
+        help="with memory, steps before each run that only freshen the stored state",
+        check=checks.integer(0),
+        needs="recurrent",
+    )
+
+    def __call__(self) -> tuple[int, int]:
+        """The length and the burn-in."""
+        return self.sequence_length, self.burn_in
 
 
 def runs(starts: Places, length: int) -> Places:
