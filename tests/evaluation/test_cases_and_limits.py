@@ -53,7 +53,7 @@ def test_a_game_gets_its_case():
 def test_an_agent_is_scored_and_filmed_on_cases(tmp_path):
     agent = Tally(Dated)
     result = tfl.evaluate(agent, cases=DAYS, limits={"cost": 40})
-    assert result.costs["cost"].tolist() == [35, 14, 63] and result.keeps_limits
+    assert result.costs["cost"].tolist() == [35, 14, 63] and result.excess == 0
     with Image.open(agent.record(tmp_path / "a.gif", cases=DAYS).path) as film:
         assert (film.n_frames, film.convert("L").getpixel((0, 0))) == (3, 5)
     history = agent.fit(10, callbacks=[tfl.callbacks.Evaluate(10, cases=DAYS)], verbose=0)
@@ -100,7 +100,7 @@ def test_versus_pairs_the_same_cases_and_names_identical_episodes():
     same = score([0.1] * 3)
     assert "all identical" in repr(same) and "identical" not in repr(score([1, 2]))
     lower = Evaluation(same.returns - 0.1, same.lengths, {}, same.seeds, cases=same.cases)
-    assert "identical in all episodes" in repr(same.versus(lower))
+    assert "cannot tell, but about 59 episodes would" in repr(same.versus(lower))
     with pytest.raises(SettingError, match="different episodes"):
         same.versus(score([1, 2, 3]))
 
@@ -117,7 +117,11 @@ def test_versus_pairs_the_same_cases_and_names_identical_episodes():
 )
 def test_limits_are_kept_within_five_percent_or_have_an_excess(limits, excess):
     result = tfl.evaluate("random", Dated, episodes=2, limits=limits, info_keys=["cost"])
-    assert (result.keeps_limits, result.excess) == (not excess, pytest.approx(excess))
+    assert result.excess == pytest.approx(excess) and not result.keeps_limits
     assert result.costs["cost"].tolist() == [7, 7] and result.limits == limits
     assert {key: [*values] for key, values in result.info.items()} == {"cost": [1, 1]}
-    assert f"(limit {limits['cost']})" in repr(result) and f"={not excess})" in repr(result)
+    result = tfl.evaluate("random", Dated, episodes=60, limits=limits)
+    assert (result.keeps_limits, result.excess) == (not excess, pytest.approx(excess))
+    verdict = "broken" if excess else "kept"
+    assert result.limit_verdicts["cost"].verdict == verdict
+    assert f"(limit {limits['cost']}: {verdict})" in repr(result)

@@ -5,7 +5,6 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
-import scipy.stats
 import tensorflow as tf
 from gymnasium.wrappers import TimeLimit, TransformReward
 
@@ -16,6 +15,7 @@ from tests.training.clockwork import RETURN, Clock, Tally, TensorClock
 from tfagents_lite.callbacks import Callback, Evaluate
 from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.evaluation.evaluating import Evaluation, evaluate
+from tfagents_lite.evidence import interval
 from tfagents_lite.reporting.history import History
 from tfagents_lite.training.health import Health
 
@@ -32,7 +32,7 @@ def test_one_seed_gives_an_agent_and_a_function_the_same_episodes(agent, env):
     ours = agent.evaluate(env, episodes=12, seed=3)
     assert len(set(ours.returns)) == 3
     assert evaluate(lambda _: 0, env, episodes=12, seed=3).returns.tolist() == [*ours.returns]
-    assert evaluate(agent, env, episodes=12, seed=3).versus(ours).high == 0
+    assert evaluate(agent, env, episodes=12, seed=3).returns.tolist() == [*ours.returns]
     assert evaluate(lambda _: 0, env, episodes=12, seed=4).returns.tolist() != [*ours.returns]
 
 
@@ -69,11 +69,10 @@ def test_a_policy_with_memory_is_reset_for_each_episode():
     assert evaluate(Patient(), Clock, episodes=2, env_kwargs={"scale": 2}).mean == 2 * RETURN
 
 
-def test_versus_is_a_paired_t_interval():
+def test_versus_judges_the_gaps_of_paired_episodes():
     first, second = np.random.default_rng(0).normal(size=(2, 7))
     found = Evaluation(first, first).versus(Evaluation(second, second))
-    interval = scipy.stats.ttest_rel(first, second).confidence_interval()
-    assert (found.low, found.high) == pytest.approx(interval, rel=1e-4)
+    assert found == interval(first - second)
     with pytest.raises(SettingError, match="different episodes"):
         evaluate("random", Walk).versus(evaluate("random", Walk, seed=1))
     assert "mean=0.001234," in repr(Evaluation(np.array([0.001234]), np.ones(1)))

@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from tfagents_lite.experiments.statistics import bootstrap_interval, interquartile_mean
+from tfagents_lite.experiments.statistics import (
+    bootstrap_interval,
+    interquartile_mean,
+    student_interval,
+)
 
 
 @pytest.mark.parametrize("count", range(1, 14))
@@ -25,3 +29,9 @@ def test_the_interval_is_scipys_percentile_bootstrap():
 
 def test_one_seed_claims_no_interval():
     assert np.isnan(bootstrap_interval(np.array([3.0]))).all()
+
+
+def test_the_t_interval_is_scipys():
+    scores = np.random.default_rng(0).normal(size=7)
+    expected = scipy.stats.ttest_1samp(scores, 0).confidence_interval()
+    assert student_interval(scores) == pytest.approx(expected, rel=1e-4)

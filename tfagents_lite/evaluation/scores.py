@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.errors import SettingError
-from tfagents_lite.reporting.progress import significant
-from tfagents_lite.training.prices import TOLERANCE
+from tfagents_lite.evidence import (
+    TOLERANCE,
+    Difference,
+    LimitVerdict,
+    allowance,
+    interval,
+    judge_limit,
+    significant,
+)
 
-
-@dataclasses.dataclass(frozen=True)
-class Difference:
-    """A mean difference between paired episodes, with its 95% interval from `low` to `high`."""
-
-    mean: float
-    low: float
-    high: float
-
-    def __repr__(self) -> str:
-        mean, low, high = map(significant, (self.mean, self.low, self.high))
-        if self.low == self.high:
-            return f"Difference(mean={mean}, identical in all episodes, so there is no interval)"
-        return f"Difference(mean={mean}, 95% interval {low} to {high})"
+__all__ = ["TOLERANCE", "Difference", "Evaluation", "interval"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,21 +49,26 @@ class Evaluation:
         return float(self.returns.std())
 
     @property
+    def limit_verdicts(self) -> dict[str, LimitVerdict]:
+        """For each limit, whether these episodes show it "kept" or "broken", or "cannot tell"."""
+        return {key: judge_limit(self.costs[key], limit) for key, limit in self.limits.items()}
+
+    @property
     def keeps_limits(self) -> bool:
-        """Whether every mean cost is within 5% of its limit, or below it."""
-        return all(
-            self.costs[key].mean() <= limit + TOLERANCE * abs(limit)
-            for key, limit in self.limits.items()
-        )
+        """Whether these episodes show that every limit is kept. That takes at least 59."""
+        return all(found.verdict == "kept" for found in self.limit_verdicts.values())
 
     @property
     def excess(self) -> float:
-        """0 if the limits are kept. Otherwise the summed overshoots, each as a share of its limit.
+        """The mean costs' summed overshoots, each as a share of its limit. For ranking policies.
 
-        Over a limit of 0, the mean cost itself counts.
+        It is 0 if no mean is over by more than 5%, however few the episodes. Over a limit of 0, the
+        mean cost itself counts.
         """
-        shares = ((self.costs[k].mean() - x) / (abs(x) or 1) for k, x in self.limits.items())
-        return 0.0 if self.keeps_limits else float(sum(max(share, 0) for share in shares))
+        pairs = [(found.mean, self.limits[key]) for key, found in self.limit_verdicts.items()]
+        if all(mean <= allowance(limit) for mean, limit in pairs):
+            return 0.0
+        return sum(max(mean - limit, 0.0) / (abs(limit) or 1) for mean, limit in pairs)
 
     @property
     def wins(self) -> int:
@@ -97,7 +95,8 @@ class Evaluation:
         if key not in ours or key not in theirs:
             raise SettingError(f"Give both evaluations info_keys with {key!r}.")
         gaps = ours[key] - theirs[key]
-        return interval(gaps[~np.isnan(gaps)])
+        # An info key is NaN in the episodes where it never appeared.
+        return interval(gaps[~np.isnan(gaps)] if key in self.info else gaps)
 
     def __repr__(self) -> str:
         mean, std = significant(self.mean), significant(self.std)
@@ -106,18 +105,9 @@ class Evaluation:
             text += ", all identical in return and length"
         if len(self.outcomes):
             text += f", wins={self.wins}, draws={self.draws}, losses={self.losses}"
-        for key, limit in self.limits.items():
-            text += f", {key}={significant(float(self.costs[key].mean()))} (limit {limit:g})"
-        return f"{text}, keeps_limits={self.keeps_limits})" if self.limits else f"{text})"
-
-
-def interval(values: np.ndarray) -> Difference:
-    """The mean, with its 95% t interval."""
-    mean, margin = float(values.mean()) if len(values) else math.nan, math.inf
-    if len(values) > 1:
-        spread = float(values.std(ddof=1)) if np.ptp(values) else 0.0  # without rounding's dust
-        margin = _student_bound(len(values) - 1) * spread / math.sqrt(len(values))
-    return Difference(mean, mean - margin, mean + margin)
+        for key, found in self.limit_verdicts.items():
+            text += f", {key}={significant(found.mean)} (limit {self.limits[key]:g}: {found.words})"
+        return f"{text})"
 
 
 def _are_equal(one: Any, other: Any) -> bool:
@@ -125,10 +115,3 @@ def _are_equal(one: Any, other: Any) -> bool:
         return bool(one == other)
     except ValueError:  # arrays or tables, which compare element by element
         return repr(one) == repr(other)
-
-
-def _student_bound(degrees: int) -> float:
-    """The 97.5% quantile of Student's t. With t = √n tan a, the density of a is cos(a)^(n-1)."""
-    edges = np.linspace(0, math.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
-    return math.sqrt(degrees) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
