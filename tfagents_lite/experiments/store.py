@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from tfagents_lite import errors, schedules
@@ -30,13 +29,7 @@ def claimed(directory: str | os.PathLike[str] | None) -> Iterator[Path | None]:
         yield None
         return
     files.require_writable(path := files.local_path(directory) / ".lock")
-    try:
-        held = filelock.FileLock(path).acquire(blocking=False)
-    except filelock.Timeout:
-        raise errors.SettingError(
-            f"Another call is using {directory}. Wait for it, or choose another folder."
-        ) from None
-    with held:
+    with files.holding(path):
         yield path.parent
 
 

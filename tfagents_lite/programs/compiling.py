@@ -109,8 +109,7 @@ def _run_first(program: _Program, run: Call, arrays: Any) -> Sequence[tf.Tensor]
     if program.name in _has_run or not program.xla:
         return run(*arrays)
     try:
-        with disk_cache.compiling(program.name):
-            outputs = run(*arrays)
+        outputs = disk_cache.compiling(program.name, lambda: run(*arrays))
     except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
         raise NotCompilable(error) from error
     _has_run.add(program.name)

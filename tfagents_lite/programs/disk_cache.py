@@ -1,7 +1,8 @@
-"""Compiled code for later processes, in the user's cache folder.
+"""What later processes need not make again, in the user's cache folder.
 
-XLA can write and read its programs, but fails on a damaged or unwritable folder and never tidies
-it. So it gets a temporary folder, and whole, checked entries are carried to and from that.
+Whatever is wrong with the cache costs only time. XLA can write and read its machine code, but fails
+on a damaged or full folder and never tidies it. So it gets a folder in TensorFlow's memory, and
+whole, checked entries are carried to and from that.
 """
 
 from __future__ import annotations
@@ -9,59 +10,86 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import io
 import os
-import platform
 import re
-import tempfile
+import shutil
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
-import numpy as np
 import platformdirs
 import tensorflow as tf
 
+from tfagents_lite.programs import devices, internals
 from tfagents_lite.system.files import replacing
 
 VARIABLE = "TFAGENTS_LITE_CACHE"  # names another folder, or is "off"
 MOST_BYTES = 2**29
+SPARE_BYTES = 2**30  # the last of a disk is left for the user's own files
+STAGING = "ram://tfagents_lite"
 _one_thread = threading.RLock()
+Result = TypeVar("Result")
 
 
-def prepare() -> None:
-    """TensorFlow reads its flags once, at its first operation. After that, this does nothing."""
-    with _one_thread, contextlib.suppress(Exception):
-        _folder(), _staging()
+def read(key: str) -> bytes | None:
+    """What was written under this key, if it is still whole."""
+    with contextlib.suppress(Exception):
+        stored = (entry := _entry(key)).read_bytes()
+        content = stored[: -len(_seal(b"", entry))]
+        if stored.endswith(_seal(content, entry)):
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                os.utime(entry)
+            return content
+        entry.unlink()
+    return None
 
 
-@contextlib.contextmanager
-def compiling(name: str) -> Iterator[None]:
-    """Around the first call of the program of this name."""
-    with _one_thread:
-        entry, is_known = None, False
-        with contextlib.suppress(Exception):  # whatever is wrong with the cache costs only time
-            entry = _folder() / f"{hashlib.sha256((name + _machine()).encode()).hexdigest()}.zip"
-            for path in (staging := Path(_staging().name)).glob("*.pb"):
-                path.unlink()
-            with zipfile.ZipFile(entry) as archive:
-                if is_known := archive.testzip() is None and archive.comment == entry.name.encode():
-                    archive.extractall(staging)
-                    entry.touch()
-        yield
-        with contextlib.suppress(Exception):
-            if entry and not is_known and (files := [*staging.glob("*.pb")]):
-                with replacing(entry) as file, zipfile.ZipFile(file, "w") as archive:
-                    archive.comment = entry.name.encode()
-                    for path in files:
-                        archive.write(path, path.name)
-                _trim(entry.parent)
+def write(key: str, content: bytes) -> None:
+    with contextlib.suppress(Exception):
+        entry = _entry(key)
+        if shutil.disk_usage(entry.parent).free > len(content) + SPARE_BYTES:
+            with replacing(entry) as file:
+                file.write(content + _seal(content, entry))
+            _trim(entry.parent)
+
+
+def forget(key: str) -> None:
+    with contextlib.suppress(Exception):
+        _entry(key).unlink()
+
+
+def _entry(key: str) -> Path:
+    return _folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.entry"
+
+
+def _seal(content: bytes, entry: Path) -> bytes:
+    """An entry ends with its checksum and its own name, which tells it from anyone else's file."""
+    return hashlib.sha256(content).digest() + entry.name.encode()
+
+
+def _is_entry(path: Path) -> bool:
+    if re.fullmatch(r"[0-9a-f]{64}\.[a-z]+", path.name) and path.is_file():
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            file.seek(-len(path.name), os.SEEK_END)
+            return file.read() == path.name.encode()
+    return False
+
+
+def _trim(folder: Path) -> None:
+    """The entries that were used longest ago go first."""
+    total = 0
+    for path in sorted(filter(_is_entry, folder.iterdir()), key=os.path.getmtime, reverse=True):
+        if (total := total + path.stat().st_size) > MOST_BYTES:
+            path.unlink(missing_ok=True)
 
 
 def _folder() -> Path:
     """Raises if there is to be none, or if others could put machine code there."""
     named = os.environ.get(VARIABLE) or platformdirs.user_cache_dir("tfagents_lite")
-    if named.lower() in ("off", "0", "false"):
+    if named.strip().lower() in ("off", "0", "false"):
         raise LookupError(VARIABLE)
     folder = Path(named, "programs").expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -72,34 +100,61 @@ def _folder() -> Path:
 
 
 @functools.cache
-def _staging() -> tempfile.TemporaryDirectory[str]:
-    folder = tempfile.TemporaryDirectory(prefix="tfagents_lite_", ignore_cleanup_errors=True)
-    before = os.environ.pop("TF_XLA_FLAGS", "")  # the user's own come later, and so win
-    os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory='{folder.name}' {before}"
-    tf.zeros([1])
-    del os.environ["TF_XLA_FLAGS"]
-    os.environ.update({"TF_XLA_FLAGS": before} if before else {})
-    return folder
+def prepare() -> None:
+    """Starts TensorFlow, with the cache if there is one. Once it has started, this does nothing."""
+    flags = ""
+    with contextlib.suppress(Exception):
+        _folder()
+        flags = f"--tf_xla_persistent_cache_directory={STAGING}"
+    devices.start(flags)
 
 
-@functools.cache
-def _machine() -> str:
-    """All but the graph that machine code depends on."""
-    processor = [platform.platform(), str(np.show_config("dicts").get("SIMD Extensions"))]
-    with contextlib.suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text()
-        processor += sorted(set(re.findall(r"^(?:model name|flags|Features).*", lines, re.M)))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = cores, tf.config.threading.get_intra_op_parallelism_threads()
-    flags = [os.environ.get(n) for n in ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_NUM_INTRAOP_THREADS")]
-    return repr(
-        [processor, threads, flags, tf.version.GIT_VERSION, tf.config.get_visible_devices()]
-    )
+def compiling(name: str, first_call: Callable[[], Result]) -> Result:
+    """Makes the first call of the program of this name, with its machine code if that is known."""
+    with _one_thread:
+        key, known = "", dict[str, bytes]()
+        with contextlib.suppress(Exception):
+            key = repr([name, internals.enclosing_device(), devices.describe()])
+            known = _unzipped(stored) if (stored := read(key)) else {}
+            _stage(known)
+        try:
+            result = first_call()
+        except tf.errors.OpError:
+            if not known:
+                raise
+            forget(key)
+            internals.rename(name)
+            return first_call()
+        with contextlib.suppress(Exception):
+            new = {file: code for file, code in _staged().items() if file not in known}
+            if key and new:
+                write(key, _zipped(new))
+        return result
 
 
-def _trim(folder: Path) -> None:
-    """The entries that were used longest ago go first."""
-    total = 0
-    for path in sorted(folder.iterdir(), key=os.path.getmtime, reverse=True):
-        if (total := total + path.stat().st_size) > MOST_BYTES:
-            path.unlink(missing_ok=True)
+def _stage(files: Mapping[str, bytes]) -> None:
+    for path in tf.io.gfile.glob(f"{STAGING}/*.pb"):
+        tf.io.gfile.remove(path)
+    for name, code in files.items():
+        with tf.io.gfile.GFile(f"{STAGING}/{name}", "wb") as file:
+            file.write(code)
+
+
+def _staged() -> dict[str, bytes]:
+    files = {}
+    for path in tf.io.gfile.glob(f"{STAGING}/*.pb"):
+        with tf.io.gfile.GFile(path, "rb") as file:
+            files[path.rpartition("/")[2]] = file.read()
+    return files
+
+
+def _zipped(files: Mapping[str, bytes]) -> bytes:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, code in files.items():
+            archive.writestr(name, code)
+    return buffer.getvalue()
+
+
+def _unzipped(content: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}

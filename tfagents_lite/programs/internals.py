@@ -26,6 +26,7 @@ BOOKKEEPING = frozenset({
 })  # fmt: skip
 TRACKING_PREFIX = "_self_"  # TensorFlow's own record of a layer's attributes
 _one_thread, _agents_built = threading.RLock(), itertools.count(1)
+_renamed: dict[str, str] = {}
 
 
 def register(definitions: Iterable[Any]) -> None:
@@ -35,12 +36,23 @@ def register(definitions: Iterable[Any]) -> None:
             context.context().add_function_def(definition)
 
 
+def rename(name: str) -> None:
+    """XLA remembers a failure to load machine code, and compiles anew only under another name."""
+    definition = context.context().get_function_def(_renamed.get(name, name))
+    definition.signature.name += "_anew"
+    register([definition])
+    _renamed[name] = definition.signature.name
+
+
 def caller(name: str, outputs: int, captured: list[tf.Tensor]) -> Callable[..., Sequence[Any]]:
     """The Python layers above these two functions cost half as much again as a small update."""
     ctx = context.context()
-    return lambda *arrays: quick_execute(
-        name, outputs, [convert_to_eager_tensor(x, ctx) for x in arrays] + captured, None, ctx
-    )
+
+    def call(*arrays: Any) -> Sequence[Any]:
+        inputs = [convert_to_eager_tensor(x, ctx) for x in arrays] + captured
+        return quick_execute(_renamed.get(name, name), outputs, inputs, None, ctx)
+
+    return call
 
 
 def forget_old_kernels() -> None:

@@ -9,9 +9,6 @@ def import_tensorflow_quietly() -> None:
     """Some of its start-up lines ignore its log level."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with quiet_stderr():
-        import tensorflow as tf
-
         from tfagents_lite.programs import disk_cache
 
         disk_cache.prepare()
-        tf.constant(0)  # looks for devices

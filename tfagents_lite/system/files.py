@@ -1,4 +1,4 @@
-"""Writing a file so that a kill or a full disk loses nothing."""
+"""Writing files so that a kill, a full disk or a second process loses nothing."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ import re
 import secrets
 import shutil
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from tfagents_lite.errors import SettingError
+import filelock
+
+from tfagents_lite.errors import SettingError, TrainingWarning, callers_level, first_line
 
 # A partial file that nobody has written to for this long was left by a killed process.
 ABANDONED_SECONDS = 3600
@@ -46,6 +49,27 @@ def require_writable(path: str | os.PathLike[str]) -> None:
     except OSError as error:
         reason = f"Cannot write there ({error.strerror}); choose another folder"
         raise OSError(error.errno, reason, os.fspath(path)) from None
+
+
+@contextlib.contextmanager
+def holding(lock: Path) -> Iterator[None]:
+    """Keeps other calls out of the lock's folder, until the block or the process ends."""
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(lock).acquire(blocking=False))
+        except filelock.Timeout:
+            raise SettingError(
+                f"Another call is using {lock.parent}. Wait for it, or choose another folder."
+            ) from None
+        # As on some network drives. A marker file instead would outlive a process that is killed.
+        except (OSError, NotImplementedError) as error:
+            warnings.warn(
+                f"{lock.parent} cannot be locked ({first_line(error)}). This call goes on: start "
+                "no other in that folder until it has ended.",
+                TrainingWarning,
+                stacklevel=callers_level(),
+            )
+        yield
 
 
 def unplaced(path: Path) -> Path:
