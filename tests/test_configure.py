@@ -137,15 +137,13 @@ def test_a_users_schedule_is_followed_and_asked_for_when_loading(tmp_path):
         agent.configure(epsilon=Branching())
 
 
-def test_an_annotated_rollout_length_is_a_setting_and_new_names_are_free():
+def test_an_annotated_rollout_length_is_a_setting():
     class Mine(tfl.Agent):
         rollout_length: int = 3
         alpha: float = 0.1
-        trunk: str = tfl.setting(default="mine", help="")
 
         def build(self):
             self.network = self.make_network(policy=self.policy_size)
-            self.configure = "mine"
 
         def choose(self, observations, state, noise):
             policy = self.forward(self.network, observations)["policy"]
@@ -155,7 +153,7 @@ def test_an_annotated_rollout_length_is_a_setting_and_new_names_are_free():
             return {"length": tf.constant(rollout.rewards.shape[0])}
 
     agent = Mine("CartPole-v1", rollout_length=5, hidden=(), run_eagerly=True)
-    assert (by_hand.train(agent)["length"], agent.trunk) == (5, "mine")
+    assert by_hand.train(agent)["length"] == 5
     with pytest.raises(SettingError, match=r"alpha = tfl\.setting"):
         Mine("CartPole-v1", alpha=0.2)
 

@@ -127,7 +127,26 @@ def test_settings_without_a_check_survive_saving(tmp_path):
     assert (loaded.bonus, loaded.sizes) == (Linear(1, 0, 9), (2, 3))
 
 
-@pytest.mark.parametrize("name", ["steps", "policy"])
+@pytest.mark.parametrize("name", ["steps", "policy", "trunk", "from_preset"])
 def test_a_setting_cannot_hide_part_of_the_agent(name):
     with pytest.raises(SettingError, match=f"inherits a '{name}'; rename"):
         type("Clashing", (tfl.Agent,), {name: tfl.setting(default=1, help="")})
+
+
+def test_a_plain_attribute_of_a_base_may_become_a_setting():
+    class Tuned(tfl.NStepQ):
+        soft_tau: float = tfl.setting(default=0.5, help="the small step")
+
+    assert resolve(Tuned, {"soft_tau": 0.1})["soft_tau"] == 0.1
+
+
+def test_a_method_is_no_default_of_an_included_setting_but_a_function_may_be_one():
+    class Own(tfl.DQN):
+        def quantiles(self, observation):
+            return "mine"
+
+        def network(self):
+            raise NotImplementedError
+
+    assert Own.declared["quantiles"].default is None and Own.quantiles(None, 0) == "mine"
+    assert Own.declared["network"].default.__name__ == "network"

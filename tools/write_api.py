@@ -15,6 +15,7 @@ import gymnasium
 import tfagents_lite as tfl
 from tfagents_lite.acting.policy import Policy
 from tfagents_lite.core.algorithm import Algorithm
+from tfagents_lite.core.defaults import Defaulting
 from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.experiments import Comparison, Estimate, Scores, Solution
 from tfagents_lite.experiments.tuned import Score, Tuning
@@ -171,7 +172,7 @@ def sections() -> Iterator[str]:
         yield from entry(f"tfl.{cls.__name__}" if cls is tfl.History else cls.__name__, cls, False)
     yield "## For new algorithms"
     yield "[Writing a new algorithm](new-algorithms.md) shows these in use. On `tfl.Agent`:"
-    yield member_table(members(Algorithm), "self.")
+    yield member_table([*members(Algorithm), *members(Defaulting)], "self.")
     for name in FOR_ALGORITHMS:
         yield from entry(f"tfl.{name}", getattr(tfl, name), name == "setting")
     yield from entry("ActionDistribution", ActionDistribution, False)

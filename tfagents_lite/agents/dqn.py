@@ -32,7 +32,7 @@ class DQN(Agent, include=(*_PARTS, parts.Sequences)):
     epsilon: float | Schedule = Piecewise(
         [(0, 1.0), (2000, 0.25), (10_000, 0.15), (20_000, 0.1), (200_000, 0.05), (2_000_000, 0.01)]
     )
-    normalize_rewards: bool = setting(default=True, yields_to=("target_norm", "reward_clip"))
+    normalize_rewards: bool = True
     train_every: int = setting(default=4, search=[1, 2, 4, 8])
     update_boost: float | Schedule | None = Piecewise([(5000, 8.0), (10_000, 1.0)])
     steps_per_call: int | None = 32
@@ -64,6 +64,13 @@ class DQN(Agent, include=(*_PARTS, parts.Sequences)):
         help="standardise targets by 'running' moments (PopArt), or per 'batch' (Q is no return)",
         check=checks.optional(checks.one_of("batch", "running")),
     )
+
+    @classmethod
+    def suited_to(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        suited = super().suited_to(settings)
+        if settings["target_norm"] or settings["reward_clip"]:  # each sets the scale in its own way
+            suited["normalize_rewards"] = False
+        return suited
 
     def build(self) -> None:
         self._actions, self._memory = parts.EpsilonGreedy(self), parts.Memory(self)

@@ -49,9 +49,15 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         default=0.015,
         help="stop a rollout's epochs once the KL to the old policy passes 1.5 times this",
         check=checks.optional(checks.number(above=True)),
-        # A late policy, or a network's dropout, could pass the limit before any step.
-        yields_to=("overlap", "network"),
     )
+
+    @classmethod
+    def suited_to(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        suited = super().suited_to(settings)
+        # A late policy, or a network's dropout, could pass the limit before any step.
+        if settings["overlap"] or settings["network"]:
+            suited["target_kl"] = None
+        return suited
 
     def build(self) -> None:
         self._model, self._returns = parts.ActorCritic(self), parts.Returns(self)

@@ -79,7 +79,6 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         default=False,
         help="BatchNormalization in the critics, which takes more time and fewer steps",
         check=checks.flag,
-        implies={"unit_norm": True},
     )
 
     @classmethod
@@ -88,6 +87,13 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
         if {"network", "image_convolutions"} & {*given}:
             return sized
         return sized | {"batch_norm": True} | ({"hidden": (192, 192)} if budget >= 20_000 else {})
+
+    @classmethod
+    def suited_to(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        suited = super().suited_to(settings)
+        if settings["batch_norm"]:
+            suited["unit_norm"] = True
+        return suited
 
     def build(self) -> None:
         self._noise = parts.ActionNoise(self, with_choices=True)

@@ -17,7 +17,6 @@ from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.settings import budgets
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.tensors import Observations
 
@@ -74,11 +73,6 @@ class Algorithm(AgentSettings):
 
     def check_settings(self, given: Collection[str]) -> None:
         """Optional: raise `SettingError` for what cannot work, after `build` or `configure`."""
-
-    @classmethod
-    def sized_for(cls, budget: int, given: Collection[str]) -> dict[str, Any]:
-        """Optional: the defaults under a `budget`, beside the `given` settings. Extend this one."""
-        return budgets.defaults(cls.declared, budget, given)
 
     def named_state(self) -> Mapping[str, Any]:
         """Optional: names in saved files for what `build` made, in place of the attributes'."""

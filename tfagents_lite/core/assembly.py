@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ import tensorflow as tf
 from tfagents_lite import optimizers, schedules
 from tfagents_lite.core import placing
 from tfagents_lite.core.algorithm import Algorithm
+from tfagents_lite.core.defaults import TaskFacts, defaults
 from tfagents_lite.data.layout import reductions
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.opening import open_envs
@@ -33,7 +33,7 @@ from tfagents_lite.programs import disk_cache
 from tfagents_lite.programs.description import Description
 from tfagents_lite.programs.internals import forget_old_kernels, seeded_keras
 from tfagents_lite.settings import checks
-from tfagents_lite.settings.declaring import reconcile, resolve
+from tfagents_lite.settings.declaring import check_needs, check_values
 from tfagents_lite.sources import external
 from tfagents_lite.sources.workers import pickle_factory
 from tfagents_lite.system import seeding
@@ -66,15 +66,19 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     disk_cache.prepare()
     forget_old_kernels()
     origin = vars(agent).pop("_origin", None) or Origin(given)
-    values = resolve(type(agent), given)
-    if values["budget"]:
-        values = resolve(type(agent), {**agent.sized_for(values["budget"], given), **given})
+    cls = type(agent)
+    values = defaults(cls, given, TaskFacts())  # as far as they decide how the task is made
     for name in vars(agent).keys() & values.keys():
         raise SettingError(f"self.{name} would hide that setting: pass it to super().__init__.")
-    reconcile(type(agent), values, given, origin.overrides)
+    check_needs(cls, values, origin.overrides)
     kind = external.ExternalMaker if external.is_external(env) else EnvMaker
     maker = kind(env, values["env_kwargs"], values["wrappers"])
-    _complete(values, given, maker)
+    values = defaults(cls, given, TaskFacts(is_game=bool(maker.game), n_envs=maker.fixed_size))
+    if maker.fixed_size not in (None, values["n_envs"]):
+        raise SettingError(
+            f"n_envs={values['n_envs']} needs an id or a factory; this object holds "
+            f"{maker.fixed_size}."
+        )
     _check(agent, values, maker)
     with placing.placed(values, env, maker):
         return _put_together(agent, env, maker, values, given, origin)
@@ -118,8 +122,8 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
     agent, settings, cls = runtime.agent, runtime.context.settings, type(runtime.agent)
     values = settings.given
     runtime.refresh()
-    wanted = resolve(cls, changes)
-    changed = {n: wanted[n] for n in changes if not _is_same(wanted[n], values[n])}
+    wanted = check_values(cls, changes)
+    changed = {name: value for name, value in wanted.items() if not _is_same(value, values[name])}
     for name, value in changed.items():
         live = cls.declared[name].live
         is_live = name not in settings.fixed if live is None else live
@@ -137,7 +141,7 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
         for name, declared in cls.declared.items():
             if declared.follows in changed:
                 settings.meanings.pop(name, None)
-        reconcile(cls, values, values, changed)
+        check_needs(cls, values, changed)
         _check(agent, values, runtime.maker)
         _check_parts(agent, changed)
         runtime.write_settings(keep_rate="learning_rate" not in changed)
@@ -204,30 +208,6 @@ def _keras_as(facts: dict[str, Any]) -> Iterator[None]:
             undo.callback(setter, before)
             setter(value)
         yield
-
-
-def _complete(values: dict[str, Any], given: Mapping[str, Any], source: EnvMaker) -> None:
-    """Fill in the seed, and let defaults give way to what the environment and optimizer bring."""
-    if values["seed"] is None:
-        values["seed"] = secrets.randbits(31)
-    if source.game and "curiosity" not in given:  # the other players keep changing what is new
-        values["curiosity"] = None
-    if size := source.fixed_size:
-        if given.get("n_envs", size) != size:
-            raise SettingError(
-                f"n_envs={given['n_envs']} needs an id or a factory; this object holds {size}."
-            )
-        values["n_envs"] = size
-    elif "n_envs" not in given:
-        values["n_envs"] = max(values["n_envs"], values["workers"])
-    optimizer = optimizers.inner(optimizers.create(values["optimizer"]))
-    has_rate = not isinstance(values["optimizer"], str) or getattr(
-        optimizer, "target_distance", None
-    )
-    if has_rate and "learning_rate" not in given:
-        values["learning_rate"] = None
-    if optimizers.clips(optimizer) and "max_grad_norm" not in given:
-        values["max_grad_norm"] = None
 
 
 def _check(agent: Algorithm, values: Mapping[str, Any], source: EnvMaker) -> None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite import optimizers
+from tfagents_lite.core.defaults import Defaulting
 from tfagents_lite.data.layout import check_info_keys, check_limits
 from tfagents_lite.envs.maker import check_wrappers
 from tfagents_lite.networks import custom
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
-from tfagents_lite.settings.declaring import Configurable, setting
+from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces import sets
 
 
-class AgentSettings(Configurable):
+class AgentSettings(Defaulting):
     n_envs: int = setting(
         default=8,
         help="environments stepped together; an instance or VectorEnv brings its own number",
@@ -149,7 +150,6 @@ class AgentSettings(Configurable):
         default=10.0,
         help="the bonus for novelty, in everyday rewards, while those are no guide; 0 for none",
         check=checks.optional(checks.number()),
-        yields_to=("limits", "hindsight"),
         live=True,
     )
     shipped: str = setting(

@@ -67,10 +67,6 @@ FIT_NAMES = {
     "verbose": "verbose",
 }
 UNSET: Any = object()
-# A setting may take any other name, so that a new member of `Agent` breaks no subclass.
-_TAKEN = """act action_mask action_probabilities build choose close current distribution evaluate
-export fit forward from_preset history inspect learn load make_network minimize policy policy_size
-q_values random record save steps summary value"""
 
 
 @dataclasses.dataclass
@@ -146,6 +142,7 @@ class Configurable:
     """Collects a class's settings and writes its signature and help text from them."""
 
     declared: ClassVar[dict[str, Setting]] = {}
+    _own_parts: ClassVar[tuple[type, ...]] = ()
 
     if TYPE_CHECKING:
 
@@ -153,40 +150,51 @@ class Configurable:
             """The settings of included parts."""
 
     def __init_subclass__(cls, include: Sequence[type] = ()) -> None:
-        for name, value in vars(cls).items():
-            if isinstance(value, Setting) and name in _TAKEN.split():
-                raise SettingError(f"{cls.__name__} inherits a {name!r}; rename the setting.")
-        groups = (vars(part).items() for part in include)
-        own = {name: s for group in groups for name, s in group if isinstance(s, Setting)}
-        # A method may share the name of an included setting, as `quantiles` does.
-        cls._methods = {n: vars(cls)[n] for n in own if inspect.isfunction(vars(cls).get(n))}  # type: ignore[attr-defined]
-        cls._included = own  # type: ignore[attr-defined]
+        cls._own_parts = tuple(include)
         cls.declared = _collect(cls)
-        methods = {n: f for base in cls.__mro__ for n, f in vars(base).get("_methods", {}).items()}
+        _refuse_hiding(cls)
         for name, declaration in cls.declared.items():
             found = inspect.getattr_static(cls, name, None)
-            if name in methods and found is not methods[name] and not getattr(found, "help", None):
-                own[name], cls._methods[name] = declaration, methods[name]  # type: ignore[attr-defined]
-                setattr(cls, name, methods[name])
-            elif not isinstance(found, Setting) and found is not methods.get(name, UNSET):
+            if not (isinstance(found, Setting) or _is_method(cls, name, found)):
                 setattr(cls, name, Setting(declaration.default, name=name))
         _describe(cls)
 
 
-def _collect(cls: type) -> dict[str, Setting]:
+def included_parts(cls: type) -> list[type]:
+    """Those that `include=` named, for this class or its bases."""
+    return [part for base in cls.__mro__ for part in _parts_of(base)]
+
+
+def _parts_of(cls: type) -> tuple[type, ...]:
+    return vars(cls).get("_own_parts", ())
+
+
+def _collect(cls: type[Configurable]) -> dict[str, Setting]:
     declared: dict[str, Setting] = {}
     for base in reversed(cls.__mro__):
-        declared.update(vars(base).get("_included", {}))
+        for part in _parts_of(base):
+            declared.update({n: s for n, s in vars(part).items() if isinstance(s, Setting)})
         for name, value in vars(base).items():
             is_length = name == ROLLOUT_LENGTH.name and isinstance(value, int | Setting)
             known = declared.get(name, ROLLOUT_LENGTH if is_length else None)
             if isinstance(value, Setting):
                 declared[name] = value.over(known)
-            elif name in vars(base).get("_methods", ()) or isinstance(value, property):
-                continue
-            elif known:
+            elif known and not _is_method(cls, name, value):
                 declared[name] = dataclasses.replace(known, default=value)
     return declared
+
+
+def _is_method(cls: type[Configurable], name: str, value: Any) -> bool:
+    """Only a part needs to read its settings, so a method may share a name with one."""
+    return inspect.isfunction(value) and any(name in vars(part) for part in included_parts(cls))
+
+
+def _refuse_hiding(cls: type[Configurable]) -> None:
+    for base in (base for base in cls.__bases__ if issubclass(base, Configurable)):
+        for name in cls.declared.keys() - base.declared.keys():
+            hidden = inspect.getattr_static(base, name, None)
+            if inspect.isfunction(hidden) or isinstance(hidden, property | classmethod):
+                raise SettingError(f"{cls.__name__} inherits a {name!r}; rename the setting.")
 
 
 def _describe(cls: type[Configurable]) -> None:
@@ -200,28 +208,25 @@ def _describe(cls: type[Configurable]) -> None:
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + "\n\nSettings:\n" + "\n".join(lines)
 
 
-def resolve(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting of `cls`, checked, with defaults where none was given."""
-    for name in given:
-        if name not in cls.declared:
+def check_values(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]:
+    """These settings of `cls`, each in its plain form."""
+    values = {}
+    for name, value in given.items():
+        if not (declared := cls.declared.get(name)):
             raise SettingError(f"{cls.__name__} has no setting {name!r}. {_advice(cls, name)}")
-    return {
-        name: checked(name, given.get(name, s.default), s.check or s.undo_json)
-        for name, s in cls.declared.items()
-    }
+        values[name] = checked(name, value, declared.check or declared.undo_json)
+    return values
 
 
-def reconcile(
-    cls: type[Configurable], values: dict[str, Any], given: Collection[str], new: Collection[str]
-) -> None:
-    """Check what the `new` settings need, and let defaults give way to `given` ones."""
+def resolve(cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting of `cls`, checked, with the declared default where none was given."""
+    return check_values(cls, {**{name: s.default for name, s in cls.declared.items()}, **given})
+
+
+def check_needs(cls: type[Configurable], values: Mapping[str, Any], new: Collection[str]) -> None:
+    """Refuse a `new` setting that would do nothing."""
     for name, s in cls.declared.items():
-        if s.implies and values[name]:
-            values.update({other: v for other, v in s.implies.items() if other not in given})
-        yields = any(map(values.get, s.yields_to)) or any(x in given for x in s.replaced_by)
-        if yields and name not in given:
-            values[name] = False if values[name] is True else None
-        is_idle = name in new and s.needs in values and not values[s.needs]
+        is_idle = name in new and s.needs in values and not values[str(s.needs)]
         if is_idle and values[name] not in (s.default, s.absent):
             needed = cls.declared[str(s.needs)]
             raise SettingError(f"{name} does nothing unless {s.needs} is set: {needed.help}.")

@@ -63,13 +63,11 @@ class Replay(Part):
         default=None,
         help="multiplies the updates, and divides n_step, to make the most of few steps",
         check=checks.optional(checks.rate()),
-        replaced_by=("train_every", "updates_per_train", "n_step"),
     )
     steps_per_call: int | None = setting(
         default=None,
         help="the rounds of up to this many steps are made together, which is faster",
         check=checks.optional(checks.integer()),
-        replaced_by=("train_every", "updates_per_train"),
     )
     n_step: int = setting(
         default=1,
@@ -98,7 +96,6 @@ class Replay(Part):
         default=False,
         help="the share of samples whose goal becomes one that was reached later; True is 0.8",
         check=_share,
-        implies={"info_keys": ("is_success",), "n_step": 1},
         live="value",
     )
     stacked_frames: bool | None = setting(
