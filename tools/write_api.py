@@ -30,16 +30,23 @@ AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
 RESULTS += [Interaction, Estimate, Solution]
-# What the package's own modules call on public classes.
-INTERNAL = {"part_context", "kind", "cells", "copy_of", "retarget", "undecayed", "finish"}
-INTERNAL |= {
-    "exclude_from_decay",
-    "start_averages",
-    "warnings",
-    "outliers",
-    "derived",
-    "task",
-    "rows",
+# What only the package's own modules use of public classes: of any class, and of one.
+INTERNAL = {"part_context", "kind", "warnings", "untraced", "derived", "task", "rows"}
+INTERNAL_OF = {
+    "Checkpoint": {"saved", "writes_in"},
+    "Memory": {"cells"},
+    "Moments": {"outliers"},
+    "Replay": {"compiled", "longest_rollout", "spare", "steps_until_learning"},
+    "Score": {"of"},
+    "Target": {"copy_of"},
+    "Updater": {
+        "averages",
+        "exclude_from_decay",
+        "finish",
+        "retarget",
+        "start_averages",
+        "undecayed",
+    },
 }
 INTRODUCTION = """\
 # API reference
@@ -94,14 +101,17 @@ def members(cls: type) -> Iterator[tuple[str, str]]:
         name = getattr(node, "name", getattr(target, "id", "_"))
         is_inherited = any(hasattr(base, name) for base in cls.__bases__ if base is not object)
         is_setting = isinstance(inspect.getattr_static(cls, name, None), Setting)
-        is_inherited |= name in INTERNAL
-        if (name.startswith("_") and name != "__call__") or is_inherited or is_setting:
+        is_internal = name in INTERNAL or name in INTERNAL_OF.get(cls.__name__, ())
+        is_internal |= name.startswith("_") and name != "__call__"
+        is_setter = f"{name}.setter" in map(ast.unparse, getattr(node, "decorator_list", ()))
+        if is_internal or is_inherited or is_setting or is_setter:
             continue
         value = getattr(cls, name, None)
         if not isinstance(node, ast.FunctionDef):
             yield name, following.value.value if isinstance(following, ast.Expr) else ""
         else:
-            name = f"{cls.__name__}.{name}" if inspect.ismethod(value) else name
+            owner = tfl.Agent if issubclass(tfl.Agent, cls) else cls
+            name = f"{owner.__name__}.{name}" if inspect.ismethod(value) else name
             yield call(name, value) if callable(value) else name, prose(value.__doc__)
 
 
@@ -117,7 +127,7 @@ def member_table(found: Any, prefix: str = "") -> str:
 def entry(name: str, value: Any, constructed: bool = True) -> Iterator[str]:
     yield f"### `{name}`"
     is_class = inspect.isclass(value)
-    has_arguments = not is_class or "__init__" in vars(value)
+    has_arguments = not is_class or "__init__" in vars(value) or issubclass(value, tfl.parts.Part)
     is_empty = dataclasses.is_dataclass(value) and not dataclasses.fields(value)
     if typing.get_origin(value):  # an alias, for annotations
         yield f"The type of {name.rpartition('.')[2].lower()}, for annotations."

@@ -17,7 +17,7 @@ from tfagents_lite.parts.state import Part
 from tfagents_lite.parts.target import Target
 from tfagents_lite.programs import graphs
 from tfagents_lite.settings import checks
-from tfagents_lite.settings.declaring import ROLLOUT_LENGTH, Setting, setting
+from tfagents_lite.settings.declaring import ROLLOUT_LENGTH, setting
 
 HORIZON = 64_000  # targets that the running moments remember
 WILDEST = 30.0  # a target's greatest distance from their mean, in deviations
@@ -26,7 +26,7 @@ WILDEST = 30.0  # a target's greatest distance from their mean, in deviations
 class Returns(Part):
     """The settings of an agent that learns straight from each rollout, and its targets."""
 
-    rollout_length: Setting = ROLLOUT_LENGTH
+    rollout_length: int = ROLLOUT_LENGTH
     n_step: int | None = setting(
         default=None,
         help="rewards in a target before it bootstraps; None goes to the rollout's end",

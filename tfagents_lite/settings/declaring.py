@@ -133,7 +133,7 @@ def setting(*, default: Any, help: str | None = None, check: Any = None, **rules
     return Setting(default, help, check, **rules)
 
 
-ROLLOUT_LENGTH = Setting(
+ROLLOUT_LENGTH: Any = Setting(
     32, "steps of each environment per update", integer(), live=False, name="rollout_length"
 )
 
