@@ -144,7 +144,7 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
 
     def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
         """The actor is drawn to the best action that the data supports, unless it takes that."""
-        return self._update(batch)
+        return self._update(batch._replace(support=batch.support or _Anywhere(self)))
 
     def offline_values(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         q = tf.reduce_mean(self.forward(self.critics, batch.observations, batch.actions), -1)
@@ -166,3 +166,26 @@ class TD3(Agent, include=(parts.Replay, parts.ActionNoise)):
 
     def _lowest(self, observations: Observations, actions: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self.forward(self.critics, observations, actions), -1)
+
+
+class _Anywhere:
+    """What stands in for the data's support at a `conservatism` of 0, which allows every action.
+
+    Outside the data, a critic's slope is an accident of its first weights, and no new step corrects
+    it. An actor that only climbed would stop at the first false peak.
+    """
+
+    DRAWS = 4
+
+    def __init__(self, agent: TD3) -> None:
+        self._agent = agent
+
+    def best_near(self, observations: Observations, codes: tf.Tensor, _: object) -> tf.Tensor:
+        """The best of these actions and random ones, by the critics' mean, which has no caution."""
+        agent = self._agent
+        drawn = 2.0 * agent.random().uniform([self.DRAWS, *codes.shape]) - 1.0
+        candidates = tf.concat([codes[None], drawn], 0)
+        values = tf.reduce_mean(agent.forward(agent.critics, observations, candidates), -1)
+        best = tf.argmax(tf.reshape(values, candidates.shape[:2]), 0)
+        flags = tf.one_hot(best, 1 + self.DRAWS, axis=0)
+        return tf.stop_gradient(tf.reduce_sum(flags[..., None] * candidates, 0))
