@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 import tfagents_lite as tfl
-from tfagents_lite.errors import EnvError
+from tfagents_lite.errors import EnvError, SettingError
 
 BOX, THREE, SEEN = spaces.Box(-99, 99, (2,)), spaces.Discrete(3), ["stock", "due"]
 FIELDS = spaces.Dict(stock=spaces.Box(-99, 99, ()), due=spaces.Discrete(9))
@@ -73,7 +73,6 @@ def test_ids_alone_times_alone_and_ids_of_two_columns(log):
 
 
 def test_what_is_seen_to_be_out_of_order_is_refused(log):
-    log = log.assign(next_stock=log.stock.shift(-1).fillna(0), next_due=log.due.shift(-1).fillna(0))
     by_day, newest = log.sort_values("day"), log[::-1]
     dated = by_day.set_index("date")
     for table, more in [
@@ -86,7 +85,7 @@ def test_what_is_seen_to_be_out_of_order_is_refused(log):
         (dated[::-1], {"episode_ids": dated.store[::-1]}),
         (by_day, {"times": by_day.day}),
         (by_day, {"times": by_day.day // 2, "episode_ids": by_day.store}),
-        (by_day, {"next_observations": by_day[["next_stock", "next_due"]]}),
+        (log, {"next_observations": log[SEEN], "episode_ids": log.store, "times": log.day}),
     ]:
         with pytest.raises(EnvError, match=r"row \d+\b(?=.*episode_ids=)(?=.*times=)"):
             read(table, **more)
@@ -159,3 +158,71 @@ def test_tiny_numbers_show_their_gaps(log):
     following[4] = 9e-6
     data = read(log, observations=seen, next_observations=following)
     assert data.episode_lengths.tolist() == [5, 25]
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_steps_in_no_order_keep_their_own_outcomes(log, has_ids):
+    mixed = log.set_index("date").sample(frac=1, random_state=0)
+    more = {"next_observations": mixed[SEEN] + 1, "terminations": mixed["last"]}
+    data = read(mixed, **more, episode_ids=mixed.store if has_ids else None)
+    again = tfl.Dataset.from_arrays(BOX, THREE, **data.to_arrays())
+    for other in (data, again, read(log) + data, data.split()[0]):
+        assert "in no order" in repr(other)
+    found = again.to_arrays()
+    assert found["next_observations"] == pytest.approx(found["observations"] + 1, abs=1e-6)
+    assert sorted(found["rewards"][found["terminations"]]) == sorted(log.profit[log["last"]])
+    with pytest.raises(EnvError, match="next_action_masks="):
+        read(mixed, **more, action_masks=np.ones((30, 3)))
+
+
+DUE, ORDERS = [*"ihgfedcba"], ["none", "some", "many"]
+
+
+def in_words(log):
+    return log.assign(due=[DUE[i] for i in log.due], order=[f"{ORDERS[i]}\xa0" for i in log.order])
+
+
+@pytest.mark.parametrize(
+    ("space", "form"),
+    [
+        (BOX, lambda table: table),
+        (FIELDS, lambda table: table.assign(note="not read")),
+        (FIELDS, lambda table: table.astype({"due": "category"})),
+        (FIELDS, lambda table: table.to_dict("records")),
+        (FIELDS, lambda table: table.to_dict("list")),
+    ],
+)
+def test_text_categories_give_what_their_numbers_give(log, space, form):
+    def given(log, form):
+        following = form(log.groupby("store")[SEEN].shift(-1))
+        return {"observations": form(log[SEEN]), "next_observations": following}
+
+    words, ids = in_words(log), {"episode_ids": log.store}
+    data = read(
+        words, space, **given(words, form), **ids, categories={"due": DUE, "actions": ORDERS}
+    )
+    assert_same(data, read(log, space, **given(log, lambda table: table), **ids))
+    assert words.equals(in_words(log))
+
+
+def test_categories_in_a_tuple_count_from_the_start_of_their_space():
+    space = spaces.Tuple([spaces.Discrete(2, start=-1), spaces.Discrete(2)])
+    given = {"observations": [("None", 1), ("up", 0)], "actions": [0, 0]}
+    data = tfl.Dataset.from_arrays(space, THREE, **given, categories={0: ["up", "None"]})
+    assert data.to_arrays()["observations"][0].tolist() == [0, -1]
+
+
+@pytest.mark.parametrize(
+    ("categories", "message"),
+    [
+        ({"due": DUE}, r"categories=\{'actions': \['many', 'none', 'some'\]\}"),
+        ({"due": DUE, "actions": ORDERS[:2]}, r"actions, row \d+, holds 'many"),
+        ({"due": DUE, "actions": ORDERS, "order": ORDERS}, "names 'order'"),
+        ({"due": {*DUE}}, "a list of distinct labels"),
+        ({"due": [*DUE, "a "]}, "a list of distinct labels"),
+        (DUE, "a list of distinct labels"),
+    ],
+)
+def test_the_numbers_of_categories_are_never_guessed(log, categories, message):
+    with pytest.raises((EnvError, SettingError), match=message):
+        read(in_words(log), categories=categories)

@@ -321,3 +321,16 @@ def test_an_agent_is_recorded_on_its_own_environment_and_trains_on(overlap):
     agent.imitate(data, 1, verbose=0)
     agent.fit_offline(data, 2, verbose=0)
     assert agent.fit(12, verbose=0).metrics["updates"].sum() == 3
+
+
+@pytest.mark.long
+def test_values_are_learnt_from_steps_in_no_order():
+    """Each step along a line of four costs 1, and the last ends the episode."""
+    places, line = np.random.default_rng(0).integers(4, size=600), spaces.Discrete(5)
+    given = {"observations": places, "next_observations": places + 1, "terminations": places == 3}
+    data = tfl.Dataset.from_arrays(line, THREE, **given, actions=0 * places, rewards=[-1] * 600)
+    agent = tfl.DQN(tfl.External(line, THREE), gamma=1.0, **SMALL)
+    agent.fit_offline(data, 3000, verbose=0)
+    assert agent.value_batch(np.arange(4)) == pytest.approx([-4, -3, -2, -1], abs=0.2)
+    with pytest.raises(SettingError, match="in no order"):
+        tfl.DQN(tfl.External(line, THREE), recurrent=True, **SMALL).imitate(data)

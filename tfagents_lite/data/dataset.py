@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.data import fingerprints, minari_format
+from tfagents_lite.data.categories import Categories
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, Steps, concatenate, from_columns
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.settings import checks
@@ -43,14 +44,17 @@ class Dataset:
         episode_ids: Any = None,
         times: Any = None,
         propensities: Any = None,
+        categories: Mapping[Any, Sequence[Any]] | None = None,
         clip_actions: bool = False,
     ) -> Dataset:
         """From one row a step: arrays, nests of them, or pandas columns.
 
-        With `episode_ids` and `times`, rows may come in any order. An episode ends at a flag, at
-        its last row, and where a next observation is not the next row's observation.
+        With `episode_ids` and `times`, or with `next_observations`, rows may come in any order. An
+        episode ends at a flag, at its last row, and where a next observation is not the next row's.
         Without `rewards`, the data serves `imitate` only. `propensities`, for `tfl.estimate`, are
-        the chances that the logged actions had, or their densities if they are continuous.
+        the probabilities that the logged actions had, or their densities if they are continuous.
+        `categories` lists the labels of each column of text, in the order of their numbers:
+        `{"weather": ["sun", "rain"], "actions": ["wait", "buy"]}`.
         """
         if observations is None or actions is None:
             raise SettingError("A data set needs observations and actions.")
@@ -70,6 +74,12 @@ class Dataset:
             "times": times,
             "propensities": propensities,
         }
+        labels = Categories({} if categories is None else categories)
+        for name in ("observations", "next_observations", "actions"):
+            space = action_space if name == "actions" else observation_space
+            if given[name] is not None:
+                given[name] = labels.numbered(space, given[name], name.removeprefix("next_"), name)
+        labels.require_used()
         return dataset_of(from_columns(codec, given, clip_actions))
 
     @classmethod
@@ -103,7 +113,7 @@ class Dataset:
             "actions": steps.read_actions(rows),
             "rewards": steps.rewards[rows] if steps.has_rewards else None,
             "terminations": kinds == TERMINATED,
-            "truncations": kinds > TERMINATED,
+            "truncations": kinds == LOST if steps.is_loose else kinds > TERMINATED,
         }
         if is_complete := not (kinds == LOST).any():
             arrays["next_observations"] = steps.read_observations(rows + 1)
@@ -161,8 +171,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         masks = ", masked" * bool(self._steps.codec.mask_source)
+        order = "no order" if self._steps.is_loose else f"{len(self.episode_lengths):,} episodes"
         return (
-            f"Dataset({len(self):,} steps in {len(self.episode_lengths):,} episodes, "
+            f"Dataset({len(self):,} steps in {order}, "
             f"{self.observation_space} -> {self.action_space}{masks})"
         )
 

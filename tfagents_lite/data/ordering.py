@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +28,7 @@ def ranks(value: Any, name: str) -> np.ndarray:
         columns.require(is_given, f"{name}, row {{row}}, is missing.")
         try:
             if isinstance(column[0], str):
-                column = np.array([unicodedata.normalize("NFKC", x).strip() for x in column])
+                column = np.array([columns.plain(str.strip(x)) for x in column])
                 # As text, 10/1/2024 would come before 9/1/2024.
                 column = column.astype("datetime64") if name == "times" else column
             distinct, places = np.unique(column, return_inverse=True)
@@ -82,7 +81,7 @@ def require_likely_flags(ends: np.ndarray, order: Any) -> None:
         require(~(ends & np.append(True, ends[:-1])), order, f"{problem} {_REMEDY}")
 
 
-def gaps(pairs: Iterable[Sequence[np.ndarray]], order: Any, ends: np.ndarray) -> np.ndarray:
+def gaps(pairs: Iterable[Sequence[np.ndarray]], ends: np.ndarray) -> np.ndarray:
     """Rows whose next observation differs from the following row by more than rounding does."""
     found = np.zeros(len(ends), bool)
     for now, following in pairs:
@@ -95,9 +94,15 @@ def gaps(pairs: Iterable[Sequence[np.ndarray]], order: Any, ends: np.ndarray) ->
             kind = np.float32 if np.float32 in (one.dtype, other.dtype) else np.float64
             differs = np.abs(one.astype(kind) - other.astype(kind)) > tolerance
             found[rows] |= differs.reshape(len(differs), -1).any(1)
-    found &= ~ends
-    if found.sum() > max(2, (~ends).sum() / 2):
+    return found & ~ends
+
+
+def are_loose(is_gap: np.ndarray, order: Any, ends: np.ndarray, has_times: bool) -> bool:
+    """Whether most steps do not lead to the following row, though no flag ends their episode."""
+    if is_gap.sum() <= max(2, (~ends).sum() / 2):
+        return False
+    if has_times:
         problem = "next_observations, row {row}, is not the following step's, and nor are most."
-        alone = "Steps that stand alone need an episode id each."
-        require(~found, order, f"{problem} {_REMEDY} {alone}")
-    return found
+        remedy = "Check its columns, episode_ids= and times=. If steps stand alone, drop times=."
+        require(~is_gap, order, f"{problem} {remedy}")
+    return True

@@ -33,6 +33,7 @@ class Steps:
     has_rewards: bool
     propensities: np.ndarray | None = None  # NaN where only other parts had them
     places: np.ndarray | None = None  # `fingerprints.places`, if the episodes were picked out
+    is_loose: bool = False  # whether steps came in no order, so that each passes for an episode
 
     @classmethod
     def empty(cls, codec: Codec, rows: int, has_rewards: bool, exact: bool = False) -> Steps:
@@ -53,6 +54,7 @@ class Steps:
             self.codec, seen, done, self.rewards[rows], self.kinds[rows], self.has_rewards
         )
         steps.propensities = None if self.propensities is None else self.propensities[rows]
+        steps.is_loose = self.is_loose
         return steps
 
     def resize(self, rows: int) -> None:
@@ -134,6 +136,7 @@ def concatenate(parts: Iterable[Steps], expected: int) -> Steps:
         for target, source in zip(whole.arrays, [*part.arrays, np.nan], strict=False):
             target[rows] = source
         whole.has_rewards &= part.has_rewards
+        whole.is_loose |= part.is_loose
     if whole is None:
         raise EnvError("A data set needs at least one step.")
     whole.resize(used)
@@ -147,11 +150,12 @@ def from_columns(codec: Codec, given: Mapping[str, Any], clip_actions: bool = Fa
     masks, next_masks = found.get("action_masks", []), found.get("next_action_masks", [])
     if (legal := masks[0] if masks else batches.existing(codec, found["observations"])) is not None:
         _require_legal(codec, legal, found["actions"])
-    found, kinds = _in_order(found, given)
+    found, kinds, is_loose = _in_order(found, given)
     now, following = found["observations"], found.get("next_observations", [])
     count, last = len(kinds), np.flatnonzero(kinds)
     is_exact = columns.are_large([*now, *following])
     steps = Steps.empty(codec, count + len(last), "rewards" in found, is_exact)
+    steps.is_loose = is_loose
     places: np.ndarray = np.cumsum(kinds > GOING) - (kinds > GOING)
     places += np.arange(count)
     steps.kinds[places], steps.rewards[places] = kinds, found.get("rewards", [0])[0]
@@ -236,8 +240,8 @@ def _propensities(codec: Codec, value: Any) -> dict[str, np.ndarray]:
     return found
 
 
-def _in_order(found: Columns, given: Mapping[str, Any]) -> tuple[Columns, np.ndarray]:
-    """The rows of each episode together and in order of time, and the kind of each."""
+def _in_order(found: Columns, given: Mapping[str, Any]) -> tuple[Columns, np.ndarray, bool]:
+    """Each episode's rows together and in order, the kind of each, and whether they are loose."""
     terminated, truncated = (
         found[name][0] > 0 if name in found else np.zeros(len(found["actions"][0]), bool)
         for name in ("terminations", "truncations")
@@ -246,22 +250,26 @@ def _in_order(found: Columns, given: Mapping[str, Any]) -> tuple[Columns, np.nda
     order, ends = ordering.sort(keys, terminated | truncated)
     found = {name: [leaf[order] for leaf in leaves] for name, leaves in found.items()}
     following = found.get("next_observations", [])
-    if "times" not in keys:
+    if not (following or "times" in keys):
         ordering.require_rising_dates(given, order, ends)
     if not (following or "episode_ids" in keys):
         ordering.require_likely_flags(ends, order)
     ends[-1] = True
-    is_lost = np.ones_like(ends)
+    is_lost, is_loose = np.ones_like(ends), False
     if following:
         is_blank = _blank(following, slice(None))
         problem = "next_observations, row {row}, holds NaN, but no flag or id ends its episode."
         ordering.require(ends | ~is_blank, order, problem)
-        ends |= ordering.gaps(zip(found["observations"], following, strict=True), order, ends)
+        is_gap = ordering.gaps(zip(found["observations"], following, strict=True), ends)
+        is_loose = ordering.are_loose(is_gap, order, ends, "times" in keys)
+        ends |= is_gap | is_loose  # among loose steps, one leads to the next only by chance
         if "action_masks" not in found or "next_action_masks" in found:
             is_lost = _blank([*following, *found.get("next_action_masks", [])], slice(None))
+        elif is_loose and "rewards" in found:
+            raise EnvError("Rows in no order need next_action_masks= beside their action_masks.")
     kinds = ends * np.uint8(TRUNCATED)
     kinds[ends & is_lost], kinds[terminated[order]] = LOST, TERMINATED
-    return found, kinds
+    return found, kinds, is_loose
 
 
 def _blank(leaves: list[np.ndarray], rows: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,11 @@ _LARGEST = float(np.finfo(np.float32).max)
 def pieces(rows: int, width: int) -> Iterator[slice]:
     step = max(1, PIECE // width)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def plain(label: Any) -> str:
+    """As text, without the differences that copying and typing bring."""
+    return unicodedata.normalize("NFKC", str(label)).strip()
 
 
 def split(

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfagents_lite.data.dataset import steps_of
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, TRUNCATED
+from tfagents_lite.errors import SettingError
 from tfagents_lite.parts.rehearsal import demonstration
 from tfagents_lite.programs.compiling import Call, compile_call
 from tfagents_lite.system import seeding
@@ -66,6 +67,11 @@ class Reader:
         self.has_memory = (
             bool(self._agent.state_size) and not runtime.context.blueprint.state_is_noise
         )
+        if self.has_memory and self.steps.is_loose:
+            raise SettingError(
+                "An agent with memory learns from whole episodes, and these rows are in no order. "
+                "Give from_arrays episode_ids= and times=, or use an agent without memory."
+            )
         wanted = self._agent.settings.get("sequence_length", runtime.plan.length)
         longest = min(max(wanted, LEAST_RUN), 128, int(self.lengths.max()))
         self.run_length = longest if self.has_memory else 1
@@ -154,6 +160,8 @@ class Reader:
         def take(rollout: Rollout) -> None:
             # A step whose outcome is unknown still has an observation and a reward.
             rollout = rollout._replace(valid=tf.maximum(rollout.valid, rollout.truncated))
+            if self.steps.is_loose:  # chained up to each termination, rewards sum to likely returns
+                rollout = rollout._replace(first=tf.roll(rollout.terminated, 1, 0))
             if context.reward_scaler and has_rewards:
                 context.reward_scaler.update(rollout, context.settings.read("gamma"))
             context.encoder.update(rollout.observations, rollout.valid)
