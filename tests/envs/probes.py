@@ -14,7 +14,6 @@ class Walk(gymnasium.Env):
 
     observation_space = spaces.Box(0, 9, (2,))
     action_space = spaces.Discrete(2)
-    closed = False
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -32,9 +31,6 @@ class Walk(gymnasium.Env):
 
     def info(self):
         return {}
-
-    def close(self):
-        self.closed = True
 
 
 class Sampler(gymnasium.Env):

@@ -14,8 +14,15 @@ from tfagents_lite.errors import EnvError, SettingError
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
 
 
+class Closable(Walk):
+    closed = False
+
+    def close(self):
+        self.closed = True
+
+
 def test_a_factory_that_returns_one_instance_is_refused():
-    env = Walk()
+    env = Closable()
     for factory in (lambda: env, lambda: TimeLimit(env, 9)):
         with pytest.raises(EnvError, match="same environment twice"):
             tfl.A2C(factory, n_envs=3)
@@ -49,7 +56,7 @@ def test_close_closes_what_the_agent_made_and_fit_makes_it_again():
         agent.evaluate(episodes=1)
         assert len(made) == 2
         agent.close()
-    own = Walk()
+    own = Closable()
     Scribe(own, n_envs=1).close()
     assert not own.closed
 

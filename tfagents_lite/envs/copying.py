@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import dis
+import contextlib
+import hashlib
 import inspect
 import io
 import pickle
 import sys
-from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Collection, Iterator
+from multiprocessing.managers import BaseProxy
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -16,73 +19,101 @@ import numpy as np
 from gymnasium.utils import EzPickle
 
 from tfagents_lite.envs.steering import parts
+from tfagents_lite.errors import EnvError, first_line
 
+# Their `close` shuts only windows, or closes objects that are judged for themselves.
+_FRAMEWORKS = {"gymnasium", "pettingzoo", "tfagents_lite"}
 # Their objects pickle whole, and their code keeps no task in its globals.
-_LIBRARIES = {"numpy", "pandas", "scipy", "mujoco", "gymnasium", "pettingzoo", "cloudpickle"}
-_LIBRARIES |= {"tfagents_lite", *sys.stdlib_module_names}
+_LIBRARIES = {"numpy", "pandas", "scipy", "mujoco", "cloudpickle"}
+_LIBRARIES |= {*_FRAMEWORKS, *sys.stdlib_module_names}
 _HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getattr__"}
 _OWN_MEMORY = bytes, bytearray, memoryview, type(None)  # the bases of an array that is no view
+_METHODS = FunctionType, MethodType, staticmethod, classmethod, property
+
+
+class NotCopyable(EnvError):
+    """The message is the reason, to follow "... cannot be copied: "."""
+
+
+@contextlib.contextmanager
+def true_copies(env: Any) -> Iterator[Callable[[], Any]]:
+    """Gives a function that makes copies of `env` as it is now. They need no closing.
+
+    Raises `NotCopyable` at once if there can be none. It also does so at the block's end if a
+    global or a class attribute that they share with `env` has changed, which only playing can show.
+    """
+    snapshot = Snapshot(env)
+    yield snapshot.restore
+    if not snapshot.is_faithful():
+        raise NotCopyable("playing it changes a global or a class attribute")
 
 
 class Snapshot:
-    """All that an environment holds, closures included. Raises where a copy could differ."""
+    """All that an environment holds. Raises `NotCopyable` where a copy could differ."""
 
     def __init__(self, env: Any) -> None:
-        if any(map(_releases_something, closers(env))):
-            raise TypeError("it holds something outside Python")
-        self._data, self._shared = _Pickler.run(env)
-        if {*map(id, parts(env))} & {*map(id, _reached(self._shared))}:
-            raise TypeError("its code names the original")
+        with _refusing():
+            pickler = _Pickler(file := io.BytesIO())
+            pickler.dump(env)
+            self._data, self._code = file.getvalue(), pickler.code
+            self._digest = _CodePickler.digest(self._code, {*map(id, parts(env))})
+            self.restore()
 
     def restore(self) -> Any:
-        return _Unpickler(self._data, self._shared).load()
+        return _Unpickler(self._data, self._code).load()
 
-    def surroundings(self) -> bytes:
-        """The class attributes and globals that every copy shares with the original, pickled."""
-        return _Pickler.run([*_reached(self._shared)])[0]
-
-
-def closers(env: Any) -> list[Any]:
-    """The `close` and `__del__` methods that the user's classes add."""
-    kinds = [kind for part in parts(env) for kind in type(part).__mro__ if not _is_library(kind)]
-    return [vars(k)[name] for k in kinds for name in ("close", "__del__") if name in vars(k)]
-
-
-def _releases_something(close: FunctionType) -> bool:
-    """A handle to a simulator can be a plain number, which only `close` gives away."""
-    names = set(close.__code__.co_names)
-    if names <= {"super", "env", "close"} or names & {"pygame", "plt"}:  # a wrapper, or a window
+    def is_faithful(self) -> bool:
+        """Whether the code, which every copy shares with the original, has the same state still."""
+        with contextlib.suppress(Exception):
+            return _CodePickler.digest(self._code) == self._digest
         return False
-    steps = [step.opname for step in dis.get_instructions(close)]
-    return any(word in step for step in steps for word in ("CALL", "GLOBAL", "DEREF"))
+
+
+def has_own_close(kind: type) -> bool:
+    """A handle to a simulator can be a plain number, which only `close` gives away."""
+    owners = (base for base in kind.__mro__ if "close" in vars(base))
+    closes = (vars(base)["close"] for base in owners if _package(base) not in _FRAMEWORKS)
+    return hasattr(kind, "__del__") or any(callable(x) and not _is_empty(x) for x in closes)
+
+
+def _is_empty(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and not code.co_names and not code.co_freevars
+
+
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except NotCopyable:
+        raise
+    except Exception as error:
+        raise NotCopyable(first_line(error)) from error
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Code stays shared, by its place in a list. cloudpickle copies what a closure holds."""
+    """Classes and named functions are not copied. They stay shared, by their place in `code`."""
 
-    shared: list[Any]
-
-    @classmethod
-    def run(cls, value: Any) -> tuple[bytes, list[Any]]:
-        pickler = cls(file := io.BytesIO())
-        pickler.shared = []
-        pickler.dump(value)
-        return file.getvalue(), pickler.shared
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.code: list[Any] = []
 
     def persistent_id(self, value: Any) -> int | None:
         is_named = type(value) is FunctionType and super().reducer_override(value) is NotImplemented
         if is_named or isinstance(value, type) or type(value) is object:
-            self.shared.append(value)
-            return len(self.shared) - 1
+            self.code.append(value)
+            return len(self.code) - 1
         return None
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if hasattr(kind, "__del__") or (isinstance(value, ModuleType) and not _is_library(value)):
-            raise TypeError(f"it holds a {kind.__name__}")
+        if has_own_close(kind):
+            raise NotCopyable(f"{kind.__name__} has a close or __del__ method of its own")
+        if issubclass(kind, BaseProxy) or (kind is ModuleType and not _is_library(value)):
+            raise NotCopyable(f"it holds a {kind.__name__}")
         if isinstance(value, np.ndarray) and not isinstance(value.base, _OWN_MEMORY):
             if not isinstance(base := value.base, np.ndarray):
-                raise TypeError("it holds a view of foreign memory")
+                raise NotCopyable("it holds a view of foreign memory")
             if kind is np.ndarray and base.flags.forc and not value.dtype.hasobject:
                 offset = value.ctypes.data - base.ctypes.data  # a view must stay one
                 return kind, (value.shape, value.dtype, base, offset, value.strides)
@@ -90,6 +121,42 @@ class _Pickler(cloudpickle.Pickler):
         owners = [base for base in kind.__mro__ if _HOOKS & vars(base).keys()]
         if EzPickle in owners or not (all(map(_is_library, owners)) or inspect.isroutine(value)):
             return _blank, (kind,), vars(value), None, None, _fill
+        return super().reducer_override(value)
+
+
+class _CodePickler(_Pickler):
+    """Writes the user's code by value, as cloudpickle would send it: with the state that it uses.
+
+    What it writes is only compared, and never loaded.
+    """
+
+    originals: Collection[int]
+
+    @classmethod
+    def digest(cls, code: list[Any], originals: Collection[int] = ()) -> bytes:
+        digest = hashlib.sha256()
+        pickler = cls(SimpleNamespace(write=digest.update))
+        pickler.originals = originals
+        pickler.dump([*dict.fromkeys(code)])
+        return digest.digest()
+
+    def persistent_id(self, value: Any) -> int | None:
+        if id(value) in self.originals:
+            raise NotCopyable("its code names the original")
+        if isinstance(value, type | FunctionType | ModuleType):
+            return None if _is_users(value) else id(value)
+        # Such as compiled and cached functions, and the accessors of slots.
+        is_opaque = hasattr(type(value), "__get__") and not isinstance(value, _METHODS)
+        return 0 if is_opaque else None
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | ModuleType):
+            members = [x for name, x in vars(value).items() if _is_used_in_play(name, x)]
+            return list, (), None, iter([*getattr(value, "__bases__", ()), *members])
+        if type(value) is FunctionType:  # cloudpickle takes by value one that it cannot import
+            given = value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
+            vars(twin := FunctionType(*given)).update(vars(value))
+            value = twin
         return super().reducer_override(value)
 
 
@@ -110,27 +177,29 @@ def _fill(blank: Any, attributes: dict[str, Any]) -> None:
     vars(blank).update(attributes)
 
 
-def _is_library(code: Any) -> bool:
+def _package(code: Any) -> str:
     module = code.__name__ if isinstance(code, ModuleType) else code.__module__
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module).partition(".")[0]
 
 
-def _reached(shared: list[Any]) -> Iterator[Any]:
-    """The values that the user's functions and environment classes get at, other than by `self`."""
-    code = {item: None for item in shared if type(item) is FunctionType or hasattr(item, "step")}
-    for item in (queue := [*code]):
-        if _is_library(item):
-            continue
-        if isinstance(item, type):
-            members = (v for name, v in vars(item).items() if not name.startswith(("__", "_abc")))
-            values = [*item.__bases__, *members]
-        else:
-            steps = dis.get_instructions(item)
-            values = [item.__globals__.get(s.argval) for s in steps if "GLOBAL" in s.opname]
-            values += [cell.cell_contents for cell in item.__closure__ or ()]
-        for value in values:
-            if isinstance(value, type | FunctionType):
-                queue += [value] * (value not in code)
-                code[value] = None
-            elif not isinstance(value, ModuleType) and not hasattr(type(value), "__get__"):
-                yield value
+def _is_library(code: Any) -> bool:
+    return _package(code) in _LIBRARIES
+
+
+def _is_users(code: Any) -> bool:
+    """Of an installed package, only environments and the functions that they name count."""
+    if _is_library(code):
+        return False
+    file = getattr(sys.modules.get(_package(code)), "__file__", None) or ""
+    is_installed = {"site-packages", "dist-packages"} & {*Path(file).parts}
+    return not is_installed or isinstance(code, FunctionType) or _is_environment(code)
+
+
+def _is_environment(code: Any) -> bool:
+    return isinstance(code, type) and hasattr(code, "step")
+
+
+def _is_used_in_play(name: str, member: Any) -> bool:
+    if isinstance(member, FunctionType):
+        return name not in ("__init__", "__post_init__")
+    return not name.startswith(("__", "_abc"))  # Python's own records

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from tfagents_lite.envs.copying import Snapshot, closers
+from tfagents_lite.envs.copying import NotCopyable, Snapshot, has_own_close
 from tfagents_lite.envs.steering import STATISTICS, layers, parts
 
 
@@ -19,18 +19,15 @@ def lend(env: Any, render: bool, disturb: Callable[[], Any]) -> Iterator[Any]:
     """Calls `disturb` if the episode that `env` is in cannot go on afterwards."""
     try:
         snapshot = Snapshot(env)
-        played, before = snapshot.restore(), snapshot.surroundings()
-    except Exception:
-        played, before = env.envs[0] if type(env) is SyncVectorEnv else env, None
+        played = snapshot.restore()
+    except NotCopyable:
+        snapshot, played = None, env.envs[0] if type(env) is SyncVectorEnv else env
         disturb()
     try:
         with staged(played, render):
             yield played  # never closed: a copy has opened nothing
     finally:
-        after = None
-        with contextlib.suppress(Exception):
-            after = before and snapshot.surroundings()
-        if after != before:
+        if snapshot and not snapshot.is_faithful():
             disturb()
 
 
@@ -65,8 +62,8 @@ def is_untrained(part: Any, name: str) -> bool:
 
 def survivor(env: Any) -> Any:
     """What can take the place of `env` once that is closed; None if only a new one can."""
-    if not closers(env) and not isinstance(env, VectorEnv):
+    if not isinstance(env, VectorEnv) and not any(has_own_close(type(x)) for x in parts(env)):
         return env  # Gymnasium's and PettingZoo's `close` shut only windows
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(NotCopyable):
         return Snapshot(env).restore()
     return None
