@@ -49,8 +49,10 @@ def adapt(inputs: Any, fields: Any, ways: Mapping[str, Any]) -> Any:
             x = keras.layers.Rescaling(field.divisor * (1 + 2e-7), dtype="float32")(x)
         if field.options and {key, ""} & {*ways.get("indices", ())}:
             ends = np.cumsum(field.options).tolist()
+            # Keras's argmax of floats reads their bits, which neither LiteRT nor ONNX can.
+            flags = keras.ops.cast(x, "int32")
             indices = [
-                keras.ops.argmax(x[:, b - n : b], -1)
+                keras.ops.argmax(flags[:, b - n : b], -1)
                 for n, b in zip(field.options, ends, strict=True)
             ]
             x = keras.ops.cast(keras.ops.stack(indices, -1), "float32")

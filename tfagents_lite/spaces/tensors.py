@@ -18,18 +18,28 @@ from tfagents_lite.spaces.sets import Table
 Observations = tuple[tf.Tensor, ...]
 
 
-def pack(codec: Codec, leaves: Sequence[tf.Tensor], mask: tf.Tensor | None) -> Observations:
+def pack(
+    codec: Codec, leaves: Sequence[tf.Tensor], mask: tf.Tensor | None, has_float64: bool = True
+) -> Observations:
     """Blocks from one batch of values per field.
 
     A set takes, for each of its tables, one `[N, capacity, ...]` per field and then the counts.
+    `has_float64` says whether the runtime can subtract in float64, which LiteRT cannot.
     """
+
+    def stored(field: Field, leaf: tf.Tensor, dtype: str) -> tf.Tensor:
+        leaf = tf.reshape(leaf, [-1, math.prod(field.shape)])
+        if field.origin is not None:
+            leaf = _less(leaf, field.origin, has_float64)
+        return tf.cast(leaf, dtype)
+
     parts: list[list[tf.Tensor]] = [[] for _ in codec.blocks]
     given, tables = iter(leaves), []
     for field in codec.fields:
         if field.kind != "set":
-            parts[field.block].append(_stored(field, next(given), codec.blocks[field.block][1]))
+            parts[field.block].append(stored(field, next(given), codec.blocks[field.block][1]))
         for table in getattr(field, "tables", ()):
-            rows = tf.concat([_stored(x, next(given), "float32") for x in table.fields], -1)
+            rows = tf.concat([stored(x, next(given), "float32") for x in table.fields], -1)
             tables.append(tf.cast(next(given), tf.float32)[:, None])
             tables.append(tf.reshape(rows, [-1, table.capacity * table.width]))
     parts[0] += tables if mask is None else [*tables, tf.cast(mask, tf.float32)]
@@ -112,11 +122,6 @@ def decode_leaf(leaf: ActionLeaf, codes: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.round(values), tf.int32) if leaf.integral else values
 
 
-def _stored(field: Field, leaf: tf.Tensor, dtype: str) -> tf.Tensor:
-    leaf = tf.reshape(leaf, [-1, math.prod(field.shape)])
-    return tf.cast(leaf if field.origin is None else _less(leaf, field.origin), dtype)
-
-
 def _count(table: Table, floats: tf.Tensor) -> tf.Tensor:
     return floats[..., table.columns.start : table.columns.start + 1]
 
@@ -125,16 +130,18 @@ def _below(size: int, count: tf.Tensor) -> tf.Tensor:
     return tf.cast(count > np.arange(size, dtype=np.float32), tf.float32)
 
 
-def _less(values: tf.Tensor, origin: np.ndarray) -> tf.Tensor:
+def _less(values: tf.Tensor, origin: np.ndarray, has_float64: bool) -> tf.Tensor:
     """The difference from whole numbers, taken before anything is rounded."""
     if values.dtype.is_floating and values.dtype != tf.float64:
         return tf.cast(values, tf.float32) - _float32(origin)
+    if values.dtype == tf.float64 and has_float64:
+        return tf.cast(values - origin.astype(np.float64), tf.float32)
     whole = tf.cast(values, tf.int64)
     difference = tf.cast(whole - origin.astype(np.int64), tf.float32)
     if values.dtype != tf.float64:
         return difference
-    # LiteRT has no float64 arithmetic. But between two whole numbers floats are evenly spaced, so
-    # their bits, read as integers, give the fraction.
+    # Between two whole numbers floats are evenly spaced, so their bits, read as integers, give
+    # the fraction.
     rounded, below = tf.cast(values, tf.float32), tf.bitcast(tf.cast(whole, tf.float64), tf.int64)
     beyond = tf.cast(whole + tf.cast(tf.sign(rounded), tf.int64), tf.float64)
     part, step = (tf.cast(tf.bitcast(x, tf.int64) - below, tf.float32) for x in (values, beyond))

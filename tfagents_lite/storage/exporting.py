@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import tensorflow as tf
 from tfagents_lite.acting import exported
 from tfagents_lite.acting.actors import Acting
 from tfagents_lite.acting.litert import import_litert, open_model, pack_model, unpack_model
-from tfagents_lite.errors import SettingError, first_line, import_extra
+from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.ops import Noise
 from tfagents_lite.programs.compiling import quiet_conversion, to_litert, trace
 from tfagents_lite.settings import checks
@@ -25,10 +24,10 @@ from tfagents_lite.spaces import tensors
 from tfagents_lite.spaces.declared import MAX_ITEMS
 from tfagents_lite.spaces.description import describe_codec
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.storage.onnx_conversion import to_onnx
 from tfagents_lite.system.files import local_path, replacing
 
 LEAST_ITEMS = 256  # that an export takes by default
-OPSET = 17  # of ONNX; game engines lag behind the newest
 
 
 def export(
@@ -40,8 +39,7 @@ def export(
     target = local_path(path)
     acting = acting.at(_room(acting.codec, max_items))
     description = json.dumps({
-        # The oldest version that can describe it.
-        "version": exported.VERSION if acting.codec.centre or acting.codec.sets else 1 + explore,
+        "version": exported.VERSION,
         "spaces": describe_codec(acting.codec),
         "state_size": acting.agent.state_size,
         **({"noise_size": acting.noise_size} if explore else {}),
@@ -89,7 +87,7 @@ def _room(codec: Codec, max_items: int | None) -> dict[str, int]:
 
 def _litert_model(acting: Acting, explore: bool) -> bytes:
     def convert(batch: int | None) -> bytes:
-        module, concrete = _frozen_policy(acting, batch, explore)
+        module, concrete = _frozen_policy(acting, batch, explore, has_float64=False)
         content = to_litert(concrete, module)
         # The converter can succeed with a model that has no signature or cannot be run.
         with quiet_conversion():
@@ -114,33 +112,7 @@ def _litert_model(acting: Acting, explore: bool) -> bytes:
 
 
 def _onnx_file(acting: Acting, explore: bool, description: str) -> bytes:
-    """By way of LiteRT, whose converter has already turned the policy into plain operations."""
-    converter, onnx = import_extra("tf2onnx.convert", "onnx"), import_extra("onnx", "onnx")
-    import_litert()
-    content = _litert_model(acting, explore)
-    with quiet_conversion(), tempfile.TemporaryDirectory() as folder:
-        run = open_model(content).get_signature_runner()
-        ends = [*run.get_input_details().items()]
-        ends += [(exported.onnx_output(name), x) for name, x in run.get_output_details().items()]
-        names = {details["name"]: name for name, details in ends}
-        (path := Path(folder, "policy.tflite")).write_bytes(content)
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*tf.lite.Interpreter")  # which tf2onnx uses
-                model, _ = converter.from_tflite(str(path), opset=OPSET)
-            for node in model.graph.node:
-                for ports in (node.input, node.output):
-                    ports[:] = [names.get(port, port) for port in ports]
-            for end in (*model.graph.input, *model.graph.output):
-                end.name = names[end.name]
-            onnx.checker.check_model(model)
-        except Exception as error:
-            raise SettingError(
-                f"ONNX cannot hold this network ({first_line(error)}). Export a .tflite file."
-            ) from error
-    model.graph.doc_string = ""  # which names the temporary file
-    model.metadata_props.add(key=exported.METADATA_NAME.decode(), value=description)
-    return model.SerializeToString()
+    return to_onnx(_frozen_policy(acting, None, explore)[1], description)
 
 
 def _litert_file(acting: Acting, explore: bool, description: str) -> bytes:
@@ -151,7 +123,9 @@ def _litert_file(acting: Acting, explore: bool, description: str) -> bytes:
     return pack_model(model, [np.frombuffer(description.encode(), np.uint8)])
 
 
-def _frozen_policy(acting: Acting, batch: int | None, explore: bool) -> tuple[tf.Module, Any]:
+def _frozen_policy(
+    acting: Acting, batch: int | None, explore: bool, has_float64: bool = True
+) -> tuple[tf.Module, Any]:
     codec, state_size = acting.codec, acting.agent.state_size
     inputs = exported.signature(codec, state_size, acting.noise_size * explore)
     specs = [tf.TensorSpec([batch, *shape], dtype, name) for name, (shape, dtype) in inputs.items()]
@@ -160,7 +134,7 @@ def _frozen_policy(acting: Acting, batch: int | None, explore: bool) -> tuple[tf
 
     def policy(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         named = dict(zip(inputs, given, strict=True))
-        blocks = tensors.pack(codec, given, named.get("action_mask"))
+        blocks = tensors.pack(codec, given, named.get("action_mask"), has_float64)
         before = named["state"] if state_size else tf.zeros_like(blocks[0][:, :0], tf.float32)
         with keras.StatelessScope(values):
             codes, state = acting.choose(blocks, before, None)
