@@ -38,6 +38,8 @@ def test_an_entry_serves_its_own_program_on_its_own_machine(folder, monkeypatch)
     assert compile_as_xla_does("one") == b"machine code"
     with tf.device("CPU:0"):
         assert compile_as_xla_does("one") is None
+    monkeypatch.setattr(internals, "is_deterministic", lambda: True)
+    assert compile_as_xla_does("one") is None
     monkeypatch.setattr(devices, "describe", lambda: "another processor")
     assert compile_as_xla_does("one") is None
 

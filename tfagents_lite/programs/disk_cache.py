@@ -114,7 +114,8 @@ def compiling(name: str, first_call: Callable[[], Result]) -> Result:
     with _one_thread:
         key, known = "", dict[str, bytes]()
         with contextlib.suppress(Exception):
-            key = repr([name, internals.enclosing_device(), devices.describe()])
+            modes = internals.enclosing_device(), internals.is_deterministic()
+            key = repr([name, modes, devices.describe()])
             known = _unzipped(stored) if (stored := read(key)) else {}
             _stage(known)
         try:
