@@ -333,4 +333,4 @@ def test_values_are_learnt_from_steps_in_no_order():
     agent.fit_offline(data, 3000, verbose=0)
     assert agent.value_batch(np.arange(4)) == pytest.approx([-4, -3, -2, -1], abs=0.2)
     with pytest.raises(SettingError, match="in no order"):
-        tfl.DQN(tfl.External(line, THREE), recurrent=True, **SMALL).imitate(data)
+        tfl.DQN(tfl.External(line, THREE), recurrent="gru", **SMALL).imitate(data)
