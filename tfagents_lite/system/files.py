@@ -14,8 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import filelock
-
 from tfagents_lite.errors import SettingError, TrainingWarning, callers_level, first_line
 
 # A partial file that nobody has written to for this long was left by a killed process.
@@ -54,6 +52,8 @@ def require_writable(path: str | os.PathLike[str]) -> None:
 @contextlib.contextmanager
 def holding(lock: Path) -> Iterator[None]:
     """Keeps other calls out of the lock's folder, until the block or the process ends."""
+    import filelock  # which an exported policy and a worker do without
+
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(filelock.FileLock(lock).acquire(blocking=False))
