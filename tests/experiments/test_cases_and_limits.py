@@ -10,7 +10,7 @@ from tests.training.clockwork import LENGTH, RETURN, Clock, Tally
 from tfagents_lite.cli import hyperparameters, parsing, values
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments import comparing, search
+from tfagents_lite.experiments import runs
 from tfagents_lite.settings import checks
 
 QUICK = {"steps": 10, "seeds": 2, "processes": 0, "verbose": False}
@@ -39,7 +39,9 @@ def first_steps(count):
 
 def test_a_row_that_keeps_its_limits_ranks_above_any_that_does_not(tmp_path):
     rows = {str(count): first_steps(count) for count in (7, 0, 3, 2)}
-    comparison = tfl.compare(rows, Heater, limits={"cost": 2}, cases=DAYS, solved_at=170, **QUICK)
+    comparison = tfl.compare(
+        rows, Heater, limits={"cost": 2}, cases=DAYS * 30, solved_at=170, **QUICK
+    )
     assert [row.costs["cost"].tolist() for row in comparison.values()] == [
         [n, n] for n in (7, 0, 3, 2)
     ]
@@ -57,6 +59,18 @@ def test_a_row_that_keeps_its_limits_ranks_above_any_that_does_not(tmp_path):
     comparison.plot(tmp_path / "a.svg")
     assert "7 (over its limits)" in (tmp_path / "a.svg").read_text()
     assert tfl.compare(rows, Heater, **QUICK).ranked()[0][0] == "7"
+
+
+def test_limits_are_kept_only_on_evidence_which_the_default_episodes_can_give():
+    options = {**QUICK, "limits": {"cost": 3}, "solved_at": 0}
+    few = tfl.compare({"a": first_steps(2)}, Heater, episodes=3, **options)
+    assert not few["a", "Heater"].keeps_limits and few["a", "Heater"].solved == 0
+    assert "cannot tell, but about" in str(few)
+    assert tfl.compare({"a": first_steps(2)}, Heater, **options)["a", "Heater"].keeps_limits
+    tuning = tfl.tune(
+        Tally, Heater, trials=1, episodes=3, limits={"cost": 3}, run_eagerly=True, **QUICK
+    )
+    assert not tuning.keeps_limits and "cannot tell" in str(tuning)
 
 
 @pytest.mark.parametrize("call", [tfl.compare, tfl.tune])
@@ -81,23 +95,21 @@ def test_agents_are_scored_on_the_cases_and_a_folder_knows_them(call, tmp_path):
     ],
 )
 def test_wrong_cases_are_refused_before_any_run(call, env, options, message, monkeypatch):
-    for module in (comparing, search):
-        monkeypatch.setattr(module, "run_trial", lambda *_: pytest.fail("a run was made"))
+    monkeypatch.setattr(runs.Run, "make", lambda _: pytest.fail("a run was made"))
     with pytest.raises(SettingError, match=message):
         call(Tally, env, **QUICK, **options)
 
 
 @pytest.mark.parametrize("limit", [0.4, 0.05])
 def test_a_search_finds_the_best_settings_within_the_limit(limit, monkeypatch, tmp_path):
-    def run(cell, seed, callbacks=()):
+    def run(cell, seed, callbacks):
         score = cell.settings.get("gamma", 0.99)  # which is its cost too
         for reporter in callbacks:
             reporter.on_period({"steps": 5, "recent_return": score})
         notes = {"reward_threshold": None, "curve": [], "warnings": []}
         return {"seed": seed, "score": score, "excess": max(score - limit, 0), **notes}
 
-    for module in (comparing, search):
-        monkeypatch.setattr(module, "run_trial", run)
+    monkeypatch.setattr(runs.Run, "make", lambda own: run(own.cell, own.seed, own.callbacks))
     result = tfl.tune(Tally, Heater, trials=30, space={"gamma": (0.1, 1)}, **QUICK)
     tried = [trial.params["gamma"] for trial in result.study.trials]
     allowed = [gamma for gamma in tried if gamma <= limit]
@@ -147,6 +159,7 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert f"| 0/1         | {LENGTH} (limit 1) | {12 * RETURN}.0" in out
     flags = f"--agent={Tally.__module__}:Tally --env={env} --steps=10 --run_eagerly --limits=cost:1"
     assert "168" in run(f"tune {flags} {cases} --trials=1 --seeds=1 --processes=0")
-    assert "cost 0 (limit 1); limits kept" in run("train --flagfile=best.flags --log_dir=r")
+    out = run("train --flagfile=best.flags --log_dir=r --episodes=100")
+    assert "cost 0 (limit 1); limits kept" in out
     out = run(f"evaluate r --env={env} {cases} --limits=cost:-1")
     assert "limits NOT kept" in out and "280  {'day': 10}" in out

@@ -14,8 +14,9 @@ import pytest
 import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.errors import LoadError, SettingError, TrainingWarning, WorkerError
-from tfagents_lite.experiments import comparing, executors
+from tfagents_lite.experiments import executors
 from tfagents_lite.experiments.cells import make_cells
+from tfagents_lite.experiments.runs import Run
 from tfagents_lite.settings import presets
 
 QUICK = {"steps": 10, "episodes": 2, "processes": 0, "verbose": False, "run_eagerly": True}
@@ -24,13 +25,13 @@ QUICK = {"steps": 10, "episodes": 2, "processes": 0, "verbose": False, "run_eage
 @pytest.fixture
 def runs(monkeypatch):
     """Notes each run that is really made."""
-    made, run_trial = [], comparing.run_trial
+    made, make = [], Run.make
 
-    def noting(cell, seed):
-        made.append((cell.label, seed))
-        return run_trial(cell, seed)
+    def noting(run):
+        made.append((run.cell.label, run.seed))
+        return make(run)
 
-    monkeypatch.setattr(comparing, "run_trial", noting)
+    monkeypatch.setattr(Run, "make", noting)
     return made
 
 
@@ -97,6 +98,10 @@ def test_a_folder_resumes_and_refuses_other_conditions(tmp_path, runs, monkeypat
     assert len(runs) == 2
 
 
+def dense(units):
+    return keras.Sequential([keras.layers.Dense(units, "relu")])
+
+
 def test_factories_optimizers_and_networks_count_by_what_they_hold(tmp_path, runs):
     def compare(scale=1, momentum=0.0, units=3):
         tfl.compare(
@@ -105,7 +110,7 @@ def test_factories_optimizers_and_networks_count_by_what_they_hold(tmp_path, run
             seeds=1,
             directory=tmp_path,
             optimizer=keras.optimizers.SGD(momentum=momentum),
-            network=lambda: keras.Sequential([keras.layers.Dense(units, "relu")]),
+            network=functools.partial(dense, units),
             **{**QUICK, "hidden": None},
         )
 

@@ -1,6 +1,11 @@
-import json
-import math
-import types
+"""`solve` with its real agents. test_solving_safely.py has verdicts, budgets and faults."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import threading
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -9,10 +14,12 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from benchmarks.decisions.sourcing import Sourcing
+from tests.training.clockwork import Clock
 from tfagents_lite.cli.main import main
-from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments.solving import legs, probing, racing
+from tfagents_lite.errors import SettingError, TrainingWarning
+from tfagents_lite.experiments.solving import candidates, probing
 from tfagents_lite.experiments.solving.task import Task
+from tfagents_lite.experiments.spending import Account, Budget
 
 KEY = "<b>cost"
 
@@ -21,7 +28,7 @@ class Match(gymnasium.Env):
     """Naming what is shown pays 1. Every step costs 1, and is counted."""
 
     observation_space = action_space = spaces.Discrete(3)
-    calls, stop_at = [0], None
+    calls, length = [0], 5
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -30,11 +37,9 @@ class Match(gymnasium.Env):
 
     def step(self, action):
         self.calls[0] += 1
-        if self.calls[0] == self.stop_at:
-            raise KeyboardInterrupt
         reward, self.shown = float(action == self.shown), self.np_random.integers(3)
         self.time += 1
-        return self.shown, reward, self.time == 5, False, {KEY: 1.0}
+        return self.shown, reward, self.time == self.length, False, {KEY: 1.0}
 
 
 @pytest.fixture(autouse=True)
@@ -42,46 +47,100 @@ def uncounted():
     Match.calls[0] = 0
 
 
-def test_it_finds_the_best_policy_counts_every_step_and_goes_on_from_a_folder(tmp_path):
-    result = tfl.solve(Match, steps=1000, directory=tmp_path, verbose=0)
+class ShortMatch(Match):
+    length = 2
+
+
+def test_it_finds_the_best_policy_and_counts_every_step():
+    result = tfl.solve(ShortMatch, steps=1000, verbose=0)
     assert 900 < result.steps == Match.calls[0] <= 1000
     assert result.is_success and str(result).startswith("The policy beats random play.")
     assert [result.agent.act(shown) for shown in range(3)] == [0, 1, 2]
     assert result.scores["policy"].seeds == result.scores["random"].seeds
-    namespace = {"tfl": tfl, "Match": Match}
-    exec(result.code, namespace)
+    namespace = {"tfl": tfl, "ShortMatch": ShortMatch}
+    exec(result.code.rpartition("\n")[0], namespace)
     assert namespace["agent"].settings == result.agent.settings
 
-    again = tfl.solve(Match, steps=1000, directory=tmp_path, baseline=lambda x: x, verbose=0)
-    assert again.agent.steps > 1.9 * result.agent.steps
-    assert not again.is_success and str(again).startswith("The policy does not beat the baseline")
+
+class Day(Match):
+    length = 24
+
+
+class Stubborn:
+    """Names what it was shown first."""
+
+    def reset(self):
+        self.first = None
+
+    def __call__(self, shown):
+        self.first = shown if self.first is None else self.first
+        return self.first
 
 
 @pytest.mark.long
-def test_a_broken_limit_comes_first_and_names_stay_text(tmp_path):
-    cases = [{"first": shown} for shown in range(3)]
-    result = tfl.solve(Match, steps=1500, limits={KEY: 1}, cases=cases, verbose=0)
-    assert str(result).startswith("The policy does not keep its limits.")
-    assert Match.calls[0] <= 1500 and result.scores["policy"].cases == tuple(cases)
-    result.report(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert "&lt;b&gt;cost" in page and KEY not in page and "http" not in page and "<svg" in page
+@pytest.mark.parametrize("rule", [lambda shown: 0, Stubborn()], ids=["poor", "with memory"])
+def test_a_poor_baseline_does_not_hold_the_winner_back(rule):
+    result = tfl.solve(Day, steps=5000, baseline=rule, verbose=0)
+    assert result.scores["policy"].mean == 24 and Match.calls[0] <= 5000
+    assert [bool(own.warm_steps) for own in result.candidates if own.steps] == [False, True]
+    assert all(own.fade_steps < own.steps for own in result.candidates)
+
+
+class Manoeuvres(gymnasium.Env):
+    """The first of five rows shows which of five actions pays. The rows are no items."""
+
+    observation_space, action_space = spaces.Box(0, 1, (5, 5)), spaces.Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.right, self.table = self.np_random.integers(5), np.zeros((5, 5), np.float32)
+        self.table[0, self.right], self.table[1:, 0] = 1, 0.5
+        return self.table, {}
+
+    def step(self, action):
+        return self.table, float(action == self.right), True, False, {}
 
 
 @pytest.mark.long
-def test_ctrl_c_returns_the_best_so_far(monkeypatch):
-    monkeypatch.setattr(Match, "stop_at", 800)
-    result = tfl.solve(Match, steps=1000, verbose=0)
-    assert "stopped" in str(result) and result.agent.steps < 800 and result.is_success
+def test_a_table_that_only_looks_like_items_is_not_taken_for_them():
+    result = tfl.solve(Manoeuvres, steps=3000, verbose=0)
+    assert result.scores["policy"].mean == 1 and "items" not in str(result)
 
 
 @pytest.mark.long
-def test_candidates_race_in_processes_and_laggards_drop_out(tmp_path):
-    result = tfl.solve(Match, steps=60_000, processes=2, directory=tmp_path, verbose=0)
-    kept = json.loads((tmp_path / "candidates.json").read_text())["candidates"]
-    assert [own["is_out"] for own in kept].count(False) == 1 < len(kept)
-    assert result.winner.steps == max(own["steps"] for own in kept) and result.steps <= 60_000
-    assert result.scores["policy"].mean == 5
+def test_candidates_race_in_processes_and_laggards_drop_out():
+    result = tfl.solve(Match, steps=60_000, processes=2, verbose=0)
+    assert [own.is_out for own in result.candidates].count(False) == 1 < len(result.candidates)
+    assert result.winner.steps == max(own.steps for own in result.candidates)
+    assert result.steps <= 60_000 and result.scores["policy"].mean == 5
+
+
+class Impatient(Match):
+    """In a worker, it presses the user's Ctrl-C and hangs."""
+
+    def step(self, action):
+        if (parent := multiprocessing.parent_process()) and self.calls[0] == 3000:
+            os.kill(parent.pid, signal.SIGINT)
+            threading.Event().wait()
+        return super().step(action)
+
+
+@pytest.mark.long
+def test_ctrl_c_keeps_what_other_processes_were_training():
+    result = tfl.solve(Impatient, steps=60_000, processes=1, verbose=0)
+    assert 0 < result.agent.steps <= 3000 and "stopped before" in str(result)
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.long
+def test_a_folder_of_format_2_goes_on_but_not_with_other_spaces(tmp_path):
+    shutil.copytree(Path(__file__).parent / "format_2/solution", tmp_path, dirs_exist_ok=True)
+    older = tfl.load(tmp_path / "candidate-1.agent")
+    with pytest.raises(SettingError, match="another task"):
+        tfl.solve(Match, steps=500, directory=tmp_path, verbose=0)
+    with pytest.warns(TrainingWarning, match="today's code"):
+        result = tfl.solve(Clock, steps=6000, directory=tmp_path, verbose=0)
+    assert older.steps < result.agent.steps < older.steps + 6000
 
 
 @pytest.mark.long
@@ -103,9 +162,21 @@ class Padded(Match):
         return np.full((3, 2), shown, np.float32), *rest
 
 
+class Screen(Match):
+    observation_space = spaces.Box(0, 255, (210, 160, 3), np.uint8)
+
+    def reset(self, **options):
+        return np.full((210, 160, 3), 1 + super().reset(**options)[0], np.uint8), {}
+
+    def step(self, action):
+        shown, *rest = super().step(action)
+        return np.full((210, 160, 3), 1 + shown, np.uint8), *rest
+
+
 def kinds(env, steps):
     task = Task(env, {}, None, 0)
-    return probing.candidates(task, probing.probe(task, 400), steps, 9)
+    found = probing.probe(task, Account(Budget(min(steps, 20_000))))
+    return candidates.candidates(task, found, candidates.Prospects(steps, np.inf, steps, 1, 5, 0))
 
 
 def test_candidates_follow_the_spaces_the_rewards_and_the_steps():
@@ -113,27 +184,19 @@ def test_candidates_follow_the_spaces_the_rewards_and_the_steps():
     assert kinds("MountainCar-v0", 10**6)[0].agent == "DQN"
     assert [own.agent for own in kinds(Sourcing, 5000)] == ["DQN"]
     listed = kinds(Padded, 10**6)
-    assert (listed[0].agent, listed[0].settings) == ("PPO", {"items": "observation"})
-    assert {} in [own.settings for own in listed]
+    assert [own.settings for own in listed[:2]] == [{}, {"items": "observation"}]
     assert [own.settings["gamma"] for own in listed if "gamma" in own.settings] == [1.0]
+    assert ["items" in own.settings for own in kinds(Padded, 1000)] == [False, True]
 
 
-@pytest.mark.parametrize(("steps", "counts"), [(math.inf, [6, 4, 2]), (10**6, [6, 3, 2, 1])])
-def test_rounds_leave_no_core_idle_unless_steps_are_counted(steps, counts, monkeypatch):
-    task, seen = Task(Match, {}, None, 0), []
-    entrants = [probing.Candidate(str(index), "PPO", {}) for index in range(6)]
-    race = racing.Race(task, probing.probe(task, 50), entrants, None)
-    monkeypatch.setattr(race, "_round", lambda *_: seen.append(len(race.ranked())))
-    race.run(types.SimpleNamespace(size=2), math.inf, steps, print)
-    assert seen == counts
+def test_no_schedule_or_replay_outlasts_the_steps():
+    assert all(own.settings["budget"] < 60_000 for own in kinds(Match, 60_000))
+    assert 1000 <= kinds(Screen, 1000)[0].settings["buffer_size"] < 2000
 
 
-@pytest.mark.parametrize(("owed", "end"), [(0, 12), (5, 17)])
-def test_a_leg_that_compiled_past_its_time_trains_for_what_it_is_owed(owed, end, monkeypatch):
-    clock = legs._Clock(10, owed)
-    for now in range(12, 20):
-        monkeypatch.setattr(legs, "time", types.SimpleNamespace(monotonic=lambda now=now: now))
-        assert clock._is_due(0, 0) == (now >= end)
+@pytest.mark.parametrize(("finalists", "counts"), [(2, [6, 4, 2]), (1, [6, 3, 2, 1]), (8, [6])])
+def test_rounds_leave_no_core_idle(finalists, counts):
+    assert candidates.survivors(6, finalists) == counts
 
 
 @pytest.mark.parametrize(
@@ -143,7 +206,7 @@ def test_a_leg_that_compiled_past_its_time_trains_for_what_it_is_owed(owed, end,
         (Match, {"minutes": 1, "gamma": 0.9}, "takes no 'gamma'"),
         (Match, {"minutes": 1, "baseline": 3}, "baseline must be"),
         ("tf/CartPole-v1", {"steps": 9000}, "minutes alone"),
-        ("CartPole-v1", {"steps": 1000}, "Allow more steps"),
+        (Day, {"steps": 1000, "cases": [{"first": 0}] * 30}, "Allow more steps"),
     ],
 )
 def test_refusals(env, arguments, message):

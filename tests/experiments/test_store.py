@@ -13,7 +13,7 @@ import pytest
 import tfagents_lite as tfl
 from tests.training.clockwork import Clock, Tally
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.experiments import comparing, search
+from tfagents_lite.experiments.runs import Run
 
 QUICK = {"steps": 10, "episodes": 1, "seeds": 1, "processes": 0, "verbose": False}
 CODE = """
@@ -68,13 +68,12 @@ EDITS = {
 def runs(monkeypatch):
     made = []
 
-    def run(cell, seed, callbacks=()):
-        made.append(cell)
+    def make(run):
+        made.append(run.cell)
         notes = {"reward_threshold": None, "curve": [], "warnings": []}
-        return {"seed": seed, "score": -1.0, **notes}
+        return {"seed": run.seed, "score": -1.0, **notes}
 
-    monkeypatch.setattr(comparing, "run_trial", run)
-    monkeypatch.setattr(search, "run_trial", run)
+    monkeypatch.setattr(Run, "make", make)
     return made
 
 
@@ -121,6 +120,19 @@ def test_an_edit_is_noticed_and_a_comment_is_not(call, home, noise, tmp_path, mo
     next((tmp_path / "d").rglob("fingerprint.json")).unlink()
     with pytest.warns(TrainingWarning, match="today's code"):
         assert not run(("return 1000", "return 10"))
+
+
+def test_a_module_of_the_users_counts_whole(call, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("tariffs", "depot"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    (tmp_path / "tariffs.py").write_text("LATE = 1\n")
+    code = "from tariffs import LATE\nfrom tests.training.clockwork import Clock\n"
+    (tmp_path / "depot.py").write_text(code + "def make(): return Clock(LATE and 1)\n")
+    assert call(Tally, "depot:make") and not call(Tally, "depot:make")
+    (tmp_path / "tariffs.py").write_text("LATE = 20\n")
+    with pytest.raises(SettingError, match="changed: the source of make"):
+        call(Tally, "depot:make")
 
 
 def test_behaviour_counts_where_no_source_or_argument_tells(call, monkeypatch):
@@ -177,8 +189,7 @@ def test_a_folder_in_use_is_refused_until_its_process_dies(call, tmp_path):
 
 
 def test_a_call_holds_its_folder_while_it_runs(call, monkeypatch):
-    for module in (comparing, search):
-        monkeypatch.setattr(module, "run_trial", lambda *_: call(Tally, Clock))
+    monkeypatch.setattr(Run, "make", lambda _: call(Tally, Clock))
     with pytest.raises(SettingError, match="Another call"):
         call(Tally, Clock)
 
@@ -204,3 +215,36 @@ def test_folders_of_format_1_go_on(runs, tmp_path):
     assert contents(tmp_path).items() >= before.items()
     with pytest.raises(SettingError, match="was run with steps=10"):
         tfl.tune(Tally, Clock, directory=tmp_path / "search", **{**options, "steps": 20})
+
+
+@pytest.mark.filterwarnings("error::tfagents_lite.errors.TrainingWarning")
+def test_folders_of_format_2_go_on(runs, tmp_path):
+    shutil.copytree(Path(__file__).parent / "format_2", tmp_path, dirs_exist_ok=True)
+    options = {**QUICK, "run_eagerly": True}
+    small = {"presets": False, "hidden": (2,), "rollout_length": 5, "n_envs": 2, "epochs": 1}
+    space = {"gamma": [0.5, 0.6, 0.7], "hidden": [(2,), (3,)]}
+
+    def go_on(count):
+        more = {**options, **small, "seeds": count - 1, "directory": tmp_path / "comparison"}
+        comparison = tfl.compare([Tally, "PPO"], "CartPole-v1", **more)
+        more = {**options, "trials": count, "space": space, "directory": tmp_path / "search"}
+        return comparison, tfl.tune(Tally, Clock, **more)
+
+    comparison, result = go_on(2)
+    assert min(cell.median for cell in comparison.values()) > 0 and (result.score, runs) == (28, [])
+    comparison, result = go_on(3)
+    assert [cell.scores[1] for cell in comparison.values()] == [-1, -1]
+    assert [trial.value for trial in result.study.trials] == [28, 28, -1]
+
+    more = {**options, "episodes": None, "limits": {"late": 2}, "directory": tmp_path / "limits"}
+    (cell,) = tfl.compare(Tally, Clock, **more).values()
+    assert (cell.median, cell.costs["late"].tolist(), cell.keeps_limits) == (28, [1], False)
+
+
+def test_an_older_fingerprint_that_differs_only_warns(runs, tmp_path):
+    shutil.copytree(Path(__file__).parent / "format_2", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "limits/Clock/Tally/fingerprint.json").write_text('{"what Clock pays": "0"}')
+    more = {"episodes": None, "limits": {"late": 2}, "directory": tmp_path / "limits"}
+    with pytest.warns(TrainingWarning, match="today's code"):
+        tfl.compare(Tally, Clock, run_eagerly=True, **QUICK | more)
+    assert not runs

@@ -16,7 +16,7 @@ import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.experiments import cells, comparing, search, store
+from tfagents_lite.experiments import cells, runs, search, tuning
 from tfagents_lite.experiments.search_space import Space
 from tfagents_lite.settings import checks
 
@@ -55,9 +55,8 @@ def world(monkeypatch):
                 judge.on_period({"steps": steps, "recent_return": score})
         return {"seed": seed, "score": score, "reward_threshold": None, "curve": [], "warnings": []}
 
-    monkeypatch.setattr(search, "run_trial", run)
-    monkeypatch.setattr(comparing, "run_trial", run)
-    monkeypatch.setattr(store, "fingerprint", lambda cells, **more: {})
+    monkeypatch.setattr(runs.Run, "make", lambda own: run(own.cell, own.seed, own.callbacks))
+    monkeypatch.setattr(tuning, "fingerprint", lambda *_, **more: {})
     return world
 
 
@@ -241,7 +240,7 @@ def test_real_trials_that_diverge_or_are_refused_are_poor_ones():
 def test_a_real_run_that_falls_behind_ends_early():
     (cell,) = cells.make_cells(Dial, Clock, {}, 100, 1, False)
     study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(RETURN + 1, n_warmup_steps=4))
-    outcome = search.run_candidate([cell], 0, [study.ask()])
+    outcome = search.run_trial([cell], 0, [study.ask()])
     assert (outcome["state"], outcome["curves"][0][-1]) == ("pruned", (4, RETURN))
 
 

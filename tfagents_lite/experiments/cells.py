@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Collection, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -21,15 +23,18 @@ from tfagents_lite.settings.declaring import resolve
 if TYPE_CHECKING:
     from tfagents_lite.core.agent import Agent
 
-EPISODES = 20
+EPISODES, EPISODES_UNDER_LIMITS = 20, 200  # 20 could never show that a limit is kept
+# As `evaluate` takes it: a function, an agent, the path of an export, or "random".
+FixedPolicy = Callable[..., Any] | Evaluable | str | os.PathLike[str]
 _FOR_POLICIES = ("env_kwargs", "wrappers", "info_keys", "limits")
+TASK_SETTINGS = (*_FOR_POLICIES, "items", "n_envs")
 _KNOWN_PACKAGES = ("gymnasium.", "tfagents_lite.", "ale_py.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cell:
     label: str
-    agent: Any  # a class, or a fixed policy
+    agent: type[Agent] | FixedPolicy
     env_name: str
     env: Any
     settings: dict[str, Any]
@@ -47,6 +52,11 @@ class Cell:
     @property
     def is_fixed(self) -> bool:
         return not isinstance(self.agent, type)
+
+    @property
+    def agent_class(self) -> type[Agent]:
+        assert isinstance(self.agent, type)
+        return self.agent
 
     @property
     def threshold(self) -> float | None:
@@ -72,9 +82,13 @@ class Cell:
         plain = {n: bool(v) if isinstance(v, float) else v for n, v in self.settings.items()}
         return repr((self.agent, self.env_name, sorted(plain.items())))
 
-    def open(self, **more: Any) -> Agent:
+    def open(self, saved: bytes | None = None, **more: Any) -> Agent:
+        """A new agent with `more` settings, or the `saved` one, which keeps what it has."""
         try:
-            return self.agent(self.env, **self.settings | more)
+            if saved is None:
+                return self.agent_class(self.env, **self.settings | more)
+            stated = {name: x for name, x in self.settings.items() if name in TASK_SETTINGS}
+            return loaded(saved, self.env, **stated)
         except Exception as error:
             if not isinstance(error, Error):
                 vars(error)["while_opening"] = True  # an executor then tries the run alone
@@ -93,13 +107,21 @@ class Cell:
                 maker.require_options()
 
 
+def loaded(saved: bytes, env: Any = None, **settings: Any) -> Agent:
+    from tfagents_lite.agents import load  # only now, as it loads TensorFlow
+
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "agent")).write_bytes(saved)
+        return load(path, env, **settings)
+
+
 def built_in_agents() -> dict[str, type[Agent]]:
     from tfagents_lite import agents  # only now, as it loads TensorFlow
 
     return {name: getattr(agents, name) for name in agents.__all__}
 
 
-def agent_class(agent: Any) -> type[Agent]:
+def agent_class(agent: object) -> type[Agent]:
     """A class from itself or from its name, in which case, "-" and "_" do not matter."""
     from tfagents_lite.core.agent import Agent
 
@@ -128,7 +150,6 @@ def make_cells(
 ) -> list[Cell]:
     steps = checks.checked("steps", steps, checks.optional(checks.integer()))
     cases = checks.checked("cases", cases, check_cases)
-    episodes = episode_count(episodes, cases, EPISODES)
     entrants, envs = _entrants(agents), _environments(envs)
     classes: list[Any] = [entrant for entrant, _ in entrants.values() if isinstance(entrant, type)]
     for name in shared:
@@ -151,7 +172,9 @@ def make_cells(
             if "seed" in given:
                 raise SettingError("compare sets each run's seed; choose them with seeds.")
             budget = (steps or 0) * is_class
-            cell = Cell(label, entrant, env_name, env, given, budget, episodes, **options)
+            usual = EPISODES_UNDER_LIMITS if given.get("limits") else EPISODES
+            count = episode_count(episodes, cases, usual)
+            cell = Cell(label, entrant, env_name, env, given, budget, count, **options)
             cells.append(_with_preset(cell) if is_class and use_presets else cell)
             if is_class and not cells[-1].steps:
                 raise SettingError(f"{label} on {env_name} uses no preset, so it needs steps.")
@@ -168,7 +191,8 @@ def by_environment(name: str, value: Any, envs: Collection[str]) -> Mapping[str,
 
 
 def _with_preset(cell: Cell) -> Cell:
-    found = isinstance(cell.env, str) and presets.find(cell.agent.__name__, cell.env, cell.settings)
+    name = cell.agent_class.__name__
+    found = isinstance(cell.env, str) and presets.find(name, cell.env, cell.settings)
     if not found or found.env != cell.env:  # all play the same environment
         return cell
     steps = cell.steps or found.steps
@@ -192,7 +216,7 @@ def _spec(env: Any) -> EnvSpec | None:
     return gymnasium.registry.get(env.strip().rpartition(":")[2], latest)
 
 
-def _entrant(agent: Any) -> Any:
+def _entrant(agent: object) -> Any:
     """An agent's class, or a policy that `evaluate` takes."""
     if isinstance(agent, str):
         is_policy = agent == "random" or (bool({*"./\\"} & {*agent}) and os.path.exists(agent))

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import collections
 import contextlib
 import dataclasses
 import functools
 import hashlib
 import inspect
-import linecache
 import os
 import re
 import sys
-import types
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,27 +22,31 @@ import numpy as np
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.evaluation.evaluating import evaluate
 from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.settings.declaring import Setting
-
-EPISODES, STEPS = 2, 100  # of the seeded run
-_BOOKKEEPING = re.compile(r"__\w+__|declared|_methods|_included")
+from tfagents_lite.experiments.source_code import is_users, source_of
 
 
-def fingerprint(cells: Sequence[Cell], **more: Any) -> dict[str, str]:
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """The size of the seeded random run."""
+
+    episodes: int = 2
+    max_steps: int = 100
+
+
+def fingerprint(cells: Sequence[Cell], sample: Sample, **more: Any) -> dict[str, str]:
     """A digest for each part of the cells that two looks in a row agree on.
 
     What they disagree on is chance, or state that playing changes, and so identifies nothing.
     """
-    first, second = (_Look(cells, more).digests() for _ in range(2))
+    first, second = (_Look(cells, sample, more).digests() for _ in range(2))
     return {name: digest for name, digest in first.items() if second.get(name) == digest}
 
 
 class _Look:
-    """Arguments, the files and the user's code that they lead to, and a short seeded run."""
+    """Settings, the files and the user's source code that they name, and a seeded random run."""
 
-    def __init__(self, cells: Sequence[Cell], more: Mapping[str, Any]) -> None:
-        self._parts, self._seen = collections.defaultdict[str, list[Any]](list), set[Any]()
-        self._package = cells[0].agent.__module__.partition(".")[0]
+    def __init__(self, cells: Sequence[Cell], sample: Sample, more: Mapping[str, Any]) -> None:
+        self._parts, self._sample = collections.defaultdict[str, list[Any]](list), sample
         for cell in cells:
             given = {"agent": cell.agent, "env": cell.env, "evaluate_on": cell.evaluate_on}
             for name, value in {**given, "cases": cell.cases, **cell.settings, **more}.items():
@@ -81,8 +82,9 @@ class _Look:
                 played = gymnasium.wrappers.TransformObservation(env, look, None)
             stack.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
-            wanted = {"cases": cases[:EPISODES]} if cases else {"episodes": EPISODES}
-            result = evaluate("random", played, max_steps=STEPS, **wanted)
+            count = self._sample.episodes
+            wanted = {"cases": cases[:count]} if cases else {"episodes": count}
+            result = evaluate("random", played, max_steps=self._sample.max_steps, **wanted)
         self._note(f"what {name} shows", shown)
         self._note(f"what {name} pays", [result.returns, result.lengths])
 
@@ -99,8 +101,8 @@ class _Look:
                     chunks = iter(lambda: file.read(2**20), b"")
                     self._parts[f"the file {value}"] = [_digest(chunk) for chunk in chunks]
             return str(value)
-        if isinstance(value, type):
-            return self._class(value)
+        if isinstance(value, type) or inspect.isfunction(value):
+            return self._code(value)
         if not depth or inspect.ismodule(value):
             return type(value).__name__
         if isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv):
@@ -113,12 +115,8 @@ class _Look:
             return sorted(repr(inner(item)) for item in value)
         if isinstance(value, functools.partial):
             return inner([value.func, value.args, value.keywords])
-        if isinstance(value, property | functools.cached_property):
-            return inner(value.fget if isinstance(value, property) else value.func)
         if inspect.ismethod(value):
             return inner([value.__func__, value.__self__])
-        if inspect.isfunction(value) or inspect.getattr_static(value, "__wrapped__", None):
-            return self._function(value)
         if hasattr(value, "__array__"):  # rounded, as another processor's last digits differ
             array = np.asarray(value)
             array = array.astype(np.float32) if array.dtype.kind == "f" else array
@@ -126,61 +124,19 @@ class _Look:
         if hasattr(value, "get_config"):  # Keras numbers names by how many the process has made
             config = getattr(value, "layers", None) or {**value.get_config(), "name": None}
             return inner([type(value), config])
-        has_state = hasattr(value, "__dict__")
-        if (self._is_users(type(value)) or dataclasses.is_dataclass(value)) and has_state:
+        is_record = is_users(type(value).__module__) or dataclasses.is_dataclass(value)
+        if is_record and hasattr(value, "__dict__"):
             return inner([type(value), vars(value)])
         return re.sub(r" at 0x\w+", "", repr(value))
 
-    def _class(self, cls: type) -> str:
-        for base in filter(self._is_new, cls.__mro__):
-            members = {
-                name: member
-                for name, member in vars(base).items()
-                if inspect.isfunction(member)
-                or not (_BOOKKEEPING.fullmatch(name) or isinstance(member, Setting))
-            }
-            self._note(f"the members of {base.__name__}", [*base.__bases__, *sorted(members)])
-            for name, member in members.items():
-                self._note(f"{base.__name__}.{name}", member)
-        return cls.__name__
-
-    def _function(self, function: Any) -> Any:
-        """Its source. Whatever it names becomes a part."""
-        function = inspect.unwrap(function)
-        if not (inspect.isfunction(function) and self._is_new(function)):
-            return getattr(function, "__name__", None)
-        codes = list(_nested(function.__code__))
-        names = sorted({name for code in codes for name in code.co_names})
-        plain = [c for code in codes for c in code.co_consts if isinstance(c, str | int | float)]
-        self._described(plain)  # some may name files
-        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        used["a default"] = function.__defaults__, function.__kwdefaults__
-        for name, cell in zip(codes[0].co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not assigned yet
-                used[name] = cell.cell_contents
-        for key, value in used.items():
-            # Of a module or of parsed arguments, only what this code reads.
-            is_own_module = inspect.ismodule(value) and self._is_users(value)
-            if is_own_module or type(value).__name__.endswith("Namespace"):
-                value = {name: vars(value)[name] for name in names if name in vars(value)}
-            self._note(f"{key} in {function.__qualname__}", value)
-        linecache.checkcache(file := codes[0].co_filename)  # which holds notebooks' cells too
-        sources = _definitions("".join(linecache.getlines(file, function.__globals__)))
-        # A plain prompt keeps no source.
-        return sources.get((codes[0].co_firstlineno, codes[0].co_name), [names, plain])
-
-    def _is_new(self, code: Any) -> bool:
-        """Whether this is the user's code, met for the first time."""
-        is_new = code not in self._seen and self._is_users(code)
-        self._seen.add(code)
-        return is_new
-
-    def _is_users(self, code: Any) -> bool:
-        module = (code.__name__ if inspect.ismodule(code) else code.__module__) or ""
-        if (package := module.partition(".")[0]) in {"tfagents_lite", *sys.stdlib_module_names}:
-            return False
-        file = getattr(sys.modules.get(module), "__file__", None) or ""
-        return package == self._package or not re.search("(site|dist)-packages", file)
+    def _code(self, code: Any) -> str:
+        """Its name. The user's source of it, and of a class's bases, becomes a part."""
+        for own in code.__mro__ if isinstance(code, type) else [inspect.unwrap(code)]:
+            is_readable = isinstance(own, type) or inspect.isfunction(own)
+            if is_readable and is_users(own.__module__) and (texts := source_of(own)):
+                known = self._parts[f"the source of {own.__name__}"]  # lambdas share one
+                known += [text for text in texts if text not in known]
+        return code.__name__
 
 
 def _classes(env: Any) -> Iterator[type]:
@@ -189,26 +145,6 @@ def _classes(env: Any) -> Iterator[type]:
         yield type(env)
         inside = getattr(env, "__dict__", {})
         env = inside.get("env", next(iter(inside.get("envs", ())), None))
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _nested(constant)
-
-
-@functools.lru_cache(32)
-def _definitions(text: str) -> dict[tuple[int, str], list[str]]:
-    """A file's functions by first line and name, without comments, docstrings and layout."""
-    found = collections.defaultdict(list)
-    with contextlib.suppress(SyntaxError):
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
-                del node.body[0]
-            if isinstance(node, ast.FunctionDef | ast.Lambda):
-                first = [*getattr(node, "decorator_list", ()), node][0]
-                found[first.lineno, getattr(node, "name", "<lambda>")].append(ast.unparse(node))
-    return found
 
 
 def _digest(data: bytes) -> str:

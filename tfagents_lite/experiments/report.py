@@ -12,7 +12,8 @@ import numpy as np
 
 from tfagents_lite.experiments import statistics
 from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.trial import Result
+from tfagents_lite.experiments.runs import Result
+from tfagents_lite.experiments.tables import Table
 from tfagents_lite.reporting import plots
 
 
@@ -22,6 +23,7 @@ class Scores:
 
     `info` has each seed's mean of each of `info_keys`, and `agents` the paths of kept agents.
     `costs` has each seed's mean for each key of `limits`, and `excess` that of its evaluation.
+    `kept` says for each seed whether its episodes showed that it keeps them.
     """
 
     steps: int
@@ -34,11 +36,12 @@ class Scores:
     costs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     limits: dict[str, float] = dataclasses.field(default_factory=dict)
     excess: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(1))
+    kept: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(1, bool))
 
     @property
     def keeps_limits(self) -> bool:
-        """Whether every seed's policy does."""
-        return not self.excess.any()
+        """Whether every seed's policy was shown to."""
+        return bool(self.kept.all())
 
     @property
     def median(self) -> float:
@@ -59,15 +62,19 @@ class Scores:
         """The share of seeds that kept their limits and scored `solved_at` or more, if any."""
         if self.solved_at is None:
             return None
-        return float(np.mean((self.scores >= self.solved_at) & (self.excess == 0)))
+        return float(np.mean((self.scores >= self.solved_at) & self.kept))
 
 
 class Comparison(Mapping[tuple[str, str], Scores]):
     """`comparison[agent, env]` gives `Scores`. It prints as a Markdown table."""
 
     def __init__(
-        self, cells: Sequence[tuple[Cell, Sequence[Result]]], solved_at: Mapping[str, float]
+        self,
+        by_seed: Mapping[Cell, Mapping[int, Result]],
+        seeds: Sequence[int],
+        solved_at: Mapping[str, float],
     ) -> None:
+        cells = [(cell, [results[seed] for seed in seeds]) for cell, results in by_seed.items()]
         self._results = {(cell.label, cell.env_name): results for cell, results in cells}
         self._scores = {
             (cell.label, cell.env_name): Scores(
@@ -81,6 +88,7 @@ class Comparison(Mapping[tuple[str, str], Scores]):
                 _info([result.get("costs", {}) for result in results]),
                 results[0].get("limits", {}),
                 np.array([result.get("excess", 0.0) for result in results]),
+                np.array([_has_kept(result) for result in results]),
             )
             for cell, results in cells
         }
@@ -106,27 +114,19 @@ class Comparison(Mapping[tuple[str, str], Scores]):
         finals: dict[str, dict[str, plots.Finals]] = {}
         for (agent, env), cell in self.items():
             pairs = [result["curve"] for result in self._results[agent, env]]
-            agent += " (over its limits)" * (not cell.keeps_limits)
+            agent += " (over its limits)" * bool(cell.excess.any())
             curves.setdefault(env, {})[agent] = [(np.array(x), np.array(y)) for x, y in pairs]
             finals.setdefault(env, {})[agent] = cell.scores, cell.iqm, cell.interval
         return plots.plot_comparison(curves, finals, path)
 
     def __repr__(self) -> str:
-        seeds = next(iter(self.values())).seeds
-        header = ["Environment", "Agent", "Steps", "Preset", "Median", "IQM (95% interval)"]
         keys = list({key: None for cell in self.values() for key in cell.info})
         costs = list({key: None for cell in self.values() for key in cell.limits})
-        header += ["Solved", *["Limits kept"] * bool(costs), *costs, *keys]
-        rows = [[*header, f"Scores of {_spell_seeds(seeds)}"]]
-        for agent, env in self.ranked() if costs else self:
-            rows.append([env, agent, *_summary(self[agent, env], costs, keys)])
-        rows = [[" ".join(text.replace("|", r"\|").split()) for text in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        widths[-1] = len(rows[0][-1])
-        rows.insert(1, ["-" * width for width in widths])
-        lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
+        table = Table(
+            _row(*key, self[key], costs, keys) for key in (self.ranked() if costs else self)
+        )
         notes = list(self._notes())
-        return "\n".join([*lines, "", *notes] if notes else lines)
+        return "\n".join([table.markdown(), "", *notes] if notes else [table.markdown()])
 
     _repr_markdown_ = __repr__
 
@@ -137,35 +137,46 @@ class Comparison(Mapping[tuple[str, str], Scores]):
         for (agent, env), results in self._results.items():
             by_symptom: dict[str, list[tuple[int, str]]] = {}
             for result in results:
-                for text in result["warnings"]:
+                for text in (*result["warnings"], *_doubts(result)):
                     by_symptom.setdefault(text.split(". ")[0], []).append((result["seed"], text))
             for found in by_symptom.values():
                 yield f"- {agent} on {env}, {_spell_seeds([s for s, _ in found])}: {found[0][1]}"
+
+
+def _has_kept(result: Result) -> bool:
+    verdicts = result.get("limit_verdicts", {}).values()
+    return not result.get("excess") and all(verdict == "kept" for verdict in verdicts)
+
+
+def _doubts(result: Result) -> Iterator[str]:
+    for key, verdict in result.get("limit_verdicts", {}).items():
+        if verdict.startswith("cannot tell"):
+            yield f"The limit on {key} is in doubt. These episodes {verdict}."
 
 
 def _info(runs: Sequence[Mapping[str, float]]) -> dict[str, np.ndarray]:
     return {key: np.array([run.get(key, np.nan) for run in runs]) for one in runs for key in one}
 
 
-def _summary(cell: Scores, costs: Sequence[str], keys: Sequence[str]) -> list[str]:
+def _row(
+    label: str, env: str, cell: Scores, costs: Sequence[str], keys: Sequence[str]
+) -> dict[str, str]:
+    count = len(cell.seeds)
     spread = "{} to {}".format(*map(_spell, cell.interval)) if np.ptp(cell.scores) else "identical"
-    interval = f" ({spread})" * (len(cell.seeds) > 1)
-    solved = "-"
+    row = {"Environment": env, "Agent": label, "Steps": f"{cell.steps:,}"}
+    row["Preset"], row["Median"] = "yes" if cell.preset else "no", _spell(cell.median)
+    row["IQM (95% interval)"] = _spell(cell.iqm) + f" ({spread})" * (count > 1)
+    row["Solved"] = "-"
     if cell.solved is not None:
-        solved = f"{round(cell.solved * len(cell.seeds))}/{len(cell.seeds)} at {cell.solved_at:g}"
-    kept = f"{np.sum(cell.excess == 0)}/{len(cell.seeds)}" if cell.limits else "-"
+        row["Solved"] = f"{round(cell.solved * count)}/{count} at {cell.solved_at:g}"
+    if costs:
+        row["Limits kept"] = f"{cell.kept.sum()}/{count}" if cell.limits else "-"
     spent = {k: f"{_spell(v.mean())} (limit {cell.limits[k]:g})" for k, v in cell.costs.items()}
-    return [
-        f"{cell.steps:,}",
-        "yes" if cell.preset else "no",
-        _spell(cell.median),
-        _spell(cell.iqm) + interval,
-        solved,
-        *[kept] * bool(costs),
-        *(spent.get(key, "-") for key in costs),
-        *(_spell(np.nanmean(cell.info[key])) if key in cell.info else "-" for key in keys),
-        ", ".join(map(_spell, cell.scores)),
-    ]
+    measured = {key: _spell(np.nanmean(values)) for key, values in cell.info.items()}
+    for names, texts in ((costs, spent), (keys, measured)):
+        for key in names:  # which may be a heading already
+            row[f"info[{key!r}]" if key in row else key] = texts.get(key, "-")
+    return row | {f"Scores of {_spell_seeds(cell.seeds)}": ", ".join(map(_spell, cell.scores))}
 
 
 def _spell(score: float) -> str:

@@ -17,8 +17,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tfagents_lite.errors import LoadError, SettingError
 from tfagents_lite.experiments.cells import Cell
+from tfagents_lite.experiments.runs import DIVERGED, Run
 from tfagents_lite.experiments.search_space import Space
-from tfagents_lite.experiments.trial import DIVERGED, run_trial
+from tfagents_lite.experiments.spending import Budget
 from tfagents_lite.system import seeding
 from tfagents_lite.training.callback import Callback, Logs
 
@@ -26,7 +27,7 @@ RANDOM_TRIALS, FINISHED_BEFORE_PRUNING, FIRST_PRUNED_TENTH = 8, 5, 4
 JOURNAL = "trials.log"
 
 
-class Search:
+class TrialBook:
     """`trials` by number; 0 is the defaults. A finished one's `user_attrs` hold its outcome."""
 
     def __init__(self, space: Space, tasks: int, seed: int, folder: Path | None) -> None:
@@ -54,11 +55,10 @@ class Search:
         self.trials[number].user_attrs = {**outcome, "number": number}
         self._kept.add_trial(self._scaled(self.trials[number], self.scale()))
 
-    def adopt(self, files: Sequence[dict[str, Any]]) -> None:
-        """Format 1 had a file for each trial, with the parameters as Optuna's own numbers."""
-        for file in files:
-            self.draw(file["number"], _Replay(file["params"]), file["params"])
-            self.trials[file["number"]].user_attrs = {**file["outcome"], **file}
+    def adopt(self, outcome: dict[str, Any], sampler: optuna.samplers.BaseSampler) -> None:
+        """A finished trial that the journal lacks, whose "params" the sampler draws again."""
+        self.draw(outcome["number"], sampler, outcome["params"])
+        self.trials[outcome["number"]].user_attrs = outcome
 
     def settings(self, number: int) -> dict[str, Any]:
         return self._space.settings(self.trials[number].params, number) if number else {}
@@ -127,14 +127,14 @@ class Search:
         )
 
 
-def run_candidate(cells: Sequence[Cell], seed: int, judges: Sequence[Any]) -> dict[str, Any]:
+def run_trial(cells: Sequence[Cell], seed: int, judges: Sequence[Any]) -> dict[str, Any]:
     """Its "state" is complete, pruned, diverged, or the agent's refusal of these settings."""
     began, state, scores, curves, excess = time.perf_counter(), "complete", [], [], 0.0
     for cell, judge in zip(cells, judges, strict=True):
         reporter = _Reporter(cell.steps, judge)
         curves.append(reporter.curve)
         try:
-            result = run_trial(cell, seed, [reporter])
+            result = Run(cell, seed, Budget(cell.steps), callbacks=[reporter]).make()
             scores.append(result["score"])
             excess += result.get("excess", 0.0)
             state = "diverged" if DIVERGED in result["warnings"] else state
@@ -172,15 +172,6 @@ class _Reporter(Callback):
                 self._judge.report(logs["recent_return"], tenth)
                 if self._judge.should_prune():
                     raise optuna.TrialPruned
-
-
-class _Replay(optuna.samplers.RandomSampler):
-    def __init__(self, stored: dict[str, float]) -> None:
-        super().__init__()
-        self._stored = stored
-
-    def sample_independent(self, study: Any, trial: Any, name: str, distribution: Any) -> Any:
-        return distribution.to_external_repr(self._stored[name])
 
 
 def _journal(path: Path) -> journal.JournalStorage:

@@ -1,12 +1,13 @@
-"""A folder of results, which one call holds at a time, and which never mixes conditions."""
+"""The results of runs, in a folder that one call holds at a time and that never mixes tasks."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,16 @@ import numpy as np
 
 from tfagents_lite import errors, schedules
 from tfagents_lite.envs.arcade import Atari
+from tfagents_lite.experiments import documents, migrations
 from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.identity import fingerprint
+from tfagents_lite.experiments.identity import Sample, fingerprint
+from tfagents_lite.experiments.runs import Result, Run
+from tfagents_lite.experiments.spending import Budget
 from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.system import files
+from tfagents_lite.system import files, interrupts
 
 FINGERPRINT = "fingerprint.json"
+_ELSEWHERE = "use another directory, or move that folder away."
 
 
 @contextlib.contextmanager
@@ -33,64 +38,120 @@ def claimed(directory: str | os.PathLike[str] | None) -> Iterator[Path | None]:
         yield path.parent
 
 
-def read(path: Path, *needed: str) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-        if not isinstance(content, dict) or not content.keys() >= {*needed}:
-            raise ValueError("fields are missing")
-    except ValueError as error:
-        raise errors.LoadError(f"{path} is damaged ({error}). Delete it to go on.") from error
-    return content
+class Store:
+    """Each cell's `results` by seed. A folder keeps agents' as `ENVIRONMENT/AGENT/seed-N.json`.
 
+    A result's "agent" is then the path of `seed-N.agent` beside it, and otherwise its bytes.
+    """
 
-def write(path: Path, content: Mapping[str, Any]) -> None:
-    with files.replacing(path) as file:
-        file.write(json.dumps(content).encode() + b"\n")
+    def __init__(self, folder: Path | None, cells: Sequence[Cell]) -> None:
+        self.results: dict[Cell, dict[int, Result]] = {cell: {} for cell in cells}
+        self._homes = {c: folder / _subfolder(c) for c in cells if folder and not c.is_fixed}
+        if len({str(home).casefold() for home in self._homes.values()}) < len(self._homes):
+            raise errors.SettingError("Two names differ only in case or punctuation; rename one.")
+        # Taken now, because an argument may change as it is used.
+        self._conditions = {cell: conditions(cell) for cell in self._homes}
+        self._stored: dict[Cell, list[Mapping[str, Any]]] = {cell: [] for cell in self._homes}
+        for cell, home in self._homes.items():
+            for path in home.glob("seed-*.json"):
+                result = documents.read(path, "seed", "curve", "warnings", "conditions")
+                self._stored[cell].append(result["conditions"])
+                kept = {"agent": path.with_suffix(".agent")} if cell.keep else {}
+                if not kept or kept["agent"].exists():
+                    self.results[cell][result["seed"]] = migrations.upgraded(result) | kept
+
+    def require_same_settings(self) -> None:
+        for cell, home in self._homes.items():
+            require_conditions(home, self._stored[cell], self._conditions[cell], defaults(cell))
+
+    def require_same_tasks(self) -> None:
+        for cell, home in self._homes.items():
+            require_identity(home, bool(self._stored[cell]), fingerprint([cell], Sample()))
+
+    def missing(self, seeds: Sequence[int]) -> list[Run]:
+        pairs = [(cell, seed) for cell in self.results for seed in seeds]
+        return [Run(c, seed, Budget(c.steps)) for c, seed in pairs if seed not in self.results[c]]
+
+    def keep(self, cell: Cell, result: Result) -> None:
+        with interrupts.uninterrupted():
+            if home := self._homes.get(cell):
+                path, kept = home / f"seed-{result['seed']}.json", {}
+                if cell.keep:
+                    kept["agent"] = path.with_suffix(".agent")
+                    with files.replacing(kept["agent"]) as file:
+                        file.write(result.pop("agent"))
+                documents.write(path, {**result, "conditions": self._conditions[cell]})
+                result |= kept
+            self.results[cell][result["seed"]] = result
+
+    def saved(self, cell: Cell, seed: int) -> bytes | None:
+        """The agent that a run can go on from."""
+        kept = self.results[cell].get(seed, {}).get("agent")
+        return kept.read_bytes() if isinstance(kept, Path) else kept
 
 
 def conditions(cell: Cell, **more: Any) -> dict[str, Any]:
     """The plain values that decide a score, defaults included, since they can change."""
     names = "agent", "env", "steps", "episodes", "evaluate_on", "explore", "cases"
-    found = {name: getattr(cell, name) for name in names} | resolve(cell.agent, cell.settings)
+    found = {name: getattr(cell, name) for name in names}
+    found |= resolve(cell.agent_class, cell.settings)
     del found["seed"]
-    text = json.dumps({**found, **more, "format": 2}, default=_outline, skipkeys=True)
+    return outlined({**found, **more})
+
+
+def defaults(cell: Cell) -> dict[str, Any]:
+    """What a result from before a setting existed means by its silence."""
+    return conditions(Cell(cell.label, cell.agent, cell.env_name, cell.env, {}, 0, 0))
+
+
+def outlined(values: Mapping[str, Any]) -> dict[str, Any]:
+    """As a file holds them. What is in code and objects is left to the fingerprint."""
+    text = json.dumps({**values, "format": documents.FORMAT}, default=_outline, skipkeys=True)
     return json.loads(text, parse_constant=lambda word: repr(float(word)))
 
 
-def require_conditions(folder: Path, results: Sequence[Any], cell: Cell, **more: Any) -> None:
-    # A result from before a setting existed means its default.
-    absent = conditions(Cell(cell.label, cell.agent, cell.env_name, cell.env, {}, 0, 0))
-    for name, wanted in conditions(cell, **more).items():
-        for stored in (result["conditions"] for result in results):
+def require_conditions(
+    folder: Path,
+    earlier: Iterable[Mapping[str, Any]],
+    now: Mapping[str, Any],
+    absent: Mapping[str, Any],
+) -> None:
+    for stored in earlier:
+        if stored.get("format", 1) > documents.FORMAT:
+            raise errors.LoadError(f"{folder} is from a newer release. Upgrade tfagents_lite.")
+        for name, wanted in now.items():
             found = stored.get(name, absent.get(name))
-            # Format 1 spelled out the bytecode or the state of what is now only named.
-            is_respelled = "format" not in stored and found and '"<' in json.dumps(wanted)
-            if found != wanted and not is_respelled:
+            if name != "format" and found != wanted and not migrations.agrees(stored, name, wanted):
                 raise errors.SettingError(
                     f"{folder} was run with {name}={found!r:.300}, not {wanted!r:.300}. Results of "
-                    "different settings are never mixed: use another directory, or move that "
-                    "folder away."
+                    f"different settings are never mixed: {_ELSEWHERE}"
                 )
 
 
-def require_identity(folder: Path, has_results: bool, cells: Sequence[Cell], **more: Any) -> None:
-    path, now = folder / FINGERPRINT, fingerprint(cells, **more)
-    if has_results and path.exists():
-        if changed := [name for name, was in read(path).items() if now.get(name, was) != was]:
+def require_identity(folder: Path, has_results: bool, now: Mapping[str, str]) -> None:
+    path = folder / FINGERPRINT
+    stored = documents.read(path) if has_results and path.exists() else {}
+    if "parts" in stored:
+        if changed := [name for name, was in stored["parts"].items() if now.get(name, was) != was]:
             raise errors.SettingError(
                 f"Since the runs in {folder}, this has changed: {'; '.join(changed[:5])}. Results "
-                "of different tasks or agents are never mixed: use another directory, or move that "
-                f"folder away. If the change cannot affect a score, delete {path}."
+                f"of different tasks or agents are never mixed: {_ELSEWHERE} If the change cannot "
+                f"affect a score, delete {path}."
             )
         return
-    if has_results:
-        text = f"{folder} has no {FINGERPRINT}, so its runs are taken to be of today's code."
+    if has_results and not migrations.vouches(stored, now):
+        text = (
+            f"No {FINGERPRINT} vouches for {folder}, so its runs are taken to be of today's code."
+        )
         warnings.warn(text, errors.TrainingWarning, stacklevel=errors.callers_level())
-    write(path, now)
+    documents.write(path, {"format": documents.FORMAT, "parts": now})
+
+
+def _subfolder(cell: Cell) -> Path:
+    return Path(*(re.sub(r"[^\w=+-]", "_", name) or "_" for name in (cell.env_name, cell.label)))
 
 
 def _outline(value: Any) -> Any:
-    """What is in code and objects is left to the fingerprint."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping | Atari):

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.errors import import_extra
-from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.experiments.report import Comparison
+from tfagents_lite.experiments.statistics import student_interval
 from tfagents_lite.reporting import plots
 from tfagents_lite.reporting.progress import significant
 
 _OVER = "No settings kept the limits on every fresh seed. These came closest.\n"
+_UNSURE = "These episodes cannot tell whether the limits are kept. `finals` says how many would.\n"
 
 
 class Score(float):
@@ -26,9 +27,8 @@ class Score(float):
 
     @classmethod
     def of(cls, scores: np.ndarray) -> Score:
-        found = Evaluation(scores, scores).versus(Evaluation(0 * scores, scores))
-        score = cls(found.mean)
-        score.scores, score.interval = scores, (found.low, found.high)
+        score = cls(scores.mean())
+        score.scores, score.interval = scores, student_interval(scores)
         return score
 
     def __repr__(self) -> str:
@@ -42,7 +42,8 @@ class Tuning:
     """The `best` settings, fixed ones included, with their `score` beside the `default_score`.
 
     `finals` is the comparison on fresh seeds that these come from, and `study` is Optuna's.
-    `keeps_limits` says whether the winner did so on every one of those seeds.
+    `keeps_limits` says whether the winner was shown to do so on every one of those seeds, and
+    `is_over_limits` whether a mean cost was over its limit on any.
     """
 
     best: dict[str, Any]
@@ -51,6 +52,7 @@ class Tuning:
     finals: Comparison
     study: Any
     keeps_limits: bool = True
+    is_over_limits: bool = False
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A Matplotlib figure of each trial's score, and of which settings mattered."""
@@ -80,7 +82,7 @@ class Tuning:
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.best.items())
         return (
-            f"{'' if self.keeps_limits else _OVER}"
+            f"{_OVER if self.is_over_limits else '' if self.keeps_limits else _UNSURE}"
             f"Best of {len(self.study.trials)} trials: {settings or 'the defaults'}\n"
             f"Mean of {len(self.score.scores)} fresh seeds (95% interval): {self.score!r}; "
             f"the defaults: {self.default_score!r}"

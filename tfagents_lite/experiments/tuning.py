@@ -10,26 +10,30 @@ import os
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from tfagents_lite.errors import SettingError, TrainingWarning, import_extra
-from tfagents_lite.experiments import store
+from tfagents_lite.experiments import migrations, store
 from tfagents_lite.experiments.cells import Cell, agent_class, make_cells
-from tfagents_lite.experiments.comparing import Runs
 from tfagents_lite.experiments.executors import Executor, Job
+from tfagents_lite.experiments.identity import Sample, fingerprint
+from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.reporting.progress import significant
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
 
+if TYPE_CHECKING:
+    from tfagents_lite.core.agent import Agent
+
 DEFAULT_TRIALS, FINALISTS = 40, 3
 
 
 def tune(
-    agent: Any,
+    agent: type[Agent] | str,
     env: Any,
     *,
     steps: int = 100_000,
@@ -59,7 +63,7 @@ def tune(
             distribution; or a function from a trial to settings. None takes the declared ranges.
         seeds: how many fresh seeds the best three trials and the defaults are rerun on.
         seed: fixes the search.
-        episodes: evaluation episodes behind each score: 20, unless there are cases.
+        episodes: evaluation episodes behind each score: 20, or 200 under limits, or the cases.
         cases: a dict of `reset`'s options for each of those episodes, as in `tfl.evaluate`.
         explore: score the exploring policy and not the greedy one.
         prune: stop trials whose training returns fall behind.
@@ -71,7 +75,7 @@ def tune(
         fixed: settings that every trial has, and that are not searched.
     """
     import_extra("optuna", "tune")
-    from tfagents_lite.experiments.search import Search, run_candidate
+    from tfagents_lite.experiments.search import TrialBook, run_trial
     from tfagents_lite.experiments.search_space import Space
 
     count, began = checks.integer(), time.monotonic()
@@ -104,21 +108,23 @@ def tune(
             search.draw(number)
             row = _row(number, search.settings(number), cells)
             judges: Any = search.judges() if prune and number else [None] * len(cells)
-            work = functools.partial(run_candidate, row, first_seed - 1 - number, judges)
+            work = functools.partial(run_trial, row, first_seed - 1 - number, judges)
             yield Job(number, work, row)
 
     with store.claimed(directory) as folder, executor:
         for cell in cells:
             cell.rehearse(build=False)  # trial 0 does that
-        search = Search(chosen, len(cells), seed, folder)
+        search = TrialBook(chosen, len(cells), seed, folder)
         if folder:
-            needed = "number", "params", "outcome", "conditions"
-            older = [store.read(path, *needed) for path in folder.glob("trial-*.json")]
+            older = migrations.trials(folder)
             stored = [*older, *(trial.user_attrs for trial in search.trials.values())]
-            store.require_conditions(folder, stored, cells[0], **more)
+            earlier = (outcome["conditions"] for outcome in stored)
+            store.require_conditions(folder, earlier, conditions, store.defaults(cells[0]))
             has_results = bool(stored) or any(folder.glob("finals/*/*/seed-*.json"))
-            store.require_identity(folder, has_results, cells, space=chosen.given)
-            search.adopt(older)
+            now = fingerprint(cells, Sample(), space=chosen.given)
+            store.require_identity(folder, has_results, now)
+            for outcome in older:
+                search.adopt(outcome, migrations.replaying(outcome["params"]))
         with bar(desc="Trials", total=trials, initial=len(search.trials)) as progress:
             for number, outcome in executor.run(jobs()):
                 if not number and outcome["state"].startswith("refused"):
@@ -138,20 +144,24 @@ def tune(
             settings = search.settings(number)
             distinct.setdefault(repr(settings), _row(number, settings, cells))
         rows = list(distinct.values())[: 1 + FINALISTS]
-        runs = Runs(list(itertools.chain(*rows)), folder and folder / "finals", identify=False)
+        kept = store.Store(folder and folder / "finals", list(itertools.chain(*rows)))
+        kept.require_same_settings()
         wanted = range(first_seed, first_seed + seeds)
         # An interval needs two seeds, whatever the time.
         in_time = itertools.takewhile(lambda s: s < first_seed + 2 or seconds_left() > 0, wanted)
-        reruns = (job for fresh in in_time for job in runs.missing([fresh]))
-        list(bar(runs.make(reruns, executor), "Reruns", len(runs.missing(wanted))))
-    finals = runs.comparison([s for s in wanted if not runs.missing([s])], {})
+        reruns = (Job.of(run) for fresh in in_time for run in kept.missing([fresh]))
+        for run, result in bar(executor.run(reruns), "Reruns", len(kept.missing(wanted))):
+            kept.keep(run.cell, result)
+    finals = Comparison(kept.results, [s for s in wanted if not kept.missing([s])], {})
     per_task = [[finals[cell.label, cell.env_name] for cell in row] for row in rows]
     scores = (np.transpose([task.scores for task in tasks]) for tasks in per_task)
     results = [Score.of(search.combined(one, search.scale())) for one in scores]
     excess = [sum(task.excess.mean() for task in tasks) for tasks in per_task]
     winner = min(range(len(rows)), key=lambda row: (excess[row], -results[row]))
-    best, keeps_limits = rows[winner][0].settings, not excess[winner]
-    return Tuning(best, results[winner], results[0], finals, search.study(), keeps_limits)
+    best, is_over = rows[winner][0].settings, bool(excess[winner])
+    keeps_limits = all(task.keeps_limits for task in per_task[winner])
+    found = results[winner], results[0], finals, search.study()
+    return Tuning(best, *found, keeps_limits, is_over)
 
 
 def _row(number: int, chosen: Mapping[str, Any], defaults: Sequence[Cell]) -> list[Cell]:

@@ -1,103 +1,153 @@
-"""One stretch of one candidate's training, in whichever process has room for it."""
+"""A run of `solve`: it trains until its budget is spent, and keeps its work whatever happens."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import gc
 import math
-import tempfile
 import time
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-import gymnasium
 import numpy as np
 
+from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.errors import DivergenceError
-from tfagents_lite.evaluation.collecting import collect
-from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.solving.probing import Candidate
-from tfagents_lite.experiments.solving.task import Meter, Task
-from tfagents_lite.experiments.trial import DIVERGED, noted_warnings
-from tfagents_lite.reporting import plots
+from tfagents_lite.experiments.runs import DIVERGED, Result, Run
+from tfagents_lite.experiments.solving.series import Series
+from tfagents_lite.experiments.spending import (
+    NOTHING,
+    Account,
+    Alarm,
+    Budget,
+    Meter,
+    OutOfSteps,
+    OutOfTime,
+    enforced,
+)
+from tfagents_lite.sources.worker import Failure
 from tfagents_lite.training.callback import Callback, Logs
 from tfagents_lite.training.health import is_clearly_above
 
+if TYPE_CHECKING:
+    from tfagents_lite.core.agent import Agent
 
-@dataclasses.dataclass
-class Leg:
-    """`run` gives it back, with its candidate and `saved` brought up to date."""
-
-    task: Task
-    cell: Cell
-    candidate: Candidate
-    saved: bytes | None
-    seconds: float
-    least_seconds: float  # of training, however long it took to compile
-    allowance: float  # steps, those of scoring included
-    trial: dict[str, Any] | None  # the arguments of `evaluate`; None where there is no rival
-    used: int = 0
-    was_interrupted: bool = False
-
-    def run(self) -> Leg:
-        began, before, own = time.monotonic(), Meter.used, self.candidate
-        gc.collect()  # the last leg's replay is held by reference cycles
-        for spec in self.cell.specs:
-            gymnasium.registry.setdefault(spec.id, spec)
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            noted_warnings() as notes,
-            self._open() as agent,
-        ):
-            scoring = self.trial["episodes"] * self.trial["max_steps"] if self.trial else 0
-            notes += self._train(agent, began + self.seconds, self.allowance - scoring)
-            with Meter.allowing(self.allowance - (Meter.used - before)):
-                if self.trial and not self.was_interrupted:
-                    result = agent.evaluate(**self.trial)
-                    own.score, own.excess = result.mean, result.excess
-            agent.save(path := Path(folder, "agent"))
-            own.steps = agent.steps
-            own.curve = [axis.tolist() for axis in plots.curve(agent.history)]
-            own.is_improving = _is_rising(agent.history.episode_returns)
-            saved = path.read_bytes()
-        own.warnings = list(dict.fromkeys(notes))
-        # Without the task and the cell, which plain pickle may be unable to send back.
-        done = {"task": None, "cell": None, "saved": saved, "used": Meter.used - before}
-        return dataclasses.replace(self, **done)  # type: ignore[arg-type]
-
-    def _open(self) -> Any:
-        if self.saved is None:
-            return self.cell.open(seed=self.task.seed)
-        return self.task.load(self.saved)
-
-    def _train(self, agent: Any, deadline: float, allowance: float) -> list[str]:
-        task, warm_steps = self.task, self.candidate.warm_steps
-        try:
-            with Meter.allowing(allowance):
-                if warm_steps and self.saved is None:
-                    count = int(min(warm_steps, allowance / 2))
-                    logs = collect(task.baseline, task.env, count, clip_actions=True, **task.making)
-                    agent.imitate(logs, verbose=0)
-                agent.fit(2**40, callbacks=[_Clock(deadline, self.least_seconds)], verbose=0)
-        except DivergenceError:
-            return [DIVERGED]
-        except KeyboardInterrupt:  # only a leg in the user's own process gets one
-            self.was_interrupted = True
-        return []
+GRACE = 2.0  # seconds for the rollout under way to finish
+RECENT_EPISODES = 20
+OVERRAN = "Training overran its time and was cut off. The simulator may be slow, or may have hung."
 
 
-class _Clock(Callback):
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Leg(Run):
+    """Its result has the steps that it "used", and any "failure" or "interruption" that ended it.
+
+    It stops between rollouts once its budget is spent, but trains for the seconds that it is `owed`
+    however long it took to compile. It is cut off after `latest` seconds, or when a rollout has
+    taken `stall` seconds, but only once it has had `least` to get going.
+    """
+
+    demonstrations: Dataset | None = None
+    fade_steps: int = 0
+    trial: Series | None = None  # where there is another candidate to be ranked against
+    trial_budget: Budget = NOTHING
+    owed: float = 0.0
+    least: float = 0.0
+    latest: float = math.inf
+    stall: float = math.inf
+    issued: float = dataclasses.field(default_factory=time.time)
+
+    keeps_replay = True
+
+    @property
+    def most_seconds(self) -> float:
+        """For all of it: opening, training, saving and the trial."""
+        usual = min(self.latest, self.budget.seconds + 2 * self.stall)
+        return max(usual, 2 * self.least) + 3 * GRACE
+
+    def make(self) -> Result:
+        account, result = Account(self.budget - Budget(0, self._age)), Result(warnings=[])
+        most = Budget(self.budget.steps, max(self.most_seconds - self._age, GRACE))
+        with _surviving(result), enforced(most):
+            self._fill(result, account)
+        return result | {"used": account.spent.steps}
+
+    @property
+    def _age(self) -> float:
+        """Which takes in the start of a process."""
+        return max(time.time() - self.issued, 0)
+
+    def _train(self, agent: Agent, result: Result, account: Account) -> None:
+        left, latest = account.left - self.trial_budget, self.latest - self._age + GRACE
+        first = max(min(latest, left.seconds + self.stall), self.least)
+        with _surviving(result), enforced(Budget(left.steps, first)) as alarm:
+            timer = _Timer(left.seconds, self.owed, latest, self.stall, alarm)
+            if self.demonstrations is not None:
+                agent.imitate(self.demonstrations, fade_steps=self.fade_steps, verbose=0)
+            agent.fit(2**40, callbacks=[timer], verbose=0)
+
+    def _score(self, agent: Agent, result: Result, account: Account) -> None:
+        lengths = agent.history.episode_lengths[-RECENT_EPISODES:]
+        result["length"] = float(lengths.mean()) if len(lengths) else 0.0
+        result["is_improving"] = _is_rising(agent.history.episode_returns)
+        if self.trial is None or "interruption" in result:
+            return
+        steps, seconds = self.trial_budget.steps, self.trial_budget.seconds
+        budget = Budget(steps) if self.latest == math.inf else self.trial_budget
+        sheet = self.trial.play(
+            {"own": agent.evaluate}, budget, Budget(steps, seconds + self.stall)
+        )
+        if sheet.interruption:
+            raise sheet.interruption
+        if score := sheet.scores.get("own"):
+            result.update(score=score.mean, excess=score.excess, scored_steps=agent.steps)
+
+
+@contextlib.contextmanager
+def _surviving(result: Result) -> Iterator[None]:
+    try:
+        yield
+    except OutOfSteps:
+        pass
+    except OutOfTime:
+        result["warnings"].append(OVERRAN)
+    except DivergenceError:
+        result["warnings"].append(DIVERGED)
+    except Exception as error:
+        if hasattr(error, "while_opening"):  # nothing is lost, and an executor may try again
+            raise
+        result["failure"] = Failure(error)
+    except BaseException as error:  # Ctrl-C, or an executor's recall
+        result["interruption"] = error if isinstance(error, SystemExit) else KeyboardInterrupt()
+
+
+class _Timer(Callback):
+    """Ends training before a rollout that would not fit. The alarm is for one that hangs."""
+
     every = 2**53
 
-    def __init__(self, deadline: float, least_seconds: float) -> None:
-        self._deadline, self._owed = deadline, least_seconds
+    def __init__(
+        self, seconds: float, owed: float, latest: float, stall: float, alarm: Alarm
+    ) -> None:
+        self._deadline, self._latest = time.monotonic() + seconds, time.monotonic() + latest
+        self._owed, self._stall, self._alarm = owed, stall, alarm
+        self._last = math.inf  # the first rollout had to compile, so it shows no pace
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._used = Meter.used
 
     def on_period(self, logs: Logs) -> None:
         self.agent.stop_training = True
 
     def _is_due(self, before: int, now: int) -> bool:
-        self._deadline, self._owed = max(self._deadline, time.monotonic() + self._owed), -math.inf
-        return time.monotonic() >= self._deadline
+        moment = time.monotonic()
+        if self._last == math.inf and Meter.allowed < math.inf:  # it has taken one rollout
+            fitting = (Meter.allowed - Meter.used) // max(Meter.used - self._used, 1)
+            self.every = now + int(fitting) * (now - before)  # where the loop then pauses
+        self._deadline, self._owed = max(self._deadline, moment + self._owed), -math.inf
+        self._alarm.ring_in(max(min(self._latest - moment, self._stall), GRACE))
+        pace, self._last = max(moment - self._last, 0), moment
+        is_late = moment >= self._deadline or moment + pace >= self._latest - GRACE
+        return is_late or now >= self.every
 
 
 def _is_rising(returns: np.ndarray) -> bool:

@@ -4,24 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import html
+import io
 import os
 import platform
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from tfagents_lite._version import __version__
-from tfagents_lite.errors import Error
-from tfagents_lite.reporting.progress import significant
+from tfagents_lite.errors import MissingExtraError, import_extra
+from tfagents_lite.evaluation.scores import Evaluation
+from tfagents_lite.evidence import significant
+from tfagents_lite.experiments.solving.candidates import Candidate
+from tfagents_lite.experiments.solving.referee import NAMES
+from tfagents_lite.experiments.solving.task import Task
+from tfagents_lite.experiments.spending import Budget, Overspent, enforced
+from tfagents_lite.experiments.tables import Table
 from tfagents_lite.system import files
 
-NAMES = {"policy": "The policy", "baseline": "The baseline", "random": "Random play"}
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
+if TYPE_CHECKING:
+    from tfagents_lite.core.agent import Agent
+
+FILM_SECONDS = 60
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 46rem; margin: auto; padding: 1rem;
        color: #1a1a1a; background: white; overflow-wrap: anywhere }
@@ -32,35 +42,62 @@ h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
 .wide { overflow-x: auto } table { border-collapse: collapse; overflow-wrap: normal }
 th, td { text-align: left; padding: .3rem .8rem .3rem 0; border-bottom: 1px solid #ddd }
 pre { background: #f4f4f4; padding: .75rem; white-space: pre-wrap }
-svg, img { width: 100%; max-width: 34rem; display: block } svg text { font-size: 11px; fill: #444 }
-.key span { display: inline-block; margin-right: 1rem }
+svg, img { width: 100%; height: auto; max-width: 34rem; display: block }
 """
-Series = Mapping[str, Sequence[Any]]  # by label, the x and the y of its points
+Lines = Mapping[str, Sequence[Any]]  # by label, the x and the y of its points
 
 
-def write(solution: Any, path: str | os.PathLike[str]) -> None:
+class Reported(Protocol):
+    """What the page shows of a `Solution`."""
+
+    agent: Agent
+    task: Task
+    name: str
+    winner: Candidate
+    candidates: list[Candidate]
+    scores: dict[str, Evaluation]
+    doubt: str
+    warnings: list[str]
+    budget: Mapping[str, Any]
+    seconds: float
+    steps: int | None
+
+    @property
+    def is_success(self) -> bool: ...
+    @property
+    def verdict(self) -> str: ...
+    @property
+    def code(self) -> str: ...
+    @property
+    def caption(self) -> str: ...
+    def rows(self) -> list[dict[str, str]]: ...
+
+
+def write(solution: Reported, path: str | os.PathLike[str]) -> None:
     text = "\n".join(_sections(solution))
     with files.replacing(path) as file:
         file.write(text.encode())
 
 
-def _sections(solution: Any) -> Iterator[str]:
+def _sections(solution: Reported) -> Iterator[str]:
     scores, winner, name = solution.scores, solution.winner, html.escape(solution.name)
     yield '<!doctype html><html lang="en"><meta charset="utf-8">'
     yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
     yield f"<title>A policy for {name}</title><style>{STYLE}</style><h1>A policy for {name}</h1>"
     yield f'<p class="verdict{" good" * solution.is_success}">{html.escape(solution.verdict)}</p>'
     yield _table(solution.rows())
-    count = len(scores["policy"].returns)
-    yield f"<p>Means of {count} episodes that took no part in choosing it, with 95% intervals.</p>"
-    rival = "baseline" if "baseline" in scores else "random"
-    order = np.argsort(scores[rival].returns, kind="stable")
-    yield "<h2>Episode by episode</h2>"
-    returns = {NAMES[k]: (range(1, count + 1), scores[k].returns[order]) for k in ("policy", rival)}
-    yield _chart(returns, f"episodes, from the worst for {NAMES[rival].lower()}", dots=True)
+    yield f"<p>{solution.caption}</p>"
+    if not solution.doubt:
+        rival = solution.task.rival
+        order = np.argsort(scores[rival].returns, kind="stable")
+        places = range(1, len(order) + 1)
+        yield "<h2>Episode by episode</h2>"
+        returns = {NAMES[k]: (places, scores[k].returns[order]) for k in ("policy", rival)}
+        yield _chart(returns, f"episodes, from the worst for {NAMES[rival].lower()}", ".")
     yield "<h2>Candidates</h2>"
     trained = [own for own in solution.candidates if own.steps]
-    yield _chart({own.label: own.curve for own in trained if own.curve[0]}, "steps of training")
+    curves = {own.label: own.curve for own in trained if own.curve[0]}
+    yield _chart(curves, "steps of training", ".-")
     yield _table([_candidate(own, own is winner) for own in trained])
     state = "was still improving" if winner.is_improving else "showed no clear gain at the end"
     yield f"<p>The winner {state}. The curves are of training, which explores.</p>"
@@ -78,55 +115,50 @@ def _sections(solution: Any) -> Iterator[str]:
     yield f"<p>It took {solution.seconds / 60:.1f} minutes{steps}, with {', '.join(versions)}.</p>"
 
 
-def _candidate(own: Any, has_won: bool) -> dict[str, str]:
-    score = significant(own.score) if np.isfinite(own.score) else ""
+def _candidate(own: Candidate, has_won: bool) -> dict[str, str]:
+    is_scored = np.isfinite(own.score)
+    score = f"{significant(own.score)} at {own.scored_steps:,} steps" if is_scored else ""
     if 0 < own.excess < np.inf:
         score += ", over its limits"
     label = own.label + " (the winner)" * has_won
     return {"Candidate": label, "Steps": f"{own.steps:,}", "Last trial": score}
 
 
-def _film(agent: Any) -> Iterator[str]:
+def _film(agent: Agent) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            film = agent.record(Path(folder, "film.gif"), seed=0, max_steps=300)._repr_html_()
-        except Error:  # it cannot draw, or the extra is missing
+            with enforced(Budget(seconds=FILM_SECONDS)):
+                film = agent.record(Path(folder, "film.gif"), seed=0, max_steps=300)._repr_html_()
+        except (Exception, Overspent):  # it cannot draw, lacks the extra, or its simulator is gone
             return
     yield f"<h2>An episode</h2>{film}"
 
 
 def _table(rows: Sequence[Mapping[str, str]]) -> str:
-    def line(tag: str, cells: Any) -> str:
-        return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    lines = [line("th", row) for row in rows[:1]] + [line("td", row.values()) for row in rows]
-    return f'<div class="wide"><table>{"".join(lines)}</table></div>'
+    return f'<div class="wide">{Table(rows).html()}</div>'
 
 
-def _chart(series: Series, across: str, dots: bool = False) -> str:
+def _chart(lines: Lines, across: str, style: str) -> str:
     """Returns over `across`, as SVG."""
-    if not series:
+    if not lines:
         return ""
-    xs, ys = (np.concatenate([own[axis] for own in series.values()]) for axis in (0, 1))
-    # A few very bad first episodes would flatten all the rest.
-    low, high = ys.min() if dots else np.quantile(ys, 0.03, method="lower"), ys.max()
-    marks, keys = [], []
-    for share in (0, 0.5, 1):
-        y, value = 180 - 170 * share, significant(float(low + share * (high - low)))
-        marks.append(f'<path d="M58 {y}H355" stroke="#ddd"/>')
-        marks.append(f'<text x="54" y="{y + 4}" text-anchor="end">{value}</text>')
-    marks.append(f'<text x="355" y="195" text-anchor="end">{xs.max():,.0f}</text>')
-    marks.append(
-        f'<text x="58" y="195">0</text><text x="205" y="210" text-anchor="middle">{across}</text>'
+    try:
+        figures = import_extra("matplotlib.figure", "plot")
+    except MissingExtraError as error:
+        return f"<p>No chart: {html.escape(str(error))}</p>"
+    figure, text = figures.Figure((4.8, 3.2), layout="constrained"), io.StringIO()
+    axis = figure.add_subplot(xlabel=across, ylabel="return")
+    for label, (x, y) in lines.items():
+        axis.plot(x, y, style, ms=3, alpha=0.8, label=label)
+    axis.locator_params(axis="x", nbins=4, integer=True)
+    axis.xaxis.set_major_formatter("{x:,.0f}")
+    axis.grid(alpha=0.25)
+    axis.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
-    for colour, (label, (x, y)) in zip(COLOURS, series.items(), strict=False):
-        heights = (np.maximum(y, low) - low) / (high - low or 1)
-        places = zip(58 + 295 * np.array(x) / xs.max(), 180 - 170 * heights, strict=True)
-        points = [f"{a:.1f} {b:.1f}" for a, b in places]
-        path = "".join(f"M{point}h0" for point in points) if dots else f"M{'L'.join(points)}h0"
-        pen = f'stroke="{colour}" stroke-width="{3.5 if dots else 1.5}" stroke-linecap="round"'
-        marks.append(f'<path d="{path}" fill="none" opacity=".8" {pen}/>')
-        keys.append(f'<span><b style="color:{colour}">●</b> {html.escape(label)}</span>')
-    frame = f'viewBox="0 0 360 215" role="img" aria-label="Returns over {across}"'
-    return f'<svg {frame}>{"".join(marks)}</svg><p class="key">{"".join(keys)}</p>'
+    # A page needs no XML prologue and no namespaces.
+    svg = re.sub(r' xmlns\S*="[^"]*"', "", text.getvalue().partition("<svg")[2])
+    return f'<svg role="img" aria-label="Returns over {across}"{svg}'

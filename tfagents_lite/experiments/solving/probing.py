@@ -1,127 +1,163 @@
-"""What a short random run shows of a task, and the candidates that follow from it."""
+"""What a short random run shows of a task."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import math
-import time
-from typing import Any
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
 
 from tfagents_lite.envs.maker import EnvMaker
+from tfagents_lite.envs.players import games
+from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.evaluation.collecting import collect
+from tfagents_lite.evaluation.env_check import check_env
 from tfagents_lite.evaluation.evaluating import evaluate
-from tfagents_lite.experiments.cells import agent_class
 from tfagents_lite.experiments.solving.task import Task
+from tfagents_lite.experiments.spending import Account, Budget, OutOfSteps, Overspent, enforced
 from tfagents_lite.spaces import sets
 from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces.observations import Codec
 
-DEAR = 30_000  # steps; with fewer, one replay agent gets them all
-MOST_OPTIONS = 256  # for DQN
-TRIALS = 0.25  # about the share of a short run that goes on trying policies against limits
-ENDLESS = 1000  # the steps that are scored where no episode was seen to end
+PROBE_SHARE, FEWEST_STEPS, MOST_STEPS = 0.02, 10, 2000  # for the random run, and for `check_env`
+PATIENCE = 20.0  # seconds that anything may take which has to compile first, however few are left
+TENSOR_BATCH = 64  # episodes of a TensorFlow environment, which cost little more than one
+# Of `check_env`'s findings: those that `solve` settles itself, and those of what did not happen.
+_SETTLED = re.compile("No episode ended|items=")
+_ABSENCES, TELLING_STEPS = re.compile(r"\d (random )?steps|never changed|Every mask"), 500
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass
 class Probe:
     name: str
     actions: ActionCodec
-    items: list[str]
+    items: list[str]  # the tables that may be sets
     has_goals: bool
     is_plain: bool  # one Gymnasium environment, which `collect` can record
-    longest: int  # an episode's steps, as far as can be told
-    step_seconds: float
+    is_compiled: bool
+    time_limit: int | None
+    observation_bytes: int
+    players: int
+    batch: int  # the fewest episodes that are worth playing together
+    step_seconds: float = 0.0
+    is_contest: bool = False  # a game whose players are scored against each other
     always_ends: bool = False  # by itself, after a fixed number of steps
     is_sparse: bool = False
     floor: float = -math.inf  # what doing nothing earns, where rewards are sparse
+    findings: list[str] = dataclasses.field(default_factory=list)
 
 
-@dataclasses.dataclass
-class Candidate:
-    """Plain values, as a folder keeps them."""
+def probe(task: Task, account: Account) -> Probe:
+    """A first few steps show what more would cost."""
+    found = persistently(lambda: _run(task, _read(task), FEWEST_STEPS), account)
+    share = account.budget * PROBE_SHARE
+    count = int(np.clip(share.affords(Budget(1, found.step_seconds)), FEWEST_STEPS, MOST_STEPS))
+    checked = count // 30 * 10 or 3  # it plays its episodes three times or more
 
-    label: str
-    agent: str
-    settings: dict[str, Any]
-    warm_steps: int = 0  # of the baseline's, to imitate first
-    is_out: bool = False
-    steps: int = 0
-    score: float = -math.inf
-    excess: float = math.inf
-    curve: list[list[float]] = dataclasses.field(default_factory=list)
-    is_improving: bool = False
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    def check() -> list[str]:
+        with contextlib.suppress(Overspent), enforced(Budget(count, max(2 * share.seconds, 2))):
+            return check_env(task.env, steps=checked, **task.making)
+        return []
+
+    found.findings = [
+        f"{found.name}: {text}"
+        for text in persistently(check, account)
+        if not (_SETTLED.search(text) or (checked < TELLING_STEPS and _ABSENCES.search(text)))
+    ]
+    if count > FEWEST_STEPS:
+        persistently(lambda: _run(task, found, count), account)
+    return found
 
 
-def probe(task: Task, steps: int) -> Probe:
-    """Takes at most that many steps."""
-    maker = EnvMaker(task.env, *map(task.settings.get, ("env_kwargs", "wrappers")))
+def persistently(work: Callable[[], T], account: Account) -> T:
+    """Work that `solve` cannot do without. A simulator that fails or hangs gets a second try."""
+    left = account.left
+    first = Budget(left.steps / 4, max(left.seconds / 4, PATIENCE / 4))
+    with contextlib.suppress(Exception, Overspent), quietly(), enforced(first):
+        return work()
+    try:
+        with quietly(), enforced(Budget(first.steps, max(account.left.seconds, PATIENCE))):
+            return work()
+    except OutOfSteps:
+        problem = "steps are too few for wrappers that take several at a time. Allow more."
+    except Overspent:
+        problem = "A few random steps took all of minutes. Allow more, unless the simulator hangs."
+    raise SettingError(problem)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For episodes that `solve` cuts short itself, of which a warning would mislead."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TrainingWarning)
+        yield
+
+
+def _maker(task: Task) -> EnvMaker:
+    return EnvMaker(task.env, *map(task.settings.get, ("env_kwargs", "wrappers")))
+
+
+def _read(task: Task) -> Probe:
+    """What needs no step."""
+    maker = _maker(task)
     first: Any = maker.first_product()
-    limit = getattr(getattr(first, "spec", None) or first, "max_episode_steps", None)
     is_plain = isinstance(first, gymnasium.Env)
     has_goals = is_plain and first.has_wrapper_attr("compute_reward")
     with contextlib.ExitStack() as stack:
         envs = maker.tensor_env or stack.enter_context(contextlib.closing(maker.only_batch()))
         space, actions = envs.observation_space, ActionCodec(envs.action_space)
-    has_goals = has_goals and "achieved_goal" in getattr(space, "spaces", ())
-    facts = maker.name, actions, sets.padded_tables(space, actions), has_goals, is_plain
-    began = time.perf_counter()
-    if not is_plain:
-        lengths = evaluate("random", task.env, episodes=2, max_steps=steps, **task.making).lengths
-        seconds = 0.0 if maker.tensor_env else (time.perf_counter() - began) / lengths.sum()
-        return Probe(*facts, limit or int(4 * lengths.max()), seconds)
-    data = collect("random", task.env, steps, seed=task.seed, **task.making)
-    seconds, logs = (time.perf_counter() - began) / steps, data.to_arrays()
-    lengths = data.episode_lengths[:-1]
+        codec = Codec(space, envs.action_space, None)
+    return Probe(
+        maker.name,
+        actions,
+        items=sets.padded_tables(space, actions),
+        has_goals=has_goals and "achieved_goal" in getattr(space, "spaces", ()),
+        is_plain=is_plain,
+        is_compiled=maker.tensor_env is not None,
+        time_limit=getattr(getattr(first, "spec", None) or first, "max_episode_steps", None),
+        observation_bytes=4 * codec.float_width + codec.byte_width,
+        players=maker.players,
+        batch=TENSOR_BATCH if maker.tensor_env else max(maker.players, maker.fixed_size or 1),
+        is_contest=maker.players > 1 and (maker.game == games.TURNS or _is_zero_sum(task)),
+    )
+
+
+def _is_zero_sum(task: Task) -> bool:
+    """Whether a parallel game has winners, and pays its players the same in all each time."""
+    options = {"episodes": 8, "max_steps": MOST_STEPS, **task.making}
+    if np.ptp(evaluate("random", task.env, **options).returns) > 1e-6:
+        return False
+    return bool(evaluate("random", task.env, opponent="random", **options).outcomes.any())
+
+
+def _run(task: Task, found: Probe, steps: int) -> Probe:
+    if found.is_compiled:
+        return found
+    maker = _maker(task)
+    with contextlib.ExitStack() as stack:
+        env = maker.first_product()
+        if maker.factory and hasattr(env, "close"):
+            stack.callback(env.close)
+        account = Account(Budget())  # only now, as making an environment is no part of a step
+        if not found.is_plain:
+            played = evaluate(
+                "random", env, episodes=max(steps // 100, 2), max_steps=min(steps, 100)
+            )
+            found.step_seconds = account.spent.seconds / max(played.lengths.sum(), 1)
+            return found
+        data = collect("random", env, steps, seed=task.seed)
+        found.step_seconds, logs = account.spent.seconds / steps, data.to_arrays()
+    lengths, rewards = data.episode_lengths[:-1], logs["rewards"]
     is_fixed = len(lengths) > 0 and not np.ptp(lengths)
-    longest = limit or (lengths.max() * (1 if is_fixed else 4) if len(lengths) else ENDLESS)
-    always_ends = is_fixed and logs["terminations"].sum() >= len(lengths)
-    is_sparse = len(np.unique(logs["rewards"])) <= 3 and np.mean(logs["rewards"] > 0) < 0.01
-    floor = 0.0 if is_sparse and logs["rewards"].max() >= 0 else -math.inf
-    return Probe(*facts, int(longest), seconds, bool(always_ends), bool(is_sparse), floor)
-
-
-def _replay_agent(actions: ActionCodec) -> str | None:
-    """DQN wherever there is a choice and a list can hold all actions, with amounts on its grid."""
-    has_pick, points = any(actions.picks), agent_class("DQN").declared["grid_points"].default
-    if actions.usage is not None or not actions.bounded or (has_pick and actions.width > 1):
-        return None
-    if actions.sizes and math.prod(actions.sizes) * points**actions.continuous <= MOST_OPTIONS:
-        return "DQN"
-    return "SAC" if actions.continuous else None
-
-
-def candidates(task: Task, found: Probe, steps: float, room: int) -> list[Candidate]:
-    """Up to `room` that differ in kind, the likeliest first. `steps` is what all may expect."""
-    replay = _replay_agent(found.actions)
-    # A padded table may be a set, or a grid whose rows have places of their own.
-    shared = {"items": found.items[0]} if found.items and "items" not in task.settings else {}
-    goals = {"hindsight": True} if found.has_goals else {}
-    can_warm = task.baseline is not None and found.is_plain
-    if steps < DEAR:
-        warm_steps = int(steps / 6) * can_warm
-        own = (steps - warm_steps) * (1 - TRIALS * bool(task.settings.get("limits")))
-        settings = {**shared, **(goals if replay else {}), "budget": int(own)}
-        name = replay or "PPO"
-        return [
-            Candidate(f"{name} from the baseline" if can_warm else name, name, settings, warm_steps)
-        ]
-    gamma = 1.0 if found.always_ends else round(1 - 1 / max(4 * found.longest, 1000), 6)
-    far, short = {"gamma": gamma, "gae_lambda": 0.98}, {"gamma": 0.9}
-    listed = [Candidate("PPO", "PPO", shared)]
-    if can_warm:
-        warm_steps = int(min(steps / 50, 20_000))
-        listed.append(Candidate("PPO from the baseline", "PPO", shared, warm_steps))
-    if replay:
-        is_first = found.is_sparse or found.has_goals or steps < 4 * DEAR
-        listed.insert(0 if is_first else len(listed), Candidate(replay, replay, shared | goals))
-    if shared:
-        listed.append(Candidate("PPO without items", "PPO", {}))
-    listed.append(Candidate("PPO, far-sighted", "PPO", shared | far))
-    listed.append(Candidate("PPO with memory", "PPO", shared | {"recurrent": "gru"}))
-    if found.longest > 20 and not found.is_sparse:
-        listed.append(Candidate("PPO, short-sighted", "PPO", shared | short))
-    return listed[:room]
+    found.always_ends = bool(is_fixed and logs["terminations"].sum() >= len(lengths))
+    found.is_sparse = bool(len(np.unique(rewards)) <= 3 and np.mean(rewards > 0) < 0.01)
+    found.floor = 0.0 if found.is_sparse and rewards.max() >= 0 else -math.inf
+    return found

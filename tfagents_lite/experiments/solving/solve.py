@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 import sys
-import time
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tfagents_lite.envs.maker import check_cases
-from tfagents_lite.errors import SettingError
-from tfagents_lite.evaluation.env_check import check_env
-from tfagents_lite.evaluation.evaluating import evaluate, player_maker
+from tfagents_lite.errors import SettingError, first_line
+from tfagents_lite.evaluation.collecting import collect
+from tfagents_lite.evaluation.evaluating import player_maker
 from tfagents_lite.experiments import store
-from tfagents_lite.experiments.cells import agent_class
-from tfagents_lite.experiments.executors import Executor
-from tfagents_lite.experiments.solving import probing, racing
+from tfagents_lite.experiments.cells import TASK_SETTINGS, agent_class, loaded
+from tfagents_lite.experiments.executors import Executor, free_on_ray
+from tfagents_lite.experiments.solving import candidates, probing
+from tfagents_lite.experiments.solving.probing import PATIENCE
+from tfagents_lite.experiments.solving.racing import Race
+from tfagents_lite.experiments.solving.referee import Referee, Scoring
+from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.experiments.solving.solution import Solution
-from tfagents_lite.experiments.solving.task import Meter, Task
-from tfagents_lite.experiments.trial import noted_warnings
+from tfagents_lite.experiments.solving.task import Task
+from tfagents_lite.experiments.spending import Account, Budget, Overspent, enforced
 from tfagents_lite.reporting.progress import verbosity
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.system import limits
+from tfagents_lite.system import limits, seeding
 
-TASK_SETTINGS = ("env_kwargs", "wrappers", "info_keys", "limits", "items", "n_envs")
-# Shares of the budget: for checking and for probing, and for each policy's final score.
-PROBE_SHARE, FINAL_SHARE = 0.02, 0.04
-FEWEST_STEPS, MOST_EPISODES = 500, 2000
-SECONDS_EACH, STEPS_EACH = 75, 15_000  # that make another candidate worth its start
-CLOSING_SECONDS = 3.0
+if TYPE_CHECKING:
+    from tfagents_lite.core.agent import Agent
+
+FEWEST_STEPS = 500
+SHOWING_SHARE = 0.05  # of the time, for recording the baseline
+CLOSING_SECONDS = 4.0  # for ending processes and loading the winner
 
 
 def solve(
@@ -61,9 +67,10 @@ def solve(
         settings: those of an agent that describe the task: `env_kwargs`, `wrappers`, `info_keys`,
             `limits`, `items` and `n_envs`.
     """
-    began = time.monotonic()
     minutes = checks.checked("minutes", minutes, checks.optional(checks.number(above=True)))
     steps = checks.checked("steps", steps, checks.optional(checks.integer(FEWEST_STEPS)))
+    account = Account(Budget(steps or math.inf, 60 * (minutes or math.inf)))
+    processes = checks.checked("processes", processes, checks.optional(checks.integer(0)))
     cases = checks.checked("cases", cases, check_cases)
     is_loud = checks.checked("verbose", verbose, verbosity) != 0
     if not (minutes or steps):
@@ -77,85 +84,133 @@ def solve(
         player_maker(baseline, 0, "baseline")
     resolve(agent_class("PPO"), settings)
     stated = Task(env, settings, baseline, checks.checked("seed", seed, checks.integer(0)))
-    task, seconds, most = (
-        stated.metered() if steps else stated,
-        60 * (minutes or math.inf),
-        steps or math.inf,
-    )
-
-    def show(text: str) -> None:
-        if is_loud:
-            print(f"[{time.monotonic() - began:4.0f} s] {text}", file=sys.stderr, flush=True)
-
-    with store.claimed(directory) as folder, noted_warnings() as notes:
-        start = Meter.used
-        found = _look(task, seconds, most)
-        final = _final_episodes(task, found, cases, seconds, most)
-        policies = {"random": "random"} | ({} if baseline is None else {"baseline": baseline})
-        scores = {}
-        for name, policy in policies.items():
-            scores[name] = _within(most - (Meter.used - start), evaluate, policy, task.env, **final)
-            show(f"{name}: {scores[name].mean:.4g}")
-        count = len(cases) or final["episodes"]
-        reserve = count * final["max_steps"]
-        left, here = most - (Meter.used - start) - reserve, Meter.used - start
-        step_seconds = found.step_seconds + racing.OVERHEAD
-        closing = min(CLOSING_SECONDS + count * found.longest * step_seconds, seconds / 4)
-        cores = 1 if processes == 0 else processes or limits.cores()
-        room = max(int(min(cores * seconds / SECONDS_EACH, left / STEPS_EACH, 99)), 1)
-        entrants = probing.candidates(task, found, min(left, seconds / step_seconds), room)
-        race = racing.Race(task, found, entrants, folder)
-        processes = 0 if len(race.ranked()) == 1 and backend == "process" else processes
-        try:
-            with Executor(processes, backend, [*race.cells.values()]) as executor:
-                race.run(executor, began + seconds - closing, left, show)
-        except KeyboardInterrupt:
-            if not race.saved:
-                raise
-            notes.append("It was stopped before its budget was spent.")
-        winner = next(own for own in race.ranked() if own.label in race.saved)
-        with task.load(race.saved[winner.label]) as agent:
-            start = Meter.used
-            episodes = {name: x for name, x in final.items() if name not in task.making}
-            scores["policy"] = _within(most - here - race.used, agent.evaluate, **episodes)
-        used = here + race.used + Meter.used - start if steps else None
-        agent = stated.load(race.saved[winner.label]) if steps else agent
-    notes = [*dict.fromkeys([*notes, *winner.warnings])]
-    budget = {"minutes": minutes, "steps": steps}
-    spent = time.monotonic() - began, used
+    with store.claimed(directory) as folder:
+        call = _Call(stated, cases, folder, account, is_loud)
+        winner = call.race(processes, backend)
+        agent, scoring = call.score(winner)
+    notes = [*dict.fromkeys([*call.notes, *winner.warnings, *scoring.notes])]
     return Solution(
-        agent, stated, found.name, winner, race.candidates, scores, notes, budget, *spent
+        agent,
+        dataclasses.replace(stated, seed=call.roster.seed),
+        call.found.name,
+        winner,
+        call.roster.candidates,
+        scoring.scores,
+        scoring.doubt,
+        notes,
+        {"minutes": minutes, "steps": steps},
+        account.spent.seconds,
+        int(account.spent.steps) if steps else None,
     )
 
 
-def _look(task: Task, seconds: float, most: float) -> probing.Probe:
-    """A first few steps show what more would cost."""
-    found = _within(most / 10, probing.probe, task, 10)
-    count = int(
-        max(min(PROBE_SHARE * most, PROBE_SHARE * seconds / (found.step_seconds + 1e-6), 2000), 10)
-    )
-    with Meter.allowing(count):  # it plays its episodes three times or more
-        check_env(task.env, steps=count // 30 * 10 or 3, **task.making)
-    return _within(most / 4, probing.probe, task, count)
+class _Call:
+    """The stages of one call, which spend from one account. Making it looks at the task."""
 
+    def __init__(
+        self,
+        stated: Task,
+        cases: Sequence[Mapping[str, Any]],
+        folder: Path | None,
+        account: Account,
+        is_loud: bool,
+    ) -> None:
+        self._stated, self._account, self._is_loud = stated, account, is_loud
+        self._task = task = stated.metered() if account.budget.steps < math.inf else stated
+        self.roster = Roster(stated, task, folder, account)
+        self.found = probing.probe(task, account)
+        # A second call gets other episodes, so that it is not the first one's luck again.
+        seed = seeding.derive(task.seed, 2, sum(own.steps for own in self.roster.candidates))
+        self._referee = Referee(task, self.found, cases, seed, account.budget)
+        closing = Budget(0, min(CLOSING_SECONDS, account.budget.seconds / 4))
+        spendable = Account(account.left - closing)
+        self._race = Race(self.roster, self.found, self._referee, spendable, self._show)
+        self.notes, self._is_stopped = [*self.found.findings], False
 
-def _final_episodes(
-    task: Task, found: probing.Probe, cases: Any, seconds: float, most: float
-) -> dict[str, Any]:
-    """The arguments of `evaluate` for every final score. Their seed takes no part in the race."""
-    room = FINAL_SHARE * min(most, seconds / (found.step_seconds + racing.OVERHEAD))
-    count = len(cases) or int(min(max(room / found.longest, 3), MOST_EPISODES))
-    if count * found.longest > most / 4:
-        raise SettingError(
-            f"Scoring a policy on {count} episodes of up to {found.longest:,} steps is over a "
-            f"quarter of steps={most:,}. Allow more steps, or shorten the episodes."
+    def race(self, processes: int | None, backend: str) -> candidates.Candidate:
+        roster, race, on_ray = self.roster, self._race, backend == "ray"
+        if on_ray:  # a candidate that waits for a CPU loses its round
+            processes = processes or max(free_on_ray(), 1)
+        is_counted = self._account.budget.steps < math.inf
+        if not roster.candidates:
+            cores = 1 if processes == 0 else processes or limits.cores()
+            ahead = self._prospects(cores, 1 if is_counted else cores)
+            roster.enter(candidates.candidates(self._task, self.found, ahead))
+        self._demonstrate()
+        is_short = len(race.live()) == 1 or self._account.budget.steps < candidates.DEAR
+        processes = 0 if is_short and not on_ray else processes
+        try:
+            with Executor(processes, backend, [*roster.cells.values()]) as executor:
+                # Time is spent on every core anyway, but steps are better spent on one.
+                race.run(executor, 1 if is_counted else executor.size)
+        except KeyboardInterrupt:
+            if not race.leader():
+                raise
+            self._is_stopped = True
+            self.notes.append("It was stopped before its budget was spent.")
+        if not (winner := race.leader()):
+            advice = "No agent could start within the budget. Allow more."
+            raise race.errors[-1] if race.errors else SettingError(advice)
+        self.notes += race.notes
+        return winner
+
+    def score(self, winner: candidates.Candidate) -> tuple[Agent, Scoring]:
+        """The winner on the task as it was stated, and its final score."""
+        saved, referee = self.roster.saved(winner), self._referee
+        assert saved
+        if (scored := self._load(saved, self._task)) is None:
+            return loaded(saved), Scoring(referee.rehearsed, "the winner could not be played")
+        budget = self._account.left - Budget(0, CLOSING_SECONDS / 2)
+        if self._is_stopped:
+            budget = budget.within(referee.reserve(winner.length))
+        scoring = referee.score(scored, winner.length, budget, grace=CLOSING_SECONDS / 4)
+        agent = scored if self._task is self._stated else self._load(saved, self._stated)
+        return agent or loaded(saved), scoring
+
+    def _prospects(self, cores: int, finalists: int) -> candidates.Prospects:
+        referee, left = self._referee, self._race.available()
+        shown, time = referee.pace("baseline"), self._account.budget.seconds
+        return candidates.Prospects(
+            steps=max(left.affords(referee.agent_pace), 100),
+            core_seconds=cores * time,
+            counted_steps=left.steps,
+            finalists=finalists,
+            length=referee.length(0),
+            shown=SHOWING_SHARE * time / shown.seconds if shown and shown.seconds else 0,
         )
-    longest = int(max(found.longest, room / count)) if most < math.inf else 4 * found.longest
-    chosen = {"cases": cases} if cases else {"episodes": count}
-    return {**chosen, "max_steps": longest, "seed": task.seed + 2, **task.scoring}
 
+    def _demonstrate(self) -> None:
+        """Record the baseline for a clone that has yet to start. Without that, it drops out."""
+        task, roster = self._task, self.roster
+        for own in self._race.live():
+            if own.warm_steps and not roster.has_agent(own):
+                most = self._account.budget * (2 * SHOWING_SHARE)
+                try:
+                    with probing.quietly(), enforced(Budget(4 * most.steps, max(most.seconds, 1))):
+                        self._race.demonstrations = collect(
+                            task.baseline,
+                            task.env,
+                            own.warm_steps,
+                            clip_actions=True,
+                            **task.making,
+                        )
+                except (Exception, Overspent) as error:
+                    own.is_out = True
+                    why = first_line(error) if isinstance(error, Exception) else "it took too long"
+                    self.notes.append(f"The baseline could not be recorded for a clone: {why}")
 
-def _within(steps: float, function: Any, *arguments: Any, **keywords: Any) -> Any:
-    with Meter.allowing(steps):
-        return function(*arguments, **keywords)
-    raise SettingError("steps are too few for wrappers that take several at a time. Allow more.")
+    def _load(self, saved: bytes, task: Task) -> Agent | None:
+        """Closed, as a simulator may allow one instance. None if it fails twice."""
+        for patience in (PATIENCE / 2, PATIENCE / 4):
+            try:
+                most = Budget(seconds=max(self._account.left.seconds, patience))
+                with enforced(most), loaded(saved, task.env, **task.settings) as agent:
+                    return agent
+            except (Exception, Overspent, KeyboardInterrupt) as error:
+                problem = f"{type(error).__name__}: {first_line(error)}"
+        self.notes.append(f"The agent has no environment, since opening one raised {problem}")
+        return None
+
+    def _show(self, text: str) -> None:
+        if self._is_loud:
+            print(f"[{self._account.spent.seconds:4.0f} s] {text}", file=sys.stderr, flush=True)

@@ -1,54 +1,25 @@
-"""The problem as its user stated it, and a meter on its steps."""
+"""The problem as its user stated it."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import math
-import tempfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError
-
-
-class OutOfSteps(BaseException):
-    """Not an `Exception`, which an environment's wrappers might catch."""
-
-
-class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """The count is the class's, so that it takes in every copy in this process."""
-
-    used, allowed = 0, math.inf
-
-    def step(self, action: Any) -> Any:
-        if Meter.used >= Meter.allowed:
-            raise OutOfSteps
-        Meter.used += 1
-        return self.env.step(action)
-
-    @staticmethod
-    @contextlib.contextmanager
-    def allowing(steps: float) -> Iterator[None]:
-        """The block ends early, with no error, where it would take more."""
-        Meter.allowed = Meter.used + math.floor(steps) if steps < math.inf else steps
-        try:
-            with contextlib.suppress(OutOfSteps):
-                yield
-        finally:
-            Meter.allowed = math.inf
+from tfagents_lite.experiments.cells import Cell, FixedPolicy, make_cells
+from tfagents_lite.experiments.spending import Meter
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     env: Any
     settings: Mapping[str, Any]
-    baseline: Any
+    baseline: FixedPolicy | None
     seed: int
 
     def only(self, *names: str) -> dict[str, Any]:
@@ -62,13 +33,21 @@ class Task:
     def scoring(self) -> dict[str, Any]:
         return self.only("env_kwargs", "wrappers", "info_keys", "limits")
 
-    def load(self, saved: bytes) -> Any:
-        """The agent of a saved file's bytes, on this task."""
-        from tfagents_lite.agents import load  # which loads TensorFlow
+    @property
+    def rivals(self) -> dict[str, FixedPolicy]:
+        """What the winner is scored beside."""
+        return {"random": "random"} | ({} if self.baseline is None else {"baseline": self.baseline})
 
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "agent")).write_bytes(saved)
-            return load(path, self.env, **self.settings)
+    @property
+    def rival(self) -> str:
+        """The one that it has to beat."""
+        return "random" if self.baseline is None else "baseline"
+
+    def cell(self, label: str, kind: str, settings: Mapping[str, Any]) -> Cell:
+        """An agent of this `kind` on this task."""
+        entrant = {label: (kind, {**settings, **self.settings})}
+        (cell,) = make_cells(entrant, {"task": self.env}, {}, 1, None, use_presets=False, keep=True)
+        return cell
 
     def metered(self) -> Task:
         """The meter lies under any `wrappers`, which may take several steps for one."""

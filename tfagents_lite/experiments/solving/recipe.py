@@ -1,0 +1,55 @@
+"""The Python that trains an agent like the winner."""
+
+from __future__ import annotations
+
+import keyword
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.experiments.solving.candidates import Candidate
+from tfagents_lite.experiments.solving.task import Task
+
+
+def recipe(task: Task, own: Candidate) -> str:
+    env, settings = _spelled(task.env, "env"), _keywords({**own.settings, **task.settings})
+    lines = [f"agent = tfl.{own.agent}({env}, seed={task.seed}{settings})"]
+    if own.warm_steps:
+        rule, making = _spelled(task.baseline or ..., "baseline"), _keywords(task.making)
+        logs = f"tfl.collect({rule}, {env}, {own.warm_steps:_}, clip_actions=True{making})"
+        lines.append(f"agent.imitate({logs}, fade_steps={own.fade_steps:_})")
+    return "\n".join([*lines, f"agent.fit({own.steps:_})"])
+
+
+def _keywords(settings: Mapping[str, Any]) -> str:
+    return "".join(f", {name}={_spelled(value, name)}" for name, value in settings.items())
+
+
+def _spelled(value: Any, otherwise: str) -> str:
+    """As code where that is possible, and else as a variable, named for its key if it has one."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if type(value) in (list, tuple):
+        items = ", ".join(_spelled(item, otherwise) for item in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, Mapping):
+        pairs = (
+            f"{_spelled(key, 'key')}: {_spelled(item, _variable(key, otherwise))}"
+            for key, item in value.items()
+        )
+        return f"{{{', '.join(pairs)}}}"
+    if type(value) is float and not math.isfinite(value):
+        return f'float("{value}")'
+    if value is None or type(value) in (str, bool, int, float):
+        return repr(value)
+    return _variable(getattr(value, "__name__", None), otherwise)
+
+
+def _variable(name: object, otherwise: str) -> str:
+    is_usable = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
+    return str(name) if is_usable else otherwise
