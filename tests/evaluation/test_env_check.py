@@ -112,3 +112,31 @@ def test_a_tensorflow_environment_is_checked_too():
     assert "`random` argument" in found
     with pytest.raises(EnvError, match=r"Dividing.*after reset, observation contains NaN"):
         tfl.check_env(Dividing)
+
+
+class Picture(Walk):
+    """The walk as a white dot on black, beside the `others` of the observation."""
+
+    def __init__(self, shape, **others):
+        super().__init__()
+        self._picture, self._others = spaces.Box(0, 255, shape, np.uint8), others
+        self.observation_space = (
+            spaces.Dict(view=self._picture, **others) if others else self._picture
+        )
+
+    def observe(self):
+        view = np.zeros(self._picture.shape, np.uint8)
+        view.flat[-1 - int(super().observe().sum())] = 255
+        return {"view": view, **dict.fromkeys(self._others, 0)} if self._others else view
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(12, 12, 3), (7, 7), (20,)])
+@pytest.mark.parametrize("others", [{}, {"direction": spaces.Discrete(4)}])
+def test_rewards_and_endings_are_not_read_from_pixels(shape, others):
+    assert tfl.check_env(lambda: Picture(shape, **others), steps=50) == []
+
+
+@pytest.mark.long
+def test_an_atari_game_is_checked():
+    assert tfl.check_env("atari/Breakout", steps=400) == []

@@ -73,6 +73,8 @@ class Layout:
 
     def relay(self, rows: Sequence[np.ndarray], old: Layout) -> list[np.ndarray]:
         """Rows of a layout whose sets have other capacities, in this one."""
+        if not self.codec.float_width:  # the only block is of pixels, and has no sets
+            return [*rows]
         seen = (self.codec.relay(old.observations(rows, x), old.codec)[0] for x in (False, True))
         return [np.concatenate([*seen, rows[0][..., old.action.start :]], -1), *rows[1:]]
 

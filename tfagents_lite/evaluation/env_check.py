@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -77,7 +78,8 @@ def check_env(
         runs = [list(trial(np.zeros(actions.width, bool))) for _ in range(2)]
         layout = plan.layout
         first, second = ([layout.relay(rows, own) for own, rows in run] for run in runs)
-        repeats = all(map(np.array_equal, _joined(first), _joined(second)))
+        repeats = all(map(np.array_equal, itertools.chain(*first), itertools.chain(*second)))
+        del runs, second  # pictures fill hundreds of megabytes
         findings = _findings(layout, _joined(first))
         if repeats and not any("nothing to choose" in finding for finding in findings):
             findings += _idle_parts(layout, first, trial)
@@ -149,11 +151,15 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
     for table in codec.tables.values():
         seen += [(field, table.present_rows(blocks[0])) for field in table.features]
     for field, block in (pair for pair in seen if pair[0].kind != "discrete"):
-        values, slack = field.read(block[:, field.columns], float).reshape(-1, field.low.size), 1e-5
+        stored, slack = block[:, field.columns], 1e-5
+        if not len(stored):
+            continue
+        # The extremes alone, since a thousand pictures in float64 would fill gigabytes.
+        values = field.read(np.stack([stored.min(0), stored.max(0)]), float).reshape(2, -1)
         low, high = (bound.ravel().astype(np.float64) for bound in (field.low, field.high))
         if ((values < low - slack * abs(low)) | (values > high + slack * abs(high))).any():
             findings.append(f"{field.label} left the bounds of {field.space}. Widen them, or clip.")
-        if field.kind == "planes" and (values % 1 > 0)[:, np.isfinite(high)].any():
+        if field.kind == "planes" and (stored % 1 > 0)[:, np.isfinite(high)].any():
             findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
     actions = layout.codec.actions
     for key in sets.padded_tables(codec.input_space, actions):
