@@ -38,11 +38,26 @@ def check_info_keys(value: Any) -> Any:
 
 
 def check_limits(value: Any) -> dict[str, float]:
-    """The check of `limits`. None gives none."""
+    """The check of `limits`. None gives none. Each result's key names one number of `info`."""
     with contextlib.suppress(checks.Wanted):
         if isinstance(value := {} if value is None else value, Mapping):
-            return {key: checks.number(-math.inf)(value[key]) for key in checks.names(list(value))}
-    raise checks.Wanted('a dict from keys of info to numbers, such as {"cost": 1.0}')
+            keys = checks.names(list(value))
+            return dict(pair for key in keys for pair in _each_limit(key, value[key]))
+    raise checks.Wanted(
+        'a dict from keys of info to numbers, such as {"cost": 1.0}, or for an array of costs to '
+        'lists, such as {"cost": [1.0, None, 5.0]}'
+    )
+
+
+def _each_limit(key: str, limit: Any) -> list[tuple[str, float]]:
+    limit = limit.tolist() if isinstance(limit, np.ndarray) else limit
+    if not isinstance(limit, Mapping | list | tuple):
+        return [(key, checks.number(-math.inf)(limit))]
+    parts = limit.items() if isinstance(limit, Mapping) else enumerate(limit)
+    given = [(name, part) for name, part in parts if part is not None]
+    if not given:
+        raise checks.Wanted("at least one limit")
+    return [pair for name, part in given for pair in _each_limit(f"{key}/{name}", part)]
 
 
 def reductions(info_keys: Any) -> dict[str, str]:

@@ -13,16 +13,23 @@ from tfagents_lite.errors import EnvError
 
 LARGEST = float(np.finfo(np.float32).max)
 ABSENT = object()  # the observation of a player who is not in the game
-ALIAS = "/"  # before a key, lets it be reduced in a second way
+ALIAS = "/"  # before a key, marks a cost, which `info_keys` may reduce in another way too
 _WEIGH = (
     ". Weigh its parts, as with wrappers=[lambda env: TransformReward(env, lambda r: r[0] + 0.1 * "
     "r[1])], or move a part to info and bound it with limits="
+)
+_NAME_EACH = (
+    '. Name a part by its place or key, as "cost/0", or give limits one for each part, as '
+    '{"cost": [1.0, 5.0]}'
 )
 _FOLDS: dict[str, Any] = {"sum": operator.add, "mean": operator.add, "min": min, "max": max}
 
 
 class Measures:
-    """Reduces the steps of each copy's episode. A step without the key, or with NaN, is skipped."""
+    """Reduces the steps of each copy's episode.
+
+    A step without the key is skipped. So is one with NaN, unless the key is a cost's.
+    """
 
     def __init__(self, reductions: Mapping[str, str], size: int) -> None:
         self._reductions = reductions
@@ -39,7 +46,8 @@ class Measures:
         for key, how in self._reductions.items():
             if (last or how != "last") and (value := find(info, key)) is not None:
                 self.missing.discard(key)
-                if not math.isnan(value := number(f"info[{key!r}]", value, finite=False)):
+                value = number(label(key), value, finite=key.startswith(ALIAS))
+                if not math.isnan(value):
                     total, count = totals.get(key, (0.0, 0))
                     totals[key] = _FOLDS[how](total, value) if count else value, count + 1
         if self.missing:
@@ -57,9 +65,12 @@ class Measures:
 
 
 def find(info: Any, key: str) -> Any:
-    """`info["kpi/fill"]` or `info["kpi"]["fill"]`; None if there is neither."""
+    """`info["kpi/fill"]` or `info["kpi"]["fill"]`; None if there is neither.
+
+    "cost/1" is the second number of the array `info["cost"]`.
+    """
     if not isinstance(info, Mapping):
-        return None
+        return _element(info, int(key)) if key.isdecimal() else None
     if key in info:
         return info[key]
     if key == "is_success":  # as Gymnasium-Robotics' mazes and Meta-World spell it
@@ -70,9 +81,20 @@ def find(info: Any, key: str) -> Any:
     return find(info.get(head), rest) if rest else None
 
 
+def _element(values: Any, index: int) -> Any:
+    if isinstance(values, list | tuple):
+        return values[index] if index < len(values) else None
+    shape = tuple(getattr(values, "shape", ()))  # a tensor's first axis is the batch
+    return values[..., index] if shape and index < shape[-1] else None
+
+
+def label(key: str) -> str:
+    return f"info[{key.removeprefix(ALIAS)!r}]"
+
+
 def cost_of(info: Any, key: str) -> float:
     """A step without the key costs nothing."""
-    return 0.0 if (value := find(info, key)) is None else number(f"info[{key!r}]", value)
+    return 0.0 if (value := find(info, key)) is None else number(label(key), value)
 
 
 def names(info: Any) -> Iterator[str]:
@@ -95,12 +117,18 @@ def number(name: str, value: Any, finite: bool = True) -> float:
     if type(value) is not float:
         array = np.asarray(value)
         if array.size != 1 or array.dtype.kind not in "fiub":
-            is_vector = name == "reward" and (array.size > 1 or isinstance(value, Mapping))
-            raise EnvError(f"{name} must be one number, but is {value!r:.80}{_WEIGH * is_vector}")
+            is_several = array.size > 1 or isinstance(value, Mapping)
+            advice = advice_for_several(name) * is_several
+            raise EnvError(f"{name} must be one number, but is {value!r:.80}{advice}")
         value = float(array.item())
     if finite and not abs(value) <= LARGEST:
         raise EnvError(f"{name} is {'NaN' if math.isnan(value) else value}")
     return value
+
+
+def advice_for_several(name: str) -> str:
+    """What to do where several numbers come in place of one."""
+    return _WEIGH if name == "reward" else _NAME_EACH if name.startswith("info[") else ""
 
 
 def info_of(infos: Any, index: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.envs.info import find, names
+from tfagents_lite.envs.info import advice_for_several, find, label, names
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, TrainingWarning, first_line
 from tfagents_lite.ops import Random
@@ -137,7 +137,7 @@ class TensorBatch:
 
         absent, found = tf.fill([self.size], math.nan), {k: find(info, k) for k in self._info_keys}
         logged = [
-            tf.cast(self._shaped(f"info[{k!r}]", absent if v is None else v, ()), tf.float32)
+            tf.cast(self._shaped(label(k), absent if v is None else v, ()), tf.float32)
             for k, v in found.items()
         ]
         return Stepped(
@@ -164,8 +164,9 @@ class TensorBatch:
             raise EnvError(f"{self.name}: {what} is no tensor, but {value!r:.80}.") from None
         is_column = not shape and tensor.shape.is_compatible_with([self.size, 1])
         if not is_column and not tensor.shape.is_compatible_with(wanted):
+            advice = advice_for_several(what) * (what != "reward" and tensor.shape.rank == 2)
             raise EnvError(
-                f"{self.name}: {what} has shape {tensor.shape}, but should have {wanted}."
+                f"{self.name}: {what} has shape {tensor.shape}, but should have {wanted}{advice}."
             )
         return tf.reshape(tensor, wanted)
 
