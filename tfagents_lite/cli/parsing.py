@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from tfagents_lite.cli import values
+from tfagents_lite.cli import pasted, values
 from tfagents_lite.errors import SettingError
 from tfagents_lite.settings import checks
 from tfagents_lite.system.files import local_path
@@ -113,7 +113,7 @@ def flag_file(arguments: Sequence[str]) -> str:
 
 def _expanded(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> Iterator[str]:
     """absl's own reader keeps quotes, comments and byte-order marks as part of a flag."""
-    remaining = iter(arguments)
+    remaining = (word for argument in arguments for word in pasted.words(argument))
     for argument in remaining:
         name, equals, value = argument.partition("=")
         if name.startswith("--"):

@@ -2,46 +2,21 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import importlib
 import json
-import math
 import re
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.errors import SettingError, TrainingWarning, first_line
+from tfagents_lite.cli import literals, pasted, tables
+from tfagents_lite.cli.literals import literal
+from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.settings import checks
 from tfagents_lite.system.files import local_path
 
-_WORDS = {
-    "true": True,
-    "false": False,
-    "none": None,
-    "null": None,
-    "inf": math.inf,
-    "-inf": -math.inf,
-}
-CASES = "reset's options for each scored episode: a JSON list or .json file, or day=3 repeatedly"
-_ANSWERS = {"yes": True, "on": True, "no": False, "off": False}
-_THOUSANDS = r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+"
-# Quoted text, a bracket, or what stands between a value and the next name=.
-_PIECES = r"""(?<!\w)(?:"[^"]*"|'[^']*')|([(\[{])|([)\]}])|([,;\s]+(?=[\w/.:-]+\s*=))"""
-
-
-def literal(text: str) -> Any:
-    """A number, list or dict as Python or JSON spell it, true, false or none; else the text."""
-    text = text.strip()
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    for parse in (ast.literal_eval, json.loads):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError):
-            return parse(text)
-    return text
+CASES = "reset's options for each scored episode: day=3,day=4, a JSON list, or a .csv or .json file"
 
 
 def accepts(check: checks.Check, value: Any) -> bool:
@@ -54,12 +29,15 @@ def accepts(check: checks.Check, value: Any) -> bool:
 
 def read(flag: str, text: str, check: checks.Check | None) -> Any:
     """A literal, but where the flag takes one number, a comma does not make a list."""
-    text, value = text.strip(), literal(text)
+    text = pasted.plain(text)
+    if ":" in text:  # a schedule
+        literals.refuse_separators(text)
     if check is None or accepts(check, (1, 1)):
-        return value
+        return literal(text)
     is_whole = accepts(check, 1000) and not accepts(check, 1000.5)
-    if is_whole and re.fullmatch(_THOUSANDS, text):
-        return int(re.sub(r"[,'\s]", "", text))
+    if re.fullmatch(literals.THOUSANDS, text) and (is_whole or "," not in text):
+        return literals.ungrouped(text)
+    value = literal(text)
     has_comma = re.search(r"^[-+\d.]+,\d", text) and not accepts(check, value)
     if has_comma or (is_whole and re.fullmatch(r"[1-9]\d{0,2}\.000", text)):
         raise SettingError(f"--{flag}={text} is ambiguous. Write one number, as in 1500 or 0.5.")
@@ -67,40 +45,28 @@ def read(flag: str, text: str, check: checks.Check | None) -> Any:
 
 
 def names(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
+    return [pasted.unquoted(name.strip()) for name in (text or "").split(",") if name.strip()]
 
 
 def keywords(flag: str, texts: Sequence[str]) -> dict[str, Any]:
-    """From uses of a flag that are each a dict, or pairs as `name=value` or `name:value`."""
+    """From uses of a flag that are each a dict, or pairs as `name=value`. A later use wins."""
     found = {}
     for text in texts:
         if isinstance(whole := literal(text), dict | None):
             found.update(whole or {})
             continue
-        plain = text if "=" in text else re.sub(r"((?:^|[,;\s])[\w/.-]+\s*):", r"\1=", text)
-        for pair in _pairs(plain.strip().rstrip(";,")):
-            name, equals, value = map(str.strip, pair.partition("="))
-            if not equals or not name:
-                raise SettingError(
-                    f"--{flag} takes name=value,name=value or a JSON object; got {text!r}."
-                )
-            found[name] = _keyword_value(flag, name, value)
+        own = {}
+        for name, value in literals.pairs(flag, text):
+            if name in own:
+                raise SettingError(f"--{flag}={text} gives {name} twice.")
+            own[name] = literals.keyword_value(flag, name, value)
+        found.update(own)
     return found
 
 
 def cases(texts: Sequence[str]) -> list[Any]:
-    """From uses of a flag that are each a list, a JSON file that holds one, or a single case."""
-    found: list[Any] = []
-    for text in texts:
-        value = literal(text)
-        if isinstance(value, str) and text.lower().endswith(".json") and "=" not in text:
-            try:
-                value = json.loads(local_path(text).read_bytes())
-            except ValueError as error:
-                raise SettingError(f"--cases: {text} is not JSON ({error}).") from None
-            value = value if isinstance(value, list) else [value]
-        found += value if isinstance(value, list | tuple) else [keywords("cases", [text])]
-    return found
+    """From uses of a flag that are each a file, a list, or `name=value` pairs."""
+    return [case for text in texts for case in _cases_in(text.strip())]
 
 
 def per_name(flag: str, read: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -138,28 +104,43 @@ def imported(text: str) -> Any:
         raise SettingError(f"Cannot import {text!r} as module:name: {first_line(error)}") from error
 
 
-def _pairs(text: str) -> Iterator[str]:
-    start = depth = 0
-    for piece in re.finditer(_PIECES, text):
-        opens, closes, gap = piece.groups()
-        depth += bool(opens) - bool(closes)
-        if gap and depth <= 0:
-            yield text[start : piece.start()]
-            start = piece.end()
-    yield text[start:]
+def _cases_in(text: str) -> Sequence[Any]:
+    suffix = text.lower().rpartition(".")[2]
+    if "=" not in text or (suffix in ("csv", "tsv", "json") and local_path(text).is_file()):
+        if suffix in ("csv", "tsv"):
+            return tables.records(local_path(text))
+        if suffix == "json":
+            return _cases_of_json(text)
+        if suffix in ("xlsx", "xls", "ods"):
+            raise SettingError(f"--cases cannot read {text}. Save it as CSV.")
+    if isinstance(whole := literal(text), list | tuple):
+        return whole
+    return [whole or {}] if isinstance(whole, dict | None) else _cases_of_pairs(text)
 
 
-def _keyword_value(flag: str, name: str, text: str) -> Any:
-    """Nothing says what type is wanted here, so a doubtful reading is announced."""
-    value, given = literal(text), f"--{flag}: {name}={text}"
-    if value == text and re.search(r"^[(\[{]|=|^\W*(true|false)[^\w./-]", text, re.I):
+def _cases_of_json(path: str) -> list[Any]:
+    try:
+        found = json.loads(local_path(path).read_bytes())
+    except ValueError as error:
+        raise SettingError(f"--cases: {path} is not JSON ({error}).") from None
+    return found if isinstance(found, list) else [found]
+
+
+def _cases_of_pairs(text: str) -> list[dict[str, Any]]:
+    """A name that comes again starts the next case."""
+    cases: list[dict[str, Any]] = [{}]
+    for name, spelled in literals.pairs("cases", text):
+        if name in cases[-1]:
+            cases.append({})
+        if "," in spelled and spelled[0] not in "([{\"'" and not literals.is_grouped(spelled):
+            raise SettingError(
+                f"--cases: {name}={spelled} could be one case or several. Write {name}=3,{name}=4 "
+                f"for two, {name}=[3,4] for a list, and numbers as 1500 or 0.5."
+            )
+        cases[-1][name] = literals.keyword_value("cases", name, spelled)
+    if any(case.keys() != cases[0].keys() for case in cases):
         raise SettingError(
-            f"{given} is not one value. Write --{flag}=a=false,b=8x8, and text as 'a=\"text\"'."
+            f"--cases={text} does not show where a case ends. Give each the same names, as in "
+            "day=3,shop=1,day=4,shop=1, or a --cases of its own."
         )
-    if re.fullmatch(_THOUSANDS, text) and (value == text or re.search(r"\D0", text)):
-        return int(re.sub(r"[,'\s]", "", text))
-    if text.lower() in _ANSWERS or re.fullmatch(rf"{_THOUSANDS}|[-+]?\d+,\d+|[fn]", text, re.I):
-        value = _ANSWERS.get(text.lower(), value)
-        advice = 'Plain forms are false, 1500, 0.5, [0,5] and "text"'
-        warnings.warn(f"{given} is read as {value!r}. {advice}.", TrainingWarning, stacklevel=2)
-    return value
+    return cases
