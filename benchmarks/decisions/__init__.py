@@ -1,4 +1,4 @@
-"""Six decision problems in raw units, each against a practitioner's rule and an optimum.
+"""Decision problems in raw units, each against a practitioner's rule and an optimum.
 
 An agent gets no settings but a problem's limit. Options: agent, minutes, seeds and first_seed.
 """
@@ -10,18 +10,30 @@ import time
 from typing import Any
 
 import tfagents_lite as tfl
+from benchmarks.decisions.battery import Battery
 from benchmarks.decisions.coverage import Coverage
 from benchmarks.decisions.heating import Heating
+from benchmarks.decisions.lost_sales import LostSales
 from benchmarks.decisions.packing import Packing
 from benchmarks.decisions.problem import Policy, Problem, SetProblem
 from benchmarks.decisions.scheduling import Scheduling
 from benchmarks.decisions.sourcing import Sourcing
 from benchmarks.decisions.stock import Stock
+from benchmarks.decisions.tanks import Tanks
+from benchmarks.decisions.tours import Tours
 from benchmarks.runner.tables import grouped, table
 
 PROBLEMS: dict[str, type[Problem]] = {
-    kind.__name__.lower(): kind
-    for kind in (Scheduling, Packing, Coverage, Heating, Stock, Sourcing)
+    "scheduling": Scheduling,
+    "packing": Packing,
+    "coverage": Coverage,
+    "heating": Heating,
+    "stock": Stock,
+    "sourcing": Sourcing,
+    "battery": Battery,
+    "tanks": Tanks,
+    "lost_sales": LostSales,
+    "tours": Tours,
 }
 EPISODES = range(1_000_000, 1_000_500)  # their seeds
 REFERENCES = ("rule", "optimum")

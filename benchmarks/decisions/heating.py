@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +17,34 @@ POWER = 4.0  # kW of electricity
 LOSS, CAPACITY = 0.25, 6.0  # the house's kW for each kelvin above outdoors, and kWh for each kelvin
 COLD, HOT = 20.0, 23.0  # °C
 CLOCK = np.arange(24 + AHEAD) % 24
+BASE_PRICE, PRICE_NOISE, LEAST_PRICE = (0.14, 0.26), 0.015, 0.02  # euros a kWh
+# The morning's peak, noon's dip and the evening's peak: the hour, the width, the range of heights.
+BUMPS = ((8, 2, 0.03, 0.2), (13, 2, -0.1, 0.02), (18.5, 2.5, 0.1, 0.35))
 
 
 def efficiency(outdoors: Any) -> Any:
     return 3.0 + 0.08 * outdoors
+
+
+def _draw_prices(random: np.random.Generator, days: int, noise: float) -> np.ndarray:
+    prices = random.uniform(*BASE_PRICE, (days, 1)) + random.normal(0, noise, (days, len(CLOCK)))
+    for hour, width, low, high in BUMPS:
+        bump = np.exp(-(((CLOCK - hour - random.uniform(-1, 1, (days, 1))) / width) ** 2))
+        prices += random.uniform(low, high, (days, 1)) * bump
+    return prices
+
+
+@functools.cache
+def _curves() -> np.ndarray:
+    return _draw_prices(np.random.default_rng(0), 20_000, noise=0)
+
+
+@functools.lru_cache(16)
+def _posterior(known: tuple[float, ...]) -> np.ndarray:
+    """The cumulative probabilities of `_curves`, given a day's first prices."""
+    errors = (((_curves()[:, : len(known)] - known) / PRICE_NOISE) ** 2).sum(1)
+    weights = np.exp((errors.min() - errors) / 2).cumsum()
+    return weights / weights[-1]
 
 
 class Heating(Problem):
@@ -47,16 +72,16 @@ class Heating(Problem):
         random = self.np_random
         swing = random.uniform(1, 5) * np.cos((CLOCK - 15) * np.pi / 12)
         self.outdoors = random.uniform(-4, 9) + swing
-        prices = random.uniform(0.14, 0.26) + random.normal(0, 0.015, len(CLOCK))
-        for hour, width, low, high in (
-            (8, 2, 0.03, 0.2),
-            (13, 2, -0.1, 0.02),
-            (18.5, 2.5, 0.1, 0.35),
-        ):
-            bump = np.exp(-(((CLOCK - hour - random.uniform(-1, 1)) / width) ** 2))
-            prices += random.uniform(low, high) * bump
-        self.prices, self.indoors, self.hour = prices.clip(0.02), random.uniform(20, 21), 0
+        self.prices = _draw_prices(random, 1, PRICE_NOISE)[0].clip(LEAST_PRICE)
+        self.indoors, self.hour = random.uniform(20, 21), 0
         return self._look(), {}
+
+    def resample(self) -> None:
+        """Later prices follow a curve that fits those seen. The forecast fixes the weather."""
+        known, random = self.prices[: self.hour + AHEAD], self.np_random
+        curve = _curves()[_posterior(tuple(known)).searchsorted(random.random())]
+        later = random.normal(curve, PRICE_NOISE).clip(LEAST_PRICE)[len(known) :]
+        self.prices = np.concatenate([known, later])
 
     def step(self, action: Any) -> Any:
         power, outdoors = min(max(float(action[0]), 0.0), POWER), float(self.outdoors[self.hour])

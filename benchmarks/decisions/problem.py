@@ -1,4 +1,4 @@
-"""What the six problems share: a rule, an optimum, and one way to score a policy."""
+"""What the problems share: a rule, an optimum, and one way to score a policy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Score = dict[str, float]  # an episode's mean "return", and its mean "cost" unde
 
 
 class Problem(gymnasium.Env):
-    """`reset` draws all of an episode's luck, so that every policy meets the same instance."""
+    """An episode's luck follows from its seed alone, so every policy meets the same instance."""
 
     limit: ClassVar[float | None] = None  # on the mean of an episode's sum of info["cost"]
 
@@ -23,17 +23,29 @@ class Problem(gymnasium.Env):
         """What a practitioner would do. Its constants were tuned on seeds below 2,000."""
         raise NotImplementedError
 
+    @property
+    def plain_rule(self) -> Policy:
+        """What a user starts from, where `rule` takes a specialist."""
+        return self.rule
+
     def best(self, seeds: Sequence[int]) -> Score:
-        """The optimum on these episodes, or a bound on it."""
+        """The optimum on these episodes, a bound on it, or else the best known policy's score."""
+        raise NotImplementedError
+
+    def resample(self) -> None:
+        """Redraw from `np_random` all that was drawn and that the decision maker cannot know."""
         raise NotImplementedError
 
     def score(self, policy: Policy, seeds: Sequence[int]) -> Score:
         earned = cost = 0.0
         for seed in seeds:
             (observation, info), is_over = self.reset(seed=seed), False
+            if hasattr(policy, "reset"):
+                policy.reset()
             while not is_over:
                 action = policy(observation, action_mask=info.get("action_mask"))
-                observation, reward, is_over, _, info = self.step(action)
+                observation, reward, terminated, truncated, info = self.step(action)
+                is_over = terminated or truncated
                 earned, cost = earned + reward, cost + info.get("cost", 0.0)
         costs = {} if self.limit is None else {"cost": float(cost) / len(seeds)}
         return {"return": float(earned) / len(seeds), **costs}
@@ -63,6 +75,9 @@ class SetProblem(Problem):
             self.reset(seed=seed)
             total += self.optimum()
         return {"return": float(total) / len(seeds)}
+
+    def resample(self) -> None:
+        """The whole instance is in view."""
 
     def draw(self, size: int) -> None:
         """Make a new instance."""

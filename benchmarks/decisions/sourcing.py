@@ -38,12 +38,15 @@ class Sourcing(Problem):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        random, shape = self.np_random, (self.weeks + 1, len(PRICES))
-        self.quotes = PRICES * random.choice(FACTORS, shape)
-        self.is_available = random.random(shape) < AVAILABLE
-        self.demands = random.poisson(DEMAND, self.weeks).tolist()
-        self.stock, self.week = float(random.integers(5, 31)), 0
+        self._draw()
+        self.stock, self.week = float(self.np_random.integers(5, 31)), 0
         return self._look()
+
+    def resample(self) -> None:
+        """Only this week's offers are known."""
+        offers = self.quotes[self.week], self.is_available[self.week]
+        self._draw()
+        self.quotes[self.week], self.is_available[self.week] = offers
 
     def step(self, action: dict[str, Any]) -> Any:
         supplier = int(action["supplier"])
@@ -96,6 +99,12 @@ class Sourcing(Problem):
             cheapest = np.minimum(np.minimum(least[0, :, None, None], least[1, :, None]), least[2])
             euros = np.einsum("i,j,k,ijks->s", *odds, cheapest)
         return ahead
+
+    def _draw(self) -> None:
+        random, shape = self.np_random, (self.weeks + 1, len(PRICES))
+        self.quotes = PRICES * random.choice(FACTORS, shape)
+        self.is_available = random.random(shape) < AVAILABLE
+        self.demands = random.poisson(DEMAND, self.weeks).tolist()
 
     def _look(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         observation = {

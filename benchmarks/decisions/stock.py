@@ -38,11 +38,15 @@ class Stock(Problem):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        shapes = np.resize(MEANS, self.days) / (VARIANCE - 1)
-        self.demands = self.np_random.negative_binomial(shapes, 1 / VARIANCE).tolist()
+        self.resample()
         self.stock = int(self.np_random.integers(STARTS.start, STARTS.stop))
         self.due = self.day = 0
         return self._look(), {}
+
+    def resample(self) -> None:
+        """Days are independent, and past demand is never read again."""
+        shapes = np.resize(MEANS, self.days) / (VARIANCE - 1)
+        self.demands = self.np_random.negative_binomial(shapes, 1 / VARIANCE).tolist()
 
     def step(self, cases: int) -> Any:
         demand = self.demands[self.day]

@@ -113,6 +113,7 @@ def test_observations_fit_their_space_even_at_twice_the_size(name):
         seen.append(observation)
         return env.rule(observation, action_mask)
 
+    watched.reset = getattr(env.rule, "reset", lambda: None)
     assert env.score(watched, range(3)) == env.score(env.rule, range(3))
     assert all(observation in env.observation_space for observation in seen)
 
