@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from benchmarks.runner.tables import table
-from tfagents_lite.core.agent import runtime_of
+from tfagents_lite.agents.core.agent import runtime_of
 from tfagents_lite.parts.state import Kind
 
 ROWS = 2000  # of replay

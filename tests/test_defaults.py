@@ -4,8 +4,8 @@ import keras
 import pytest
 
 import tfagents_lite as tfl
-from tfagents_lite.core.defaults import TaskFacts, defaults
 from tfagents_lite.errors import SettingError
+from tfagents_lite.training.learner.defaults import TaskFacts, defaults
 
 
 class Worded(tfl.Agent):

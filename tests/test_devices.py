@@ -22,7 +22,7 @@ VECTOR, PICTURE = spaces.Box(0, 1, (3,)), spaces.Dict(view=spaces.Box(0, 255, (8
 def gpu(monkeypatch):
     found = [types.SimpleNamespace(name=GPU)]
     monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind=None: found)
-    monkeypatch.setattr("tfagents_lite.core.placing.tf.device", scope := Scopes())
+    monkeypatch.setattr("tfagents_lite.agents.core.placing.tf.device", scope := Scopes())
     return scope
 
 

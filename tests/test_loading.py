@@ -16,7 +16,7 @@ from gymnasium.envs.classic_control import PendulumEnv
 
 import tfagents_lite as tfl
 from tfagents_lite.errors import EnvError, LoadError, SettingError, TrainingWarning
-from tfagents_lite.storage import archive
+from tfagents_lite.training.storage import archive
 
 SMALL = {"seed": 0, "n_envs": 2, "run_eagerly": True}
 OBSERVATION = np.array([0.1, -0.2, 0.05, 0.3], np.float32)

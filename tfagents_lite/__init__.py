@@ -20,20 +20,20 @@ if TYPE_CHECKING:
         schedules,
         spaces,
     )
-    from tfagents_lite.acting.exported import load_policy
     from tfagents_lite.agents import A2C, DQN, PPO, SAC, TD3, GaussianQ, NStepQ, load
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
     from tfagents_lite.data.dataset import Dataset
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
-    from tfagents_lite.evaluation.collecting import collect
-    from tfagents_lite.evaluation.env_check import check_env
-    from tfagents_lite.evaluation.evaluating import evaluate
     from tfagents_lite.experiments import compare, estimate, plot_runs, solve, tune
-    from tfagents_lite.reporting.history import History
+    from tfagents_lite.policies.collecting import collect
+    from tfagents_lite.policies.evaluating import evaluate
+    from tfagents_lite.policies.exported import load_policy
     from tfagents_lite.settings import checks
     from tfagents_lite.settings.declaring import setting
-    from tfagents_lite.sources.external import External
+    from tfagents_lite.training.env_check import check_env
+    from tfagents_lite.training.reporting.history import History
+    from tfagents_lite.training.sources.external import External
 
 __all__ = [
     "A2C",
@@ -77,17 +77,17 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "TD3"), "agents"),
     **dict.fromkeys(("compare", "estimate", "plot_runs", "solve", "tune"), "experiments"),
-    "Agent": "core.agent",
+    "Agent": "agents.core.agent",
     "Dataset": "data.dataset",
-    "External": "sources.external",
-    "History": "reporting.history",
+    "External": "training.sources.external",
+    "History": "training.reporting.history",
     "Rollout": "data.rollout",
     "TensorFlowEnv": "envs",
-    "check_env": "evaluation.env_check",
-    "collect": "evaluation.collecting",
-    "evaluate": "evaluation.evaluating",
+    "check_env": "training.env_check",
+    "collect": "policies.collecting",
+    "evaluate": "policies.evaluating",
     "load": "agents",
-    "load_policy": "acting.exported",
+    "load_policy": "policies.exported",
     "setting": "settings.declaring",
 }
 

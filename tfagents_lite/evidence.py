@@ -114,6 +114,11 @@ def judge_limit(costs: ArrayLike, limit: float) -> LimitVerdict:
     return LimitVerdict(mean, low, high, "cannot tell", needed)
 
 
+def standard_error(values: np.ndarray) -> float:
+    """Of the mean. It serves to steer and to rank, and gives no verdict."""
+    return float(values.std()) / math.sqrt(max(len(values) - 1, 1))
+
+
 def allowance(limit: float) -> float:
     """The highest mean cost that keeps `limit`."""
     return limit + TOLERANCE * abs(limit)

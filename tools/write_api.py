@@ -13,17 +13,17 @@ from typing import Any
 import gymnasium
 
 import tfagents_lite as tfl
-from tfagents_lite.acting.policy import Policy
-from tfagents_lite.core.algorithm import Algorithm
-from tfagents_lite.core.defaults import Defaulting
-from tfagents_lite.evaluation.scores import Evaluation
+from tfagents_lite.agents.core.training_envs import TrainingEnvs
 from tfagents_lite.experiments import Comparison, Estimate, Scores, Solution
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
-from tfagents_lite.reporting.video import Video
+from tfagents_lite.policies.policy import Policy
+from tfagents_lite.policies.scores import Evaluation
+from tfagents_lite.policies.video import Video
 from tfagents_lite.settings.declaring import Setting
 from tfagents_lite.training.interaction import Interaction
-from tfagents_lite.training.training_envs import TrainingEnvs
+from tfagents_lite.training.learner.algorithm import Algorithm
+from tfagents_lite.training.learner.defaults import Defaulting
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
@@ -31,7 +31,7 @@ FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
 RESULTS += [Interaction, Estimate, Solution]
 # What only the package's own modules use of public classes: of any class, and of one.
-INTERNAL = {"part_context", "kind", "warnings", "untraced", "derived", "task", "rows"}
+INTERNAL = {"part_context", "kind", "warnings", "derived", "task", "rows"}
 INTERNAL_OF = {
     "Checkpoint": {"saved", "writes_in"},
     "Memory": {"cells"},

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfagents_lite import agents
-from tfagents_lite.core.common_settings import AgentSettings
 from tfagents_lite.errors import SettingError
 from tfagents_lite.settings.checks import checked
 from tfagents_lite.settings.declaring import Setting, included_parts
+from tfagents_lite.training.learner.common_settings import AgentSettings
 
 STUB = Path(__file__).resolve().parent.parent / "tfagents_lite" / "agents" / "__init__.pyi"
 AGENTS = sorted((getattr(agents, name) for name in agents.__all__), key=lambda a: len(a.__mro__))

@@ -12,8 +12,8 @@ from gymnasium import spaces
 import tfagents_lite as tfl
 from tests.agents import by_hand
 from tests.agents.known_envs import Scripted, Step
-from tfagents_lite.acting import actors as acting
-from tfagents_lite.core.agent import runtime_of
+from tfagents_lite.agents.core.agent import runtime_of
+from tfagents_lite.training.acting import conversion
 
 TOUR = [Step(state, 1.0, (state + 1) % 4, terminated=state == 3) for state in range(4)]
 WARNING = tfl.errors.TrainingWarning
@@ -75,12 +75,12 @@ def test_convolutions_act_through_xnnpack_where_weights_last(calls, xnnpack):
     image += [layers.BatchNormalization(), layers.Conv2D(3, (2, 1)), layers.Flatten()]
     agent = make(Echo, *image, rollout_length=calls)
     runtime, generator = runtime_of(agent).acting, np.random.default_rng(0)
-    actor = runtime.actor(4, explore=True)
+    actor = runtime.training_actor(runtime.choosing.codec, 4)
     states, no_spread = np.float32([[0], [1], [2], [3]]), np.ones((4, runtime.noise_size), "f4")
     for _ in range(2):
         for weight in agent.network.trainable_weights:
             weight.assign(generator.normal(0, 0.3, weight.shape))
-        actor.set_weights(runtime.read_weights())
+        actor.set_weights(runtime.choosing.read())
         codes, _ = actor([states], states[:, :0], no_spread)
         means = agent.network(np.eye(4, dtype=np.float32))["policy"].numpy()[:, 0]
         assert codes[:, 0] == pytest.approx(means, abs=1e-3)
@@ -112,11 +112,11 @@ def test_a_model_that_does_not_convert_trains_through_tensorflow_with_one_warnin
 
 
 def test_a_conversion_that_disagrees_with_keras_is_not_used(monkeypatch):
-    class Wrong(acting.LiteRTActor):
+    class Wrong(conversion.LiteRTActor):
         def set_weights(self, weights):
             super().set_weights(-weights)
 
-    monkeypatch.setattr(acting, "LiteRTActor", Wrong)
+    monkeypatch.setattr(conversion, "LiteRTActor", Wrong)
     agent = make(Echo)
     with pytest.warns(WARNING, match="other actions than Keras"):
         score = agent.evaluate(episodes=1).mean

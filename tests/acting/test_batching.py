@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import utils
 
-from tfagents_lite.acting import batching
 from tfagents_lite.errors import EnvError
+from tfagents_lite.policies import batching
 from tfagents_lite.spaces.observations import Codec
 
 BOX, THREE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3, start=-1)

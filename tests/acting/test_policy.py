@@ -4,9 +4,8 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler
-from tfagents_lite.acting.policy import Policy
-from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.errors import EnvError, SettingError
+from tfagents_lite.policies.policy import Policy
 from tfagents_lite.spaces.observations import Codec
 
 SEEN = [0.5, -0.5]
@@ -77,10 +76,14 @@ def test_rows_are_reset_singly_and_their_number_is_kept(agent):
     ],
 )
 def test_flags_of_0_and_1_are_taken_unless_they_could_be_indices(count, rows, fresh):
-    def count_steps(codec, blocks, state, explore):
-        return [state[:, 0], state + 1]
+    class CountsSteps:
+        state_size, noise_size = 1, 0
 
-    policy = Policy(lambda: Codec(spaces.Discrete(2), spaces.Discrete(2), None), count_steps, 1)
+        def actor(self, *_):
+            return lambda blocks, state, noise: (state, state + 1)
+
+    codec = Codec(spaces.Discrete(2), spaces.Discrete(2), None)
+    policy = Policy(codec, CountsSteps(), np.zeros(0), False, np.random.default_rng(0))
     policy.act_batch([0] * count)
     if fresh is None:
         with pytest.raises(SettingError, match="could be flags or indices"):
@@ -93,15 +96,5 @@ def test_flags_of_0_and_1_are_taken_unless_they_could_be_indices(count, rows, fr
 def test_a_large_batch_goes_in_pieces(agent, monkeypatch):
     seen = np.random.default_rng(0).normal(size=(7, 2))
     whole = agent.policy().act_batch(seen)
-    monkeypatch.setattr("tfagents_lite.acting.policy.MAX_VALUES", 6)
+    monkeypatch.setattr("tfagents_lite.policies.policy.MOST_BATCH_VALUES", 6)
     np.testing.assert_allclose(agent.policy().act_batch(seen), whole, rtol=1e-4)
-
-
-def test_a_policy_follows_a_change_once_acting_is_reset(agent, monkeypatch):
-    policy, acting = agent.policy(), runtime_of(agent).acting
-    assert play(policy, 1) != [1]
-    with monkeypatch.context() as patch:
-        patch.setattr(type(agent), "choose", lambda _, seen, state, __: (2 * seen[0][:, :1], state))
-        acting.reset()
-        assert (play(policy, 1), acting.noise_size) == ([1], 0)
-    acting.reset()

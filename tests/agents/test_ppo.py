@@ -79,10 +79,13 @@ def test_no_step_is_taken_once_the_kl_passes_its_limit():
     assert metrics["updates"] == taken
 
 
-def test_the_default_kl_limit_gives_way_to_overlap_and_a_given_one_does_not():
-    assert tfl.PPO("CartPole-v1").target_kl > 0
-    assert tfl.PPO("CartPole-v1", overlap=True).target_kl is None
-    assert tfl.PPO("CartPole-v1", overlap=True, target_kl=0.1).target_kl == 0.1
+def test_the_lateness_of_an_overlapped_policy_does_not_count_towards_the_kl():
+    settings = {"n_envs": 2, "rollout_length": 8, "hidden": (4,), "epochs": 1, "seed": 0}
+    agent = tfl.PPO("CartPole-v1", overlap=True, learning_rate=0.3, **settings)
+    assert agent.target_kl == tfl.PPO.declared["target_kl"].default
+    metrics = agent.fit(64, verbose=0).metrics
+    assert metrics["kl"].max() > 1.5 * agent.target_kl  # so the policy that acted was far behind
+    assert metrics["updates"].sum() == 4
 
 
 def test_the_policy_stays_as_it_is_until_there_is_a_reward():

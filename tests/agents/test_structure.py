@@ -11,8 +11,8 @@ import pytest
 import tfagents_lite as tfl
 from tfagents_lite import agents
 from tfagents_lite.parts.state import find_state
-from tfagents_lite.storage import archive
-from tfagents_lite.storage.migrations import _ABSENT
+from tfagents_lite.training.storage import archive
+from tfagents_lite.training.storage.migrations import _ABSENT
 
 PACKAGE = Path(tfl.__file__).parent
 AGENTS = [getattr(agents, name) for name in agents.__all__]

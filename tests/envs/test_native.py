@@ -11,7 +11,7 @@ from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, VALID, Layo
 from tfagents_lite.envs.batches import as_batch
 from tfagents_lite.envs.maker import discover_codec
 from tfagents_lite.errors import EnvError
-from tfagents_lite.sources.collector import Collector
+from tfagents_lite.training.sources.collector import Collector
 
 SHORT = {"max_num_frames_per_episode": 20, "img_height": 36, "img_width": 36}
 

@@ -4,14 +4,14 @@ from gymnasium import spaces
 from PIL import Image
 
 import tfagents_lite as tfl
+from tfagents_lite.agents.core.agent import runtime_of
 from tfagents_lite.cli.main import main
-from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.data.layout import FIRST, REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
 from tfagents_lite.envs.maker import EnvMaker, discover_codec, is_safe_id
 from tfagents_lite.envs.players.seat import Opponent
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
-from tfagents_lite.sources import self_play
-from tfagents_lite.sources.collector import Collector
+from tfagents_lite.training.acting import self_play
+from tfagents_lite.training.sources.collector import Collector
 
 wrappers = pytest.importorskip("pettingzoo.utils.wrappers")
 from tests.envs.games import Nim, Relay, Shifts, perfect_nim  # noqa: E402
@@ -294,10 +294,10 @@ def test_with_overlap_a_past_copy_does_not_depend_on_which_thread_is_first():
     # Whether the update has finished or not yet begun, the copy is of the weights that act.
     agent = tfl.A2C(Nim, seed=0, overlap=True)
     runtime = runtime_of(agent)
-    past, first = runtime.source.past, runtime.acting.read_weights()
+    past, first = runtime.source.past, runtime.acting.choosing.read()
     agent.fit(400, verbose=0)
-    assert not np.array_equal(first, runtime.acting.read_weights())
-    past.prepare(first, 10_000, in_litert=True)
+    assert not np.array_equal(first, runtime.acting.choosing.read())
+    past.prepare(first, 10_000)
     stacks = past.named_state()["weights"].values()
     assert all(np.array_equal(stack[0], stack[1]) for stack in stacks)
 

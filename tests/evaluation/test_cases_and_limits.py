@@ -10,7 +10,7 @@ from tests.envs.games import Nim
 from tests.sources.worker_envs import Dial
 from tests.training.clockwork import RETURN, Clock, Tally, TensorClock
 from tfagents_lite.errors import EnvError, SettingError
-from tfagents_lite.evaluation.scores import Evaluation
+from tfagents_lite.policies.scores import Evaluation
 
 DAYS = [{"day": day} for day in (5, 2, 9)]
 

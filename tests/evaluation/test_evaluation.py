@@ -11,7 +11,7 @@ from gymnasium.wrappers import TimeLimit
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler, Scribe, TensorWalk, Walk, assert_same
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
-from tfagents_lite.evaluation import playing
+from tfagents_lite.policies import playing
 
 
 class Scheduled(Walk):

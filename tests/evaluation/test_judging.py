@@ -14,10 +14,10 @@ from tests.reporting.test_logs import column, read_events
 from tests.training.clockwork import RETURN, Clock, Tally, TensorClock
 from tfagents_lite.callbacks import Callback, Evaluate
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.evaluation.evaluating import Evaluation, evaluate
 from tfagents_lite.evidence import interval
-from tfagents_lite.reporting.history import History
+from tfagents_lite.policies.evaluating import Evaluation, evaluate
 from tfagents_lite.training.health import Health
+from tfagents_lite.training.reporting.history import History
 
 
 @pytest.fixture(scope="module")

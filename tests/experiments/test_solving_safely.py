@@ -19,7 +19,7 @@ from tests.training.clockwork import Tally
 from tfagents_lite import agents
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning, WorkerError
 from tfagents_lite.experiments.solving.legs import GRACE
-from tfagents_lite.sources import hosts
+from tfagents_lite.training.sources import hosts
 
 KEY = "<b>cost"
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfagents_lite.errors import SettingError
 from tfagents_lite.programs import graphs
-from tfagents_lite.programs.compiling import compile_call, trace
+from tfagents_lite.programs.compiling import Compiler, trace
 
 SPECS = [tf.TensorSpec([2], tf.float32)]
 
@@ -12,7 +12,9 @@ SPECS = [tf.TensorSpec([2], tf.float32)]
 @pytest.mark.parametrize(("eager", "xla"), [(True, False), (False, False), (False, True)])
 def test_a_call_reads_and_writes_live_variables_and_keeps_no_view_of_its_input(eager, xla):
     total, last = tf.Variable([1.0, 2.0]), tf.Variable([0.0, 0.0])
-    call = compile_call(lambda x: [total.assign_add(x) + 0, last.assign(x) + 0], SPECS, eager, xla)
+    call = Compiler(eager).compile(
+        None, lambda x: [total.assign_add(x) + 0, last.assign(x) + 0], SPECS, xla
+    )
     array = np.float32([10, 20])
     assert call(array)[0].numpy().tolist() == [11, 22]
     total.assign([0.0, 1.0])
@@ -26,7 +28,7 @@ def test_an_operation_that_xla_lacks_is_named_with_a_way_out():
         return [tf.strings.to_number(tf.strings.as_string(x))]
 
     with pytest.raises(SettingError, match=r"AsString.*run_eagerly=True"):
-        compile_call(function, SPECS, eager=False)(np.float32([1, 2]))
+        Compiler().compile(None, function, SPECS)(np.float32([1, 2]))
 
 
 def test_a_graph_is_named_by_what_it_computes_and_not_by_its_labels():

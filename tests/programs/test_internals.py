@@ -15,7 +15,7 @@ import pytest
 import tensorflow as tf
 
 from tfagents_lite.programs import internals
-from tfagents_lite.programs.compiling import compile_call
+from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.programs.internals import MissingInternal
 
 CONTEXT = "tensorflow.python.eager.context"
@@ -53,7 +53,7 @@ def hide(monkeypatch):
 
 def run_a_new_program():
     factor = next(_numbers)
-    call = compile_call(lambda x: [factor * x], [tf.TensorSpec([2])], eager=False, xla=False)
+    call = Compiler().compile(None, lambda x: [factor * x], [tf.TensorSpec([2])], xla=False)
     return (call(np.float32([1, 2]))[0].numpy() / factor).tolist()
 
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tfagents_lite.programs import compiling, sharing
-from tfagents_lite.programs.description import Description
+from tfagents_lite.programs.internals import layers_of
 from tfagents_lite.schedules import Cosine, Exponential, InverseTime, Linear, Piecewise
 
 SMALL = {"hidden": (4,), "n_envs": 2, "rollout_length": 4}
@@ -18,8 +18,8 @@ PAY = 1.0
 @pytest.fixture
 def traces(monkeypatch):
     """The functions that were traced for a call."""
-    made, make = [], compiling._make
-    monkeypatch.setattr(compiling, "_make", lambda *given: made.append(1) or make(*given))
+    made, make = [], compiling.Compiler._trace
+    monkeypatch.setattr(compiling.Compiler, "_trace", lambda *given: made.append(1) or make(*given))
     return made
 
 
@@ -47,7 +47,7 @@ def test_configure_traces_nothing_and_takes_effect(traces):
     changes = {"gamma": 0.5, "entropy_weight": 0.0, "learning_rate": Linear(0.01, 0, 100)}
     agent = tfl.A2C("CartPole-v1", seed=0, **SMALL)
     agent.fit(0, verbose=0)
-    agent._runtime.acting.read_weights()
+    agent._runtime.acting.choosing.read()
     traces.clear()
     agent.configure(**changes)
     assert np.array_equal(
@@ -93,11 +93,9 @@ def seen(agent):
     return agent.fit(1, verbose=0).metrics["seen"][-1]
 
 
-def test_an_edit_to_a_class_a_global_or_an_environment_is_never_missed(monkeypatch, traces):
+def test_an_edit_to_a_class_a_global_or_an_environment_is_never_missed(monkeypatch):
     assert seen(Reports(Pays(), hidden=())) == 1
-    traces.clear()
     assert seen(Reports(Pays(), hidden=(), level=2.0)) == 2
-    assert not traces  # a user's classes share as ours do
     monkeypatch.setitem(globals(), "PAY", 3.0)
     assert seen(Reports(Pays(), hidden=())) == 3
     agent = Reports(env := Pays(), hidden=())
@@ -138,36 +136,45 @@ def test_a_program_follows_any_schedule(schedule, at_two):
     assert seen(agent) == pytest.approx(at_two)
 
 
-class Scale(keras.Layer):
-    def __init__(self, factor):
-        super().__init__()
-        self._factor = factor
+def test_a_file_that_traced_code_reads_is_read_again_for_a_new_agent(tmp_path):
+    class Reads(Pays):
+        def step(self, state, action, random):
+            return state, np.loadtxt(tmp_path / "pay").item() + 0 * state[:, 0], state[:, 0] < 0
 
-    def call(self, x):
-        return x * self._factor
-
-
-def network(factor=1.0, activation="relu", joins=keras.layers.Add):
-    inputs = keras.Input((3,))
-    hidden = keras.layers.Dense(3, activation)(Scale(factor)(inputs))
-    return keras.Model(inputs, joins()([inputs, hidden]))
+    for pay in (5, 35):
+        (tmp_path / "pay").write_text(str(pay))
+        agent = Reports(Reads(), hidden=())
+        assert seen(agent) == pay
+    with pytest.warns(tfl.errors.TrainingWarning, match="were cut"):
+        assert agent.evaluate(episodes=1, max_steps=2).mean == 70
 
 
-def test_networks_are_told_apart_by_all_but_their_weights_and_names():
-    plain = Description(network())
-    assert plain.summary == (Description(network()).key, True)
-    edits = [{"factor": 2.0}, {"activation": "tanh"}, {"joins": keras.layers.Subtract}]
-    assert all(Description(network(**edit)).key != plain.key for edit in edits)
+def test_a_users_agent_shares_machine_code_by_its_graph():
+    seen(Reports(Pays(), hidden=(), seed=0))
+    compiled = {*compiling._has_run}
+    assert seen(Reports(Pays(), hidden=(), seed=1, level=3.0)) == 3
+    assert compiling._has_run == compiled
 
 
-def test_code_that_may_read_the_outside_world_is_traced_every_time():
-    def imports():
-        import os
+def change_activation(agent):
+    next(x for x in layers_of(agent.network) if hasattr(x, "units")).activation = tf.nn.relu
 
-        return os.environ
 
-    for function in (imports, lambda: open("level").read(), lambda: pytest.level):  # noqa: SIM115
-        assert not Description(function).is_complete
+@pytest.mark.parametrize(
+    "edit",
+    [
+        change_activation,
+        lambda agent: setattr(agent.network.weights[0], "regularizer", keras.regularizers.L2(9.0)),
+        lambda agent: setattr(agent.optimizer, "clipvalue", 1e-6),
+        lambda agent: setattr(agent, "learn", lambda rollout: {}),
+    ],
+    ids=["activation", "regularizer", "optimizer", "method"],
+)
+@pytest.mark.long(but="optimizer")
+def test_a_built_in_agent_that_was_edited_by_hand_takes_no_others_program(edit):
+    plain = trained(tfl.A2C("CartPole-v1", seed=0, **SMALL))
+    edit(agent := tfl.A2C("CartPole-v1", seed=0, **SMALL))
+    assert not np.array_equal(trained(agent), plain)
 
 
 @pytest.mark.long

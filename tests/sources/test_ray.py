@@ -20,7 +20,7 @@ from tests.sources.worker_envs import (
 from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning, WorkerError
-from tfagents_lite.sources import hosts
+from tfagents_lite.training.sources import hosts
 
 pytestmark = pytest.mark.long
 LOOPBACK = "127.0.0.1"
@@ -127,7 +127,7 @@ def test_a_hanging_actor_times_out(shared, monkeypatch):
     agent, folder, _, _ = shared
     agent.fit(10, verbose=0)
     monkeypatch.setattr(agent._runtime.source, "_timeout", 1.0)
-    monkeypatch.setattr("tfagents_lite.sources.hosts.CLOSE_SECONDS", 0.5)
+    monkeypatch.setattr("tfagents_lite.training.sources.hosts.CLOSE_SECONDS", 0.5)
     order(folder, "once", "hang")
     with pytest.raises(WorkerError, match="worker_timeout"):
         agent.fit(100, verbose=0)

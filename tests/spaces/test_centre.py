@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tfagents_lite.acting import batching
-from tfagents_lite.acting.litert import open_model
+from tfagents_lite.policies import batching
 from tfagents_lite.programs.compiling import to_litert, trace
+from tfagents_lite.programs.litert import open_model
 from tfagents_lite.spaces import tensors
 from tfagents_lite.spaces.description import describe_codec, rebuild_codec, reconcile
 from tfagents_lite.spaces.observations import Codec

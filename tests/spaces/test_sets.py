@@ -11,10 +11,10 @@ from hypothesis import given
 
 import tfagents_lite as tfl
 from tests.spaces.strategies import nested_spaces, samples
-from tfagents_lite.acting import batching
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.networks.sets import SUM_SCALE, Messages
 from tfagents_lite.parts.encoder import Encoder
+from tfagents_lite.policies import batching
 from tfagents_lite.spaces import Pick, tensors
 from tfagents_lite.spaces.description import describe_codec, rebuild_codec, reconcile
 from tfagents_lite.spaces.observations import Codec

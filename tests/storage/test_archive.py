@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tfagents_lite.errors import LoadError, SettingError
-from tfagents_lite.storage import archive
+from tfagents_lite.training.storage import archive
 
 ARRAYS = {
     "matrix": np.arange(12, dtype=np.float32).reshape(3, 4),
@@ -197,7 +197,7 @@ def test_only_abandoned_partial_files_are_removed(path):
 # Forks writers, kills each at a random moment of its first few saves, and keeps what it left.
 KILLER = """
 import os, random, shutil, signal, sys, time
-from tfagents_lite.storage import archive
+from tfagents_lite.training.storage import archive
 
 source, folder = sys.argv[1:]
 header, arrays = archive.read(source)

@@ -20,10 +20,8 @@ from gymnasium.vector import utils
 import tfagents_lite as tfl
 from tests.fixtures.make_fixtures import FOLDER
 from tests.storage.sampled_env import Sampled, shake
-from tfagents_lite.acting import exported
-from tfagents_lite.core.agent import runtime_of
 from tfagents_lite.errors import EnvError, LoadError, SettingError
-from tfagents_lite.storage import exporting
+from tfagents_lite.policies import exported
 
 VECTOR = spaces.Box(-3, 3, (4,))
 BOUNDED = spaces.Box(np.array([0.0, -5.0]), np.array([0.1, 20.0]), dtype=np.float64)
@@ -162,7 +160,7 @@ def test_a_choose_that_needs_its_batch_size_serves_batches(tmp_path):
 @pytest.mark.parametrize("target", ["policy.tflite", "saved_model"])
 def test_an_exploring_export_draws_as_the_agent_does(target, tmp_path):
     agent, seen, mask = agent_for("masked"), [1, 0, -1, 2], [0, 1, 1, 1, 0, 1]
-    exporting.export(runtime_of(agent).acting, tmp_path / target, explore=True)
+    agent.export(tmp_path / target, explore=True)
     policy, again = (tfl.load_policy(tmp_path / target, seed=0) for _ in range(2))
     batch = {"observations": [seen] * 4000, "action_masks": [mask] * 4000}
     actions = policy.act_batch(**batch)

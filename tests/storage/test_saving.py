@@ -15,7 +15,7 @@ from hypothesis import given, settings
 import tfagents_lite as tfl
 from tests.spaces.strategies import nested_spaces, samples
 from tests.storage.sampled_env import Sampled, shake
-from tfagents_lite.storage import archive
+from tfagents_lite.training.storage import archive
 
 COMMON = {
     "seed": 3,

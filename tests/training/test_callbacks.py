@@ -12,8 +12,8 @@ import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Spy, Tally
 from tfagents_lite.callbacks import Checkpoint, Evaluate, LivePlot, StopAtReturn
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.storage import archive
 from tfagents_lite.training import checkpoint
+from tfagents_lite.training.storage import archive
 
 
 class Peaked(Tally):

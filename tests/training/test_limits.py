@@ -1,5 +1,7 @@
 """Training under limits, on bandits whose constrained optimum is known."""
 
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from gymnasium import spaces
 import tfagents_lite as tfl
 from tests.cli.test_parsing import read
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
-from tfagents_lite.evaluation.shipping import Shipping
+from tfagents_lite.training.controllers.shipping import Trial
 
 SMALL = {"seed": 0, "hidden": (16,)}
 SHORT = {"n_envs": 2, "rollout_length": 16}
@@ -61,20 +63,81 @@ def test_the_greedy_policy_keeps_the_limit_and_uses_its_room(name, steps):
     # It swings about the slope of the reward there, for each unit of cost.
     prices = history.logged["multiplier/cost"]
     assert prices[len(prices) // 2 :].min() < 0.05 * 1.3 and prices[len(prices) // 2 :].max() > 0.04
-    result = agent.evaluate(episodes=2)
+    result = agent.evaluate(episodes=60)
     assert result.keeps_limits and result.mean == pytest.approx(dose * (8 - dose), rel=1e-3)
     doses = history.episode_info["cost"] / 100
     np.testing.assert_allclose(history.episode_returns, doses * (8 - doses), atol=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("cost", "error", "replaces"), [(100, 0, True), (103, 0, False), (99, 3, True), (99, 5, False)]
+    ("cost", "error", "replaces"), [(100, 0, True), (103, 0, False), (99, 2, True), (99, 5, False)]
 )
 def test_a_higher_return_must_keep_the_limit_with_room_for_chance(cost, error, replaces):
-    shipping = Shipping(tfl.A2C(Levers, limits={"dust": 100}, **SMALL)._runtime, None)
-    old = {"returns": [1, 1], "costs": {"dust": (90, 0)}}
-    new = {"returns": [2, 2], "costs": {"dust": (cost, error)}}
-    assert shipping._is_better(new, old) == replaces
+    def trial(mean_return, cost, error):
+        costs = cost + error * np.sqrt(399) * np.resize([-1, 1], 400)
+        return Trial(0, np.full(400, mean_return), {"dust": costs})
+
+    assert trial(2, cost, error).beats(trial(1, 90, 0), {"dust": 100}) == replaces
+
+
+def test_a_trial_that_happened_to_have_no_accident_displaces_no_proven_policy():
+    lucky = Trial(0, np.full(8, 2.0), {"cost": np.zeros(8)})
+    proven = Trial(0, np.ones(400), {"cost": np.float64(np.arange(400) % 50 == 0)})
+    assert proven.beats(lucky, {"cost": 0.1}) and not lucky.beats(proven, {"cost": 0.1})
+
+
+class Accidents(gymnasium.Env):
+    """Ten steps, each with an accident at this rate, whatever the action."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+    rate, cost = 0.03, 1.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        cost = self.cost * (self.np_random.random() < self.rate)
+        return 0, float(action), self.time == 10, False, {"cost": cost}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_short_fit_is_never_silent_on_a_limit_that_no_policy_keeps(seed):
+    agent = tfl.A2C(Accidents, limits={"cost": 0.1}, **SMALL | SHORT | {"seed": seed})
+    with pytest.warns(TrainingWarning, match="over its limits|Too few episodes"):
+        agent.fit(64 * (seed + 1) ** 2, verbose=0)
+
+
+def test_every_fit_says_so_once_costs_have_doubled_unannounced():
+    envs = []
+
+    def make():
+        envs.append(env := Accidents())
+        env.rate, env.cost = 1.0, 0.095
+        return env
+
+    agent = tfl.A2C(make, limits={"cost": 1.0}, **SMALL, **SHORT)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*limits")
+        agent.fit(6400, verbose=0)
+    for env in envs:
+        env.cost *= 2
+    for steps in (320, 64, 32, 320):
+        with pytest.warns(TrainingWarning, match=r"over its limits.* \(limit 1: "):
+            agent.fit(steps, verbose=0)
+
+
+def test_a_loop_of_ones_own_and_cloning_are_not_silent_either():
+    env = Levers()
+    external = tfl.External(env.observation_space, env.action_space)
+    agent = tfl.A2C(external, limits={"dust": 1}, rollout_length=4, run_eagerly=True, **SMALL)
+    with pytest.warns(TrainingWarning, match="over its limits"), agent.interact(verbose=0) as loop:
+        for _ in range(4):
+            loop.step(*env.step(loop.reset(*env.reset())))
+    with pytest.warns(TrainingWarning, match="holds no costs"):
+        agent.imitate(tfl.collect("random", Levers, 8), 1, verbose=0)
 
 
 @pytest.mark.long
@@ -98,7 +161,7 @@ def test_a_slack_limit_changes_nothing():
 
 @pytest.mark.long
 def test_fit_says_when_no_policy_kept_the_limit():
-    with pytest.warns(TrainingWarning, match=r"lowest cost reached was dust=5.0 \(limit 1\)"):
+    with pytest.warns(TrainingWarning, match=r"The policy has dust=5.0 \(limit 1: broken\)"):
         tfl.A2C(Levers, limits={"dust": 1}, **SMALL, **SHORT).fit(8000, verbose=0)
 
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tfagents_lite.errors import DivergenceError, EnvError, SettingError
-from tfagents_lite.storage.restoring import is_own_past
+from tfagents_lite.training.storage.restoring import is_own_past
 
 BOX, PUSH, THREE = spaces.Box(-1.0, 1.0, (2,)), spaces.Box(0.0, 4.0, (2,)), spaces.Discrete(3)
 SMALL = {"seed": 0, "hidden": (32,)}

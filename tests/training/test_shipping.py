@@ -60,7 +60,8 @@ def test_training_is_the_same_whichever_is_shipped_and_wherever_it_is_cut():
     for agent, parts in ((latest, [4096]), (whole, [4096]), (cut, [2400, 32, 1664])):
         for steps in parts:
             agent.fit(steps, verbose=0)
-    assert weights(cut).tolist() == weights(whole).tolist() != weights(latest).tolist()
+    assert weights(cut).tolist() == weights(whole).tolist() == weights(latest).tolist()
+    assert cut.value(0) == whole.value(0) != latest.value(0)
     assert cut.history.episode_returns.tolist() == latest.history.episode_returns.tolist()
 
 
@@ -70,3 +71,38 @@ def test_weights_that_the_user_sets_are_trained_on():
     agent.network.set_weights([np.ones_like(weight) for weight in agent.network.get_weights()])
     agent.fit(512, verbose=0)
     assert (weights(agent) == 1).all()
+
+
+def test_retraining_on_a_task_that_changed_unannounced_ships_the_new_policy(tmp_path):
+    class Dearer(Levers):
+        pays = (0.5, -1.0, -1.0)
+
+    Dearer.__name__ = "Levers"  # so that loading sees no other task
+    agent = tfl.A2C(Levers, entropy_weight=0.3, **SMALL)
+    agent.fit(40_000, verbose=0)
+    agent.save(tmp_path / "a.agent")
+    agent = tfl.load(tmp_path / "a.agent", Dearer)
+    assert agent.act(0) == 2
+    agent.fit(9000, verbose=0)
+    assert agent.act(0) == 0
+
+
+def test_a_file_gives_the_shipped_weights_or_the_last_ones(tmp_path):
+    best, latest = (tfl.A2C(Levers, shipped=shipped, **SMALL) for shipped in ("best", "latest"))
+    for agent in (best, latest):
+        agent.fit(4096, verbose=0)
+    best.save(path := tmp_path / "a.agent")
+    assert tfl.load(path, Levers).value(0) == best.value(0) != latest.value(0)
+    assert tfl.load(path, Levers, shipped="latest").value(0) == latest.value(0)
+
+
+def test_weights_set_by_hand_are_noticed_at_once_and_saved(tmp_path):
+    agent = tfl.A2C(Levers, **SMALL)
+    agent.fit(4096, verbose=0)
+    assert agent.act(0) == 2
+    bias = next(weight for weight in agent.network.weights if weight.shape == (3,))
+    for lever in (0, 1):
+        bias.assign(60.0 * np.eye(3)[lever])
+        assert agent.act(0) == agent.action_probabilities(0).argmax() == lever
+    agent.save(tmp_path / "a.agent")
+    assert tfl.load(tmp_path / "a.agent", Levers).act(0) == 1

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from typing_extensions import dataclass_transform
 
 from tfagents_lite.agents import a2c, dqn, gaussian_q, nstep_q, ppo, sac, td3
-from tfagents_lite.core.loading import load as load
+from tfagents_lite.agents.core.loading import load as load
 from tfagents_lite.schedules import Schedule
 
 __all__ = ["A2C", "DQN", "PPO", "SAC", "TD3", "GaussianQ", "NStepQ"]

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import ops, parts
-from tfagents_lite.core.agent import Agent
+from tfagents_lite.agents.core.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise

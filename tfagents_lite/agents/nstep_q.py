@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfagents_lite import ops, parts
-from tfagents_lite.core.agent import Agent
+from tfagents_lite.agents.core.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfagents_lite import ops, parts
-from tfagents_lite.core.agent import Agent
+from tfagents_lite.agents.core.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
@@ -54,8 +54,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     @classmethod
     def suited_to(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         suited = super().suited_to(settings)
-        # A late policy, or a network's dropout, could pass the limit before any step.
-        if settings["overlap"] or settings["network"]:
+        if settings["network"]:  # whose dropout could pass the limit before any step
             suited["target_kl"] = None
         return suited
 
@@ -90,15 +89,15 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         advantages = model.advantages(rollout, normalized - old.values)
         fixed = (
             model.acted_log_probs(rollout, old),
+            old.policy.log_prob(rollout.actions),  # the same, unless `overlap` made acting late
             advantages,
             model.scale.adapt(returns, rollout.valid),
         )
         minibatch, count = rollout.minibatches(fixed, self.batch_size, self.epochs, self.random())
-        stop = (
-            (lambda metrics: ~self._is_near(metrics["kl"])) if self.target_kl is not None else None
-        )
+        stop = None if self.target_kl is None else lambda found: ~self._is_near(found["moved"])
         before = self._updater.count()
         metrics = ops.repeat(lambda index: self._update(*minibatch(index)), count, stop)
+        del metrics["moved"]
         self.histogram("targets", normalized)
         self.histogram("values", old.values)
         return {
@@ -110,27 +109,39 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
 
     def _update(self, batch: Rollout, fixed: tuple[tf.Tensor, ...]) -> Metrics:
         """Descend −min(r·A, clip(r)·A) + c·(G − V)² − β·H(π), with r = π / π_old (eq. 7 and 9)."""
-        (old_log_probs, advantages, targets), clip = fixed, self.current(self.clip_ratio)
+        acted_log_probs, old_log_probs, advantages, targets = fixed
+        clip = self.current(self.clip_ratio)
         with tf.GradientTape() as tape:
             policy, values, _ = self._model.predict(batch, training=True)
-            log_ratios = policy.log_prob(batch.actions) - old_log_probs
+            log_probs = policy.log_prob(batch.actions)
+            log_ratios = log_probs - acted_log_probs
             policy_loss = batch.mean(ops.clipped_surrogate(log_ratios, advantages, clip))
             value_loss = batch.mean(ops.squared(values, targets))
             entropy = batch.mean(policy.entropy())
             loss = policy_loss + self.value_weight * value_loss - self._model.entropy_bonus(entropy)
-        change = tf.exp(tf.minimum(log_ratios, 20.0)) - 1.0
-        kl = batch.mean(change - log_ratios)  # an estimate that is never negative
-        is_wanted = self._is_near(kl) if self.target_kl is not None else None
+        moved = batch.mean(_kl_estimates(log_probs - old_log_probs))
+        is_wanted = self._is_near(moved) if self.target_kl is not None else None
         norm = self.minimize(tape, loss, only_if=is_wanted)
         return {
             "loss": loss,
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,
-            "kl": kl,
-            "clip_fraction": batch.mean(tf.cast(tf.abs(change) > clip, tf.float32)),
+            "kl": batch.mean(_kl_estimates(log_ratios)),
+            "moved": moved,
+            "clip_fraction": batch.mean(tf.cast(tf.abs(_change(log_ratios)) > clip, tf.float32)),
             "gradient_norm": norm,
         }
 
     def _is_near(self, kl: tf.Tensor) -> tf.Tensor:
         return kl / 1.5 <= self.target_kl
+
+
+def _change(log_ratios: tf.Tensor) -> tf.Tensor:
+    """r − 1."""
+    return tf.exp(tf.minimum(log_ratios, 20.0)) - 1.0
+
+
+def _kl_estimates(log_ratios: tf.Tensor) -> tf.Tensor:
+    """They are never negative."""
+    return _change(log_ratios) - log_ratios

@@ -10,20 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core.agent import runtime_of
+from tfagents_lite.agents.core.agent import runtime_of
+from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.data.layout import reductions
 from tfagents_lite.envs.info import number
 from tfagents_lite.errors import SettingError
-from tfagents_lite.evaluation.evaluating import check_opponent
-from tfagents_lite.evaluation.playing import Episodes
-from tfagents_lite.evaluation.scores import Evaluation
-from tfagents_lite.reporting.history import INFO_PREFIX, tables
+from tfagents_lite.policies.episodes import Episodes
+from tfagents_lite.policies.players import is_agent, playable
+from tfagents_lite.policies.playing import check_opponent
+from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.settings import checks
-from tfagents_lite.storage import restoring
 from tfagents_lite.system import files, seeding
 from tfagents_lite.system.interrupts import uninterrupted
-from tfagents_lite.training.callback import Callback, Logs
 from tfagents_lite.training.checkpoint import file_path, keep
+from tfagents_lite.training.hooks import Logs
+from tfagents_lite.training.reporting.history import INFO_PREFIX, tables
+from tfagents_lite.training.scoring import score
+from tfagents_lite.training.storage import restoring
 
 
 class Evaluate(Callback):
@@ -32,7 +35,7 @@ class Evaluate(Callback):
     Args:
         best_path: where to save the agent, without replay, whenever it beats the one that is
             there. That one plays again each period, since the task may have changed.
-        stop_at: a mean that ends `fit`, if the limits are kept.
+        stop_at: a mean that ends `fit`, if no mean cost is over its limit.
         monitor: what `best_path` and `stop_at` go by in place of the mean return: a key of `info`,
             or a function from an `Evaluation` to a number. A policy that keeps the agent's limits
             ranks above any that does not.
@@ -65,7 +68,8 @@ class Evaluate(Callback):
         mode: str = "max",
     ) -> None:
         super().__init__(every)
-        check_opponent(opponent)
+        if opponent is not None and not is_agent(opponent):
+            playable(opponent, role="opponent")
         seeds = [] if seed is None else [seed]
         wanted = Episodes(episodes, seeds, max_steps, info_keys, cases=cases)  # checks them now
         info_keys = None if info_keys is None else wanted.info_keys
@@ -82,21 +86,20 @@ class Evaluate(Callback):
         self._monitor = None if monitor in ("mean", "return") else monitor
         self._env, self._best_path = env, best_path and file_path(best_path)
         self._name, self._seed = name or "", seed
-        options = {
+        self._options: dict[str, Any] = {
             "episodes": episodes,
-            "explore": explore or None,
+            "explore": explore,
             "max_steps": max_steps,
             "info_keys": info_keys,
             "env_kwargs": env_kwargs,
             "opponent": opponent,
             "cases": wanted.cases or None,
         }
-        self._options = {key: value for key, value in options.items() if value is not None}
         self.best = -self._sign * math.inf
 
     def on_train_begin(self, logs: Logs) -> None:
         if self._env is None:
-            check_opponent(self._options.get("opponent"), runtime_of(self.agent).maker)
+            check_opponent(self._options["opponent"], runtime_of(self.agent).maker)
         recorder = runtime_of(self.agent).recorder
         numbered = (f"{self._name or 'evaluation'}_{n}" for n in itertools.count(2))
         names = itertools.chain([self._name], numbered)
@@ -130,19 +133,24 @@ class Evaluate(Callback):
             tables(self.agent.history)["evaluations"].put({"steps": self.agent.steps, **named})
         if self._best_path:
             self._keep_better(self._best_path, rank)
-        if result.keeps_limits:
+        if not result.excess:
             self.best = self._sign * max(self._sign * self.best, rank[1])
             if self._stop_at is not None and rank[1] >= self._sign * self._stop_at:
                 self.agent.stop_training = True
 
-    def _play(self) -> Evaluation:
+    def _play(self, weights: np.ndarray | None = None) -> Evaluation:
+        """Of the agent's policy, or of the one with these weights."""
         # Not a seed that a user would type, so that the best is not chosen on the final test.
         own = seeding.derive(self.agent.seed, seeding.Stream.EVALUATION)
         seed, options = own if self._seed is None else self._seed, dict(self._options)
         if isinstance(key := self._monitor, str) and key not in (self.agent.limits or ()):
-            known = reductions(options.get("info_keys", self.agent.info_keys))
-            options["info_keys"] = {key: "last", **known}
-        return self.agent.evaluate(self._env, seed=seed, **options)
+            given = self.agent.info_keys if options["info_keys"] is None else options["info_keys"]
+            options["info_keys"] = {key: "last", **reductions(given)}
+        if weights is None:
+            return self.agent.evaluate(self._env, seed=seed, **options)
+        runtime, explore = runtime_of(self.agent), bool(options.pop("explore"))
+        policy = runtime.emitter.policy_of(weights)._anew(explore, runtime.generator)
+        return score(runtime, policy, self._env, seed=seed, **options)
 
     def _measure(self, result: Evaluation) -> float:
         if not isinstance(self._monitor, str):
@@ -159,8 +167,8 @@ class Evaluate(Callback):
         """The file decides: a killed run may have saved it after its last checkpoint."""
         runtime, target = runtime_of(self.agent), files.local_path(path).resolve()
         latest = files.unplaced(target) if files.unplaced(target).exists() else target
-        with restoring.as_saved(runtime, latest) as is_this_run, runtime.health.muted():
-            held = self._rank(self._play()) if is_this_run else (-math.inf, -math.inf)
+        weights = restoring.shipped_weights(runtime, latest)
+        held = (-math.inf, -math.inf) if weights is None else self._rank(self._play(weights))
         self.best = self._sign * (held[1] if held[0] == 0 else -math.inf)
         if rank > held:
             keep(runtime, path, lambda to: self.agent.save(to, replay=False))

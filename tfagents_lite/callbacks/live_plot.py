@@ -6,9 +6,10 @@ import io
 import time
 from collections.abc import Sequence
 
+from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.errors import import_extra
-from tfagents_lite.reporting import plots
-from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.hooks import Logs
+from tfagents_lite.training.reporting import plots
 
 
 class LivePlot(Callback):

@@ -11,9 +11,9 @@ import warnings
 from tfagents_lite.cli import parsing, values
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.evaluation.env_check import check_env
 from tfagents_lite.programs.starting import import_tensorflow_quietly
 from tfagents_lite.settings import checks
+from tfagents_lite.training.env_check import check_env
 
 
 def run(line: parsing.CommandLine) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from tfagents_lite.cli import values
 from tfagents_lite.cli.parsing import CommandLine
 from tfagents_lite.errors import SettingError, first_line, import_extra
-from tfagents_lite.reporting import plots
+from tfagents_lite.training.reporting import plots
 
 
 def define_run_flags(line: CommandLine) -> None:

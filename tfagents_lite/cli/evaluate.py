@@ -11,8 +11,8 @@ import numpy as np
 
 from tfagents_lite.cli import parsing, saved, values
 from tfagents_lite.errors import SettingError
-from tfagents_lite.evaluation.scores import Evaluation
-from tfagents_lite.reporting import video
+from tfagents_lite.policies import video
+from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.settings import checks
 
 

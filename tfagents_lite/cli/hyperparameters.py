@@ -16,7 +16,7 @@ from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import FOREIGN_NAMES, Setting
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 _READERS = {
     **dict.fromkeys(("network", "optimizer"), values.named),

@@ -14,8 +14,8 @@ from tfagents_lite.cli import parsing, values
 from tfagents_lite.cli.hyperparameters import spell
 from tfagents_lite.errors import LoadError, SettingError
 from tfagents_lite.experiments import plot_runs
-from tfagents_lite.reporting.history import SETTINGS_FILE, History
 from tfagents_lite.system.files import local_path
+from tfagents_lite.training.reporting.history import SETTINGS_FILE, History
 
 # More differing settings than this would make a legend unreadable.
 MAX_NAMED = 3

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite import agents
+from tfagents_lite.agents.core.agent import Agent, runtime_of
 from tfagents_lite.cli import parsing, values
-from tfagents_lite.core.agent import Agent, runtime_of
 from tfagents_lite.errors import EnvError, LoadError, SettingError, TrainingWarning
 from tfagents_lite.system import files
 

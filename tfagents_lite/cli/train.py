@@ -17,15 +17,15 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite import agents
+from tfagents_lite.agents.core.agent import Agent, runtime_of
 from tfagents_lite.callbacks import Callback, Checkpoint, Evaluate, StopAtReturn
 from tfagents_lite.cli import cluster, hyperparameters, parsing, saved
 from tfagents_lite.cli.evaluate import describe
-from tfagents_lite.core.agent import Agent, runtime_of
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments.cells import agent_class
-from tfagents_lite.reporting.progress import verbosity
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.system import files
+from tfagents_lite.training.reporting.progress import verbosity
 
 DEFAULT_AGENT, DEFAULT_STEPS = "A2C", 100_000
 

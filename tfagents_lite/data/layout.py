@@ -108,8 +108,6 @@ class Layout:
 class Plan:
     """What to collect: `length` steps of `copies`, out of `n_envs` environments in all."""
 
-    untraced = ("seed",)
-
     name: str
     layout: Layout
     length: int

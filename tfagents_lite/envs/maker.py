@@ -141,6 +141,12 @@ class EnvMaker:
                 return self  # a simulator that allows one instance, which training has
             raise
 
+    def renewed(self) -> EnvMaker:
+        """A maker of one new environment, with all that `agent.envs` has called and set."""
+        other = EnvMaker(self._env, self.kwargs, self._wrappers)
+        steering.replay(self.changes, other.first_product(), 0)
+        return other
+
     def recipe(self) -> tuple[Any, ...]:
         """Equal for two makers that were told the same."""
         return _recipe(self._env, self.kwargs, self._wrappers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -16,6 +16,8 @@ from tfagents_lite.envs.info import advice_for_several, find, label, names
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, TrainingWarning, first_line
 from tfagents_lite.ops import Random
+from tfagents_lite.programs.compiling import Compiler, NotCompilable
+from tfagents_lite.programs.keys import is_data, key_of
 from tfagents_lite.programs.sharing import shared
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces import tensors, tree
@@ -70,12 +72,32 @@ class TensorBatch:
             info = env.info(state) if self._info_keys else {}
         self.missing = {key for key in self._info_keys if find(info, key) is None}
         self.offered = {*names(info)}
-        self.impurity = shared(self._find_impurity)  # which reports wrong shapes too
+        self.impurity = shared(self.key, self._find_impurity)  # which reports wrong shapes too
         self.codec.settle_on(tf.nest.map_structure(lambda x: np.asarray(x)[0], env.observe(state)))
         if self.impurity:
             warnings.warn(f"{name}: {self.impurity}", TrainingWarning, stacklevel=4)
 
-    def trial(self, counter: tf.Tensor) -> list[tf.Tensor]:
+    @property
+    def key(self) -> Hashable:
+        """What programs that step it are shared under; None if any of its code is the user's."""
+        kind, attributes = type(self.env), vars(self.env)
+        is_ours = kind.__module__.startswith("tfagents_lite.")
+        if not is_ours or any(map(callable, attributes.values())):
+            return None
+        data = filter(is_data, map(key_of, attributes.items()))
+        return kind.__qualname__, *data, self.size, *self._info_keys
+
+    def require_compilable(self) -> None:
+        """Raises if it is the environment, and not the agent, that XLA cannot compile."""
+        try:
+            Compiler().compile(None, self._trial, [tf.TensorSpec([], tf.int64)])(np.int64(0))
+        except NotCompilable as error:
+            raise EnvError(
+                f"XLA cannot compile {self.name}: {error.reason}. Replace that operation, or "
+                "train on env.as_gymnasium()."
+            ) from error
+
+    def _trial(self, counter: tf.Tensor) -> list[tf.Tensor]:
         """One reset and one step."""
         random = Random(0, counter)
         # Zeros that the compiler cannot foresee, or it would skip the operations on them.
@@ -154,7 +176,7 @@ class TensorBatch:
         return _find_impurity(self._trace(), self._trace())
 
     def _trace(self) -> tf.Graph:
-        function = tf.function(self.trial, autograph=False)
+        function = tf.function(self._trial, autograph=False)
         return function.get_concrete_function(tf.TensorSpec([], tf.int64)).graph
 
     def _shaped(self, what: str, value: Any, shape: Sequence[int]) -> tf.Tensor:

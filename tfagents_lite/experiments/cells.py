@@ -16,12 +16,12 @@ from tfagents_lite.envs.arcade import Atari
 from tfagents_lite.envs.maker import EnvMaker, check_cases, episode_count
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, SettingError
-from tfagents_lite.evaluation.evaluating import Evaluable
+from tfagents_lite.policies.players import Evaluable
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.settings.declaring import resolve
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 EPISODES, EPISODES_UNDER_LIMITS = 20, 200  # 20 could never show that a limit is kept
 # As `evaluate` takes it: a function, an agent, the path of an export, or "random".
@@ -123,7 +123,7 @@ def built_in_agents() -> dict[str, type[Agent]]:
 
 def agent_class(agent: object) -> type[Agent]:
     """A class from itself or from its name, in which case, "-" and "_" do not matter."""
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
     known = built_in_agents()
     if isinstance(agent, str):

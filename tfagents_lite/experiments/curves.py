@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfagents_lite.errors import SettingError
-from tfagents_lite.reporting import plots
-from tfagents_lite.reporting.history import History
+from tfagents_lite.training.reporting import plots
+from tfagents_lite.training.reporting.history import History
 
 
 def plot_runs(runs: Any, path: str | os.PathLike[str] | None = None, *, title: str = "") -> Any:

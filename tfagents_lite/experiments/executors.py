@@ -19,9 +19,9 @@ from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.runs import Run
 from tfagents_lite.programs.starting import import_tensorflow_quietly
 from tfagents_lite.settings import checks
-from tfagents_lite.sources import hosts
-from tfagents_lite.sources.worker import Failure
 from tfagents_lite.system import limits
+from tfagents_lite.training.sources import hosts
+from tfagents_lite.training.sources.worker import Failure
 
 # Agents of one shape share their programs, and a process can hold only about a hundred of those.
 SHAPES_PER_PROCESS = 25

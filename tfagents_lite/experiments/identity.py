@@ -20,9 +20,9 @@ import gymnasium
 import numpy as np
 
 from tfagents_lite.envs.maker import EnvMaker
-from tfagents_lite.evaluation.evaluating import evaluate
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.source_code import is_users, source_of
+from tfagents_lite.policies.evaluating import evaluate
 
 
 @dataclasses.dataclass(frozen=True)

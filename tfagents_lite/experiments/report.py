@@ -14,7 +14,7 @@ from tfagents_lite.experiments import statistics
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.runs import Result
 from tfagents_lite.experiments.tables import Table
-from tfagents_lite.reporting import plots
+from tfagents_lite.training.reporting import plots
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -16,16 +16,16 @@ import gymnasium
 import numpy as np
 
 from tfagents_lite._version import __version__
+from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.errors import DivergenceError, TrainingWarning
-from tfagents_lite.evaluation.evaluating import Evaluation, evaluate
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.spending import Account, Budget
-from tfagents_lite.reporting import plots
+from tfagents_lite.policies.evaluating import Evaluation, evaluate
 from tfagents_lite.system.interrupts import uninterrupted
-from tfagents_lite.training.callback import Callback
+from tfagents_lite.training.reporting import plots
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 # Plain data, as the result's file holds it, and under "agent" the bytes of a kept agent.
 Result = dict[str, Any]

@@ -15,13 +15,14 @@ import optuna
 from optuna.storages import journal
 from optuna.trial import FrozenTrial, TrialState
 
+from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.errors import LoadError, SettingError
 from tfagents_lite.experiments.cells import Cell
 from tfagents_lite.experiments.runs import DIVERGED, Run
 from tfagents_lite.experiments.search_space import Space
 from tfagents_lite.experiments.spending import Budget
 from tfagents_lite.system import seeding
-from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.hooks import Logs
 
 RANDOM_TRIALS, FINISHED_BEFORE_PRUNING, FIRST_PRUNED_TENTH = 8, 5, 4
 JOURNAL = "trials.log"

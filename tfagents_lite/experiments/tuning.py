@@ -22,12 +22,12 @@ from tfagents_lite.experiments.executors import Executor, Job
 from tfagents_lite.experiments.identity import Sample, fingerprint
 from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.experiments.tuned import Score, Tuning
-from tfagents_lite.reporting.progress import significant
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
+from tfagents_lite.training.reporting.progress import significant
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 DEFAULT_TRIALS, FINALISTS = 40, 3
 

@@ -29,8 +29,9 @@ def finalize(layers: Iterable[keras.Layer]) -> None:
             layer.finalize_state()
 
 
-def copy_state(source: keras.Layer, copy: keras.Layer) -> None:
-    copy.set_weights(source.get_weights())
+def copy_state(source: keras.Layer, copy: keras.Layer, weights: Any = None) -> None:
+    """`weights` take the place of the source's own."""
+    copy.set_weights(source.get_weights() if weights is None else weights)
     set_trainable_flags(copy, trainable_flags(source))
     finalize(layers_of(copy))
 

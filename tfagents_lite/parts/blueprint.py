@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -23,11 +22,9 @@ _FIXED = ("rollout_length", "state_size", "state_is_noise", "calls_python")
 class Blueprint:
     """`build` and its parts fill it in, and `finish` fixes it."""
 
-    untraced = ("custom", "facts", "_first_trunk")
-
     def __init__(self, codec: Codec, network: Any, facts: dict[str, Any]) -> None:
         self._is_finished = False
-        self.codec = codec
+        self.codec = codec  # as it was built; the encoder has today's room for sets
         self.facts = facts  # what building found, such as Keras's precision; it is saved
         self.custom = None if network is None else CustomNetwork(network, codec, facts)
         self.rollout_length = self.state_size = 0
@@ -59,16 +56,8 @@ class Blueprint:
         trunks.hidden = tuple(settings.resolved("hidden", trunks.default_widths()))
         return trunks
 
-    @contextlib.contextmanager
-    def reading(self, codec: Codec, encoder: Encoder) -> Iterator[None]:
-        """Meanwhile, observations come in this layout. No weight or statistic depends on that."""
-        before, self.codec, encoder.codec = self.codec, codec, codec
-        try:
-            yield
-        finally:
-            self.codec = encoder.codec = before
-
-    def copy_trunk(self, encoder: Encoder) -> keras.Model:
+    def copy_trunk(self, encoder: Encoder, values: Sequence[tuple[Any, Any]]) -> keras.Model:
+        """With these values in the place of their variables."""
         if self._first_trunk is None:
             raise SettingError("This agent made no network with make_network, so it has no trunk.")
         if self.codec.sets:
@@ -77,13 +66,18 @@ class Blueprint:
                 "tfl.load(path, env)."
             )
         original = keras.Model(*self._first_trunk)
-        copy_state(original, copy := clone(original))
+        given = {id(variable): value for variable, value in values}
+        weights = [given.get(id(weight), weight.numpy()) for weight in original.weights]
+        copy_state(original, copy := clone(original), weights)
         inputs = tf.nest.map_structure(
             lambda x: keras.Input(x.shape[1:], name=x.name), self._first_trunk[0]
         )
-        if isinstance(inputs, dict):
-            return keras.Model(inputs, copy({k: encoder.frozen(k, x) for k, x in inputs.items()}))
-        return keras.Model(inputs, copy(encoder.frozen(self.codec.fields[0].key, inputs)))
+        with keras.StatelessScope(values):
+            if isinstance(inputs, dict):
+                frozen = {key: encoder.frozen(key, x) for key, x in inputs.items()}
+            else:
+                frozen = encoder.frozen(self.codec.fields[0].key, inputs)
+        return keras.Model(inputs, copy(frozen))
 
     def _keep_trunk(self, inputs: Any, features: Any) -> None:
         self._first_trunk = self._first_trunk or (inputs, features)

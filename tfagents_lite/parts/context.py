@@ -33,20 +33,17 @@ HISTOGRAM_SIZE = 1024
 
 
 class Context:
-    untraced = ("make_env", "progress", "penalties", "as_acted")
-
     def __init__(
         self, blueprint: Blueprint, settings: Settings, make_env: Callable[[], Any]
     ) -> None:
         self.blueprint, self.settings, self.make_env = blueprint, settings, make_env
-        self.progress: dict[str, Any] = {}  # plain values that learning leaves; they are saved
-        self.is_skilled = False  # whether it has learnt from a data set, as `progress` records
+        self.is_skilled = False  # whether it has learnt from a data set
         self.steps = keras.Variable(np.int64(0), dtype="int64", trainable=False)
         self.draws = variable(dtype=tf.int64)
         keys = [seeding.derive(settings["seed"], stream) for stream in seeding.Stream]
         self.keys = tf.Variable(np.array(keys, np.int64), trainable=False)
         n_envs, images = settings["n_envs"], settings["normalize_images"]
-        self.encoder = Encoder(self.codec, settings["normalize_observations"], n_envs, images)
+        self.encoder = Encoder(blueprint.codec, settings["normalize_observations"], n_envs, images)
         self.reward_scaler = RewardScaler(n_envs) if settings["normalize_rewards"] else None
         self.cost_keys = tuple(settings.get("limits") or ())
         # What a unit of each cost takes off the reward.
@@ -61,7 +58,7 @@ class Context:
 
     @property
     def codec(self) -> Codec:
-        return self.blueprint.codec
+        return self.encoder.codec
 
     @property
     def updaters(self) -> list[Updater]:
@@ -71,6 +68,17 @@ class Context:
     def updater(self) -> Updater:
         """The one with `agent.optimizer`."""
         return next(updater for updater in self.updaters if updater.is_main)
+
+    def unsaved_variables(self) -> list[tf.Variable]:
+        """Those that programs read or write, and that no saved file holds."""
+        changes = [updater.change.value for updater in self.updaters if updater.change is not None]
+        return [
+            self.keys,
+            self.prices,
+            *self.settings.variables(),
+            *changes,
+            *self.samples.values(),
+        ]
 
     def trunks(self, extra: Mapping[str, int] | None = None) -> Trunks:
         return self.blueprint.trunks(self.settings, self.encoder, extra or {})

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -139,9 +141,25 @@ class Encoder(FieldEncoder):
         self, codec: Codec, normalize: bool, n_envs: int = 1, images: bool = False
     ) -> None:
         super().__init__([f for f in codec.fields if f.kind != "set"], normalize, n_envs, images)
-        self.codec = codec
+        self._codec, self._reading = codec, threading.local()
         tables = [table for table in codec.tables.values() if table.features]
         self._rows = {x.key: FieldEncoder(x.features, normalize, n_envs) for x in tables}
+
+    @property
+    def codec(self) -> Codec:
+        return getattr(self._reading, "codec", None) or self._codec
+
+    @contextlib.contextmanager
+    def reading(self, codec: Codec) -> Iterator[None]:
+        """Meanwhile, this thread's observations come in this layout. No statistic depends on it."""
+        before, self._reading.codec = getattr(self._reading, "codec", None), codec
+        try:
+            yield
+        finally:
+            self._reading.codec = before
+
+    def _relay(self, codec: Codec, old: Codec) -> None:
+        self._codec = codec
 
     @property
     def width(self) -> int:

@@ -29,6 +29,7 @@ class Rehearsal(Part):
         if not (length > 0 and 0 < runs <= self.room(context, length) and start < end):
             raise ValueError("its rehearsal has an impossible size")
         self._start, self.end = int(start), int(end)
+        self.sizes = [int(length), int(runs), self._start, self.end]
         self._held = {
             "observations": [variable([length, runs, w], dtype=t) for w, t in codec.blocks],
             "actions": variable([length, runs, codec.actions.width]),

@@ -22,8 +22,6 @@ _KINDS = [float, *schedules.KINDS]
 class Settings(Consulted, Mapping[str, Any]):
     """As a mapping it gives what was set, and `read` gives traced code a tensor for a number."""
 
-    untraced = ("asked", "given", "meanings", "fixed")
-
     def __init__(self, declared: Mapping[str, Setting], values: dict[str, Any]) -> None:
         super().__init__()
         self.given = values
@@ -70,6 +68,14 @@ class Settings(Consulted, Mapping[str, Any]):
     def equals(self, name: str, value: Any) -> bool:
         """For a branch in traced code, which then serves all values on its side."""
         return self.ask(_equals, name, value)
+
+    def plain_values(self) -> dict[str, Any]:
+        """What each stands for, but for the numbers that only ever reach a program as tensors."""
+        names = (name for name in self.given if name in self.fixed or not self._has_row(name))
+        return {**self.meanings, **{name: _meant(self, name) for name in names}}
+
+    def variables(self) -> list[tf.Variable]:
+        return [self.now.value, self._table]
 
     def write(self, steps: int) -> None:
         """Bring the variables up to date."""

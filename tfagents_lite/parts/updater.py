@@ -32,8 +32,6 @@ class Updater(Part):
         accumulate: how many gradients are summed for each step.
     """
 
-    untraced = ("template",)
-
     def __init__(
         self, agent: Owner, trained: Any, *, optimizer: Any = None, accumulate: int = 1
     ) -> None:
@@ -189,7 +187,6 @@ class Updater(Part):
             self.change = keras.Variable(zeros, dtype="float32", name="change")
         self.optimizer.build(self.trained if self.change is None else [self.change])
         self._sums = [variable(w.shape) for w in self.trained if self._pending is not None]
-        self._undecayed = self.undecayed()  # Keras's own record of them holds addresses
         self.start_averages()
 
     def _join(self, tensors: Sequence[Any]) -> list[tf.Tensor]:

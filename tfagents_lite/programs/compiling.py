@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.programs import disk_cache, graphs, internals
-from tfagents_lite.programs.sharing import Consulted, Shared
+from tfagents_lite.programs.keys import key_of
+from tfagents_lite.programs.sharing import Consulted, one_trace, shared
 from tfagents_lite.system.quiet import quiet_stderr
 
 Call = Callable[..., Sequence[tf.Tensor]]
+T = TypeVar("T")
 _has_run: set[str] = set()
 
 
@@ -31,13 +34,92 @@ class NotCompilable(SettingError):
         )
 
 
-class _Program(NamedTuple):
+class _Traced(NamedTuple):
     name: str
     xla: bool
     outputs: int
-    captured: list[Any]  # tensors and, for the variables that were described, their places
+    captured: list[Any]  # tensors and, for the variables that were listed, their places
     notes: list[Any]
     graph: Any  # where it calls Python, which it can only while this lives
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiler:
+    """Makes an agent's programs. Equal graphs are compiled once, whoever traced them.
+
+    `key` says all that traced code depends on, but for the `settings` that it asks for. An agent
+    with an equal one, other than None, skips tracing too: its `variables` take the place of ours.
+    """
+
+    eager: bool = False
+    device: str = "CPU:0"
+    key: Callable[[], Hashable] = lambda: None
+    variables: Sequence[tf.Variable] = ()
+    settings: Consulted | None = None
+
+    def including(self, key: Hashable, variables: Sequence[tf.Variable] = ()) -> Compiler:
+        """For code that depends on more. A `key` of None says that it is the user's."""
+
+        def both() -> Hashable:
+            own = None if key is None else self.key()
+            return None if own is None else (own, key)
+
+        return dataclasses.replace(self, key=both, variables=[*self.variables, *variables])
+
+    def shared(self, name: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, which may have been worked out for another agent."""
+        return shared(self.including(name).key(), make, self.settings)
+
+    def compile(
+        self,
+        name: Hashable,
+        function: Call,
+        specs: Sequence[tf.TensorSpec],
+        xla: bool = True,
+        notes: list[Any] | None = None,
+    ) -> Call:
+        """A call from NumPy arrays of exactly these specs to a list of tensors. It never retraces.
+
+        `name` tells the agent's functions apart. `notes` is a list that tracing adds to, and that
+        gets the same where tracing is skipped.
+        """
+        if self.eager:
+            return lambda *arrays: function(*map(tf.constant, arrays))
+        notes = [] if notes is None else notes
+        traced = shared(
+            self.including(name).including((*specs, xla, *notes)).key(),
+            lambda: self._trace(function, specs, xla, notes),
+            self.settings,
+            keep=lambda made: not (made.graph or any(map(_is_handle, made.captured))),
+        )
+        notes[:] = traced.notes
+        captured = [self.variables[x].handle if isinstance(x, int) else x for x in traced.captured]
+        run, is_new = internals.caller(traced.name, traced.outputs, captured), True
+        # A program runs at home, whatever `tf.device` is in force when it is called.
+        has_choice = len(tf.config.list_logical_devices()) > 1
+
+        def call(*arrays: Any, alive: Any = (function, traced)) -> Sequence[tf.Tensor]:
+            nonlocal is_new
+            with tf.device(self.device) if has_choice else contextlib.nullcontext():
+                outputs = _run_first(traced, run, arrays) if is_new else run(*arrays)
+            is_new = False
+            return outputs or []
+
+        return call
+
+    def _trace(self, function: Call, specs: Any, xla: bool, notes: list[Any]) -> _Traced:
+        before, concrete = list(notes), trace(function, specs, xla)
+        definitions = graphs.canonical(concrete)
+        # In a CPU's loop or branch, XLA's convolution gradients are ten times a graph's cost.
+        within = graphs.operations(definitions[:-1])
+        if xla and "CPU" in self.device and any("Conv" in x and "Backprop" in x for x in within):
+            return self._trace(function, specs, False, notes)
+        internals.register(definitions)
+        places = {id(variable.handle): place for place, variable in enumerate(self.variables)}
+        captured = [places.get(id(x), x) for x in concrete.captured_inputs]
+        calls_python = any("PyFunc" in op for op in graphs.operations(definitions))
+        name, after, notes[:] = definitions[-1].signature.name, list(notes), before
+        return _Traced(name, xla, len(concrete.outputs), captured, after, calls_python and concrete)
 
 
 def trace(function: Callable[..., Any], specs: Sequence[tf.TensorSpec], xla: bool = False) -> Any:
@@ -46,66 +128,14 @@ def trace(function: Callable[..., Any], specs: Sequence[tf.TensorSpec], xla: boo
     def attempt() -> Any:
         return tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(*specs)
 
-    with contextlib.suppress(Exception):
-        return attempt()
-    with Consulted.constants():
-        return attempt()
+    with one_trace:
+        with contextlib.suppress(Exception):
+            return attempt()
+        with Consulted.constants():
+            return attempt()
 
 
-def compile_call(
-    function: Call,
-    specs: Sequence[tf.TensorSpec],
-    eager: bool,
-    xla: bool = True,
-    notes: list[Any] | None = None,
-) -> Call:
-    """A call from NumPy arrays of exactly these specs to a list of tensors. It never retraces.
-
-    An equal function of another agent's is not traced again, and an equal graph not compiled
-    again. `notes` is a list that tracing adds to, which then gets what that other one got.
-    """
-    if eager:
-        return lambda *arrays: function(*map(tf.constant, arrays))
-    notes, shared = [] if notes is None else notes, Shared(function, specs, xla)
-    found = shared.description.objects
-    program = shared.get(
-        lambda: _make(function, specs, xla, found, notes),
-        keep=lambda p: not (p.graph or any(_is_handle(x) for x in p.captured)),
-    )
-    notes[:] = program.notes
-    captured = [found[x].handle if isinstance(x, int) else x for x in program.captured]
-    run, is_new = internals.caller(program.name, program.outputs, captured), True
-    # A program runs where its variables are, whatever `tf.device` is in force when it is called.
-    home = next((x.device for x in captured if _is_handle(x)), None)
-    has_choice = home and len(tf.config.list_logical_devices()) > 1
-    variables = [x for x in found if isinstance(x, tf.Variable)]
-
-    def call(*arrays: Any, alive: Any = variables) -> Sequence[tf.Tensor]:
-        nonlocal is_new
-        with tf.device(home) if has_choice else contextlib.nullcontext():
-            outputs = _run_first(program, run, arrays) if is_new else run(*arrays)
-        is_new = False
-        return outputs or []
-
-    return call
-
-
-def _make(function: Call, specs: Any, xla: bool, found: list[Any], notes: list[Any]) -> _Program:
-    before, concrete = list(notes), trace(function, specs, xla)
-    definitions = graphs.canonical(concrete)
-    # In a CPU's loop or branch, XLA's convolution gradients are ten times slower than a graph's.
-    is_slow = any("Conv" in op and "Backprop" in op for op in graphs.operations(definitions[:-1]))
-    if xla and is_slow and all("CPU" in x.device for x in found if isinstance(x, tf.Variable)):
-        return _make(function, specs, False, found, notes)
-    internals.register(definitions)
-    places = {id(x.handle): i for i, x in enumerate(found) if isinstance(x, tf.Variable)}
-    captured = [places.get(id(x), x) for x in concrete.captured_inputs]
-    calls_python = any("PyFunc" in op for op in graphs.operations(definitions))
-    name, after, notes[:] = definitions[-1].signature.name, list(notes), before
-    return _Program(name, xla, len(concrete.outputs), captured, after, calls_python and concrete)
-
-
-def _run_first(program: _Program, run: Call, arrays: Any) -> Sequence[tf.Tensor]:
+def _run_first(program: _Traced, run: Call, arrays: Any) -> Sequence[tf.Tensor]:
     if program.name in _has_run or not program.xla:
         return run(*arrays)
     try:
@@ -133,3 +163,10 @@ def quiet_conversion() -> Iterator[None]:
 def to_litert(concrete: Any, owner: tf.Module | None = None) -> bytes:
     with quiet_conversion():
         return tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert()
+
+
+def shared_litert(concrete: Any, specs: Sequence[tf.TensorSpec]) -> bytes:
+    """`to_litert` of a function that reads no variables. An equal graph is converted once."""
+    name = graphs.canonical(concrete)[-1].signature.name
+    inputs = tuple(spec.name for spec in specs)
+    return shared((name, inputs, key_of(concrete.captured_inputs)), lambda: to_litert(concrete))

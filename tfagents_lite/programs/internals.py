@@ -20,14 +20,6 @@ import tensorflow as tf
 
 from tfagents_lite.errors import Error
 
-# Attributes of Keras objects that hold addresses, serve only `build`, or record past calls.
-BOOKKEEPING = frozenset({
-    "_called", "_initial_seed", "_initializer", "_loss_ids", "_losses", "_nodes", "_np_random",
-    "_outbound_nodes", "_parent_path", "_path", "_tracker", "_trainable_variables_indices", "seed",
-    "_call_signature", "_call_spec", "_build_shapes_dict", "_saved_model_arg_spec", "_tracked",
-    "_distribution_strategy", "build", "quantize", "output_names", "_weight_decay_by_var_key",
-})  # fmt: skip
-TRACKING_PREFIX = "_self_"  # TensorFlow's own record of a layer's attributes
 _one_thread, _agents_built = threading.RLock(), itertools.count(1)
 _renamed: dict[str, str] = {}
 

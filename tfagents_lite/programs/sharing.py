@@ -5,27 +5,26 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
-import keras
 import tensorflow as tf
 
-from tfagents_lite.programs.description import Description
+from tfagents_lite.programs.keys import key_of
 
 T = TypeVar("T")
-Answers = dict[tuple[Any, ...], Any]
+Answers = dict[tuple[Any, ...], Hashable]
 MOST_REMEMBERED = 512
 
+one_trace = threading.RLock()  # a policy may need a program while its agent traces another
 _as_constants = contextvars.ContextVar("as_constants", default=False)
-_remembered: collections.OrderedDict[Any, list[tuple[list[Answers], Any]]]
+_remembered: collections.OrderedDict[Hashable, list[tuple[Answers, Any]]]
 _remembered = collections.OrderedDict()
 
 
 class Consulted:
-    """Values that are no part of a description: a trace depends only on those that it asked for."""
-
-    untraced: tuple[str, ...] = ("asked",)
+    """Values that are no part of a key: a trace depends only on those that it asked for."""
 
     def __init__(self) -> None:
         self.asked: Answers = {}
@@ -48,52 +47,36 @@ class Consulted:
         """`question(self, *arguments)`, on the record."""
         answer = question(self, *arguments)
         if tf.inside_function():
-            self.asked[(question, *arguments)] = Description(answer).summary
+            self.asked[(question, *arguments)] = key_of(answer)
         return answer
 
     def agrees(self, answers: Answers) -> bool:
         return all(
-            Description(question(self, *arguments)).summary == answer
+            key_of(question(self, *arguments)) == answer
             for (question, *arguments), answer in answers.items()
         )
 
 
-class Shared:
-    """The place of whatever follows from `inputs` alone, such as the graph of a function."""
-
-    def __init__(self, *inputs: Any) -> None:
-        config = keras.config
-        self._inputs = *inputs, config.floatx(), config.image_data_format()
-        self.description = Description(*self._inputs)
-        self.consulted = [x for x in self.description.objects if isinstance(x, Consulted)]
-
-    def get(self, make: Callable[[], T], keep: Callable[[T], bool] = lambda _: True) -> T:
-        """What `make` gave for equal inputs, or else gives now. That must not hold the inputs."""
-        key, consulted = self.description.key, self.consulted
+def shared(
+    key: Hashable,
+    make: Callable[[], T],
+    consulted: Consulted | None = None,
+    keep: Callable[[T], bool] = lambda _: True,
+) -> T:
+    """What `make` gave under this key, or else gives now. A key of None shares nothing."""
+    consulted = Consulted() if consulted is None else consulted
+    with one_trace:
         for answers, value in _remembered.get(key, ()):
-            if all(map(Consulted.agrees, consulted, answers)):
-                for source, own in zip(consulted, answers, strict=True):
-                    source.asked.update(own)
+            if consulted.agrees(answers):
+                consulted.asked.update(answers)
                 return value
-        earlier = [source.asked for source in consulted]
+        earlier, consulted.asked = consulted.asked, {}
         try:
-            for source in consulted:
-                source.asked = {}
-            value = make()
-            answers = [source.asked for source in consulted]
+            value, answers = make(), consulted.asked
         finally:
-            for source, own in zip(consulted, earlier, strict=True):
-                source.asked = own | source.asked
-        is_complete = all(complete for own in answers for _, complete in own.values())
-        # Tracing that leaves a mark on its inputs cannot be skipped.
-        is_pure = is_complete and Description(*self._inputs).summary == (key, True)
-        if is_pure and keep(value):
+            consulted.asked = earlier | consulted.asked
+        if key is not None and keep(value):
             _remembered.setdefault(key, []).append((answers, value))
             if len(_remembered) > MOST_REMEMBERED:
                 _remembered.popitem(last=False)
         return value
-
-
-def shared(function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments)`, which may have been worked out for another agent."""
-    return Shared(function, arguments).get(lambda: function(*arguments))

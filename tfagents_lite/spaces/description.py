@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.declared import MAX_ITEMS, CompositeAction, FeaturePlanes, Pick, Position
 from tfagents_lite.spaces.fields import Field
@@ -152,6 +153,17 @@ def reconcile(ours: Codec, theirs: Codec) -> str | None:
     theirs.actions.set_scale(ours.actions.max_bound)
     theirs.set_centre(ours.centre)
     return None
+
+
+def fitted(ours: Codec, theirs: Codec, name: str) -> Codec:
+    """The codec of the environment of this name, as an agent for `ours` reads it."""
+    try:
+        theirs = theirs.with_items(ours.items)
+    except SettingError as error:
+        raise EnvError(f"{name} does not fit: {error}") from None
+    if difference := reconcile(ours, theirs):
+        raise EnvError(f"{name} does not fit: {difference}.")
+    return theirs
 
 
 def _essence(codec: Codec) -> tuple[Any, Any]:

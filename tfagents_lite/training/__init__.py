@@ -1,1 +1,1 @@
-"""The loop, the compiled step, and what watches them."""
+"""The one loop, with its sources of experience, its controllers, its logs and its files."""

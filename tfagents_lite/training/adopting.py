@@ -6,10 +6,10 @@ import dataclasses
 
 from tfagents_lite.data.steps import Steps
 from tfagents_lite.errors import EnvError, SettingError
-from tfagents_lite.sources.external import ExternalMaker
 from tfagents_lite.spaces.description import reconcile
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.sources.external import ExternalMaker
 
 
 def can_add_masks(runtime: Runtime) -> bool:

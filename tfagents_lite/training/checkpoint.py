@@ -1,4 +1,4 @@
-"""Saving as training goes."""
+"""Saving during training, so that no run's work is ever replaced by another's."""
 
 from __future__ import annotations
 
@@ -13,22 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.errors import SettingError, TrainingWarning, callers_level
-from tfagents_lite.storage import restoring, saving
 from tfagents_lite.system import files
 from tfagents_lite.system.interrupts import uninterrupted
-from tfagents_lite.training.callback import Callback, Logs
+from tfagents_lite.training.hooks import Hooks, Logs
 from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.storage import restoring, saving
 
 # Between a run folder's saves pass this many seconds, and this many times as long as one takes.
 KEEP_SECONDS, KEEP_FACTOR = 10.0, 50
 
 
-class Checkpoint(Callback):
-    """Saves the agent every period and when `fit` ends. `{steps}` in the path keeps each file.
-
-    Another run's agent at that path is kept beside it, as `NAME.earlier-1.agent`. Unless the
-    program handles SIGTERM itself, that signal saves too, and raises `SystemExit(143)`.
-    """
+class Saver(Hooks):
+    """Saves every period, and as training ends."""
 
     saved: Path | None = None
 
@@ -46,17 +42,21 @@ class Checkpoint(Callback):
         files.require_writable(self.path)
 
     def on_period(self, logs: Logs) -> None:
-        path = self.path.replace("{steps}", str(self.agent.steps))
-        self.saved = keep(self.agent._runtime, path, self._write)
+        path = self.path.replace("{steps}", str(self._runtime.steps))
+        self.saved = keep(self._runtime, path, self._write)
 
     def on_train_end(self, logs: Logs) -> None:
         self.on_period(logs)
 
+    def _attach(self, runtime: Runtime) -> None:
+        super()._attach(runtime)
+        self._runtime = runtime
+
     def _write(self, path: Path) -> None:
-        self.agent.save(path, replay=self._replay)
+        saving.write(self._runtime, path, self._replay)  # with no warning of what the file lacks
 
 
-class FolderKeeper(Checkpoint):
+class FolderKeeper(Saver):
     """A run folder's own checkpoint. It goes by the clock, since steps may take any time."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -71,11 +71,8 @@ class FolderKeeper(Checkpoint):
         try:
             super().on_period(logs)
         except (OSError, SettingError) as error:  # nobody asked for it, so it ends no run
-            self.agent._runtime.warn(f"{self.path} cannot be written.", str(error))
+            self._runtime.warn(f"{self.path} cannot be written.", str(error))
         self._due = time.monotonic() + max(KEEP_SECONDS, KEEP_FACTOR * (time.monotonic() - began))
-
-    def _write(self, path: Path) -> None:
-        saving.write(self.agent._runtime, path, replay=True)  # with no warning of what it lacks
 
 
 @uninterrupted()
@@ -103,7 +100,7 @@ def keep(runtime: Runtime, path: str | os.PathLike[str], save: Callable[[Path], 
 
 
 @contextlib.contextmanager
-def say_where(savers: Sequence[Checkpoint]) -> Iterator[None]:
+def say_where(savers: Sequence[Saver]) -> Iterator[None]:
     """An error that ends training names the files from which it can go on."""
     try:
         yield

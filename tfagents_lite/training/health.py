@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from tfagents_lite.data.layout import REWARD, TERMINATED, VALID
 from tfagents_lite.errors import TrainingWarning, callers_level
-from tfagents_lite.reporting.history import History, Table, tables
-from tfagents_lite.reporting.progress import significant
+from tfagents_lite.training.reporting.history import History, Table, tables
+from tfagents_lite.training.reporting.progress import significant
 
 # Steps per environment before a lack of something counts: at the end of `fit`, and during it.
 PATIENCE_AT_END, PATIENCE = 1_000, 50_000
@@ -27,7 +26,7 @@ class Health:
         self._gamma, self._is_priced = gamma, is_priced
         self._given: set[str] = set()
         self._steps = self._steps_per_env = self._terminations = self._entropy_due = 0
-        self._returns_vary = self._is_muted = False
+        self._returns_vary = False
         self._rewards = self._checksums = (math.inf, -math.inf)
 
     def observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
@@ -70,7 +69,7 @@ class Health:
     def check_greedy(self, history: History, greedy: np.ndarray) -> None:
         """Given the returns of the greedy policy on the training task."""
         episodes = tables(history)["episodes"]
-        if self._is_muted or len(episodes) < 2 * RECENT:
+        if len(episodes) < 2 * RECENT:
             return
         if episodes.column("steps", -1)[0] < 4 * PATIENCE_AT_END:
             return
@@ -84,15 +83,6 @@ class Health:
                 "it may repeat one move for ever. Train for longer, or pass explore=True to "
                 "evaluate, Evaluate, record and export.",
             )
-
-    @contextlib.contextmanager
-    def muted(self) -> Iterator[None]:
-        """While an earlier policy plays, whose returns say nothing of today's training."""
-        self._is_muted = True
-        try:
-            yield
-        finally:
-            self._is_muted = False
 
     def warn(self, symptom: str, advice: str) -> None:
         if symptom not in self._given:

@@ -15,26 +15,24 @@ from typing_extensions import Self
 
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.schedules import Schedule
-from tfagents_lite.sources.collector import Collector
 from tfagents_lite.spaces.observations import MASK_KEY
 from tfagents_lite.training.adopting import can_add_masks
-from tfagents_lite.training.callback import Callback
-from tfagents_lite.training.loop import SLICE_SECONDS, Rollouts, Training
+from tfagents_lite.training.hooks import Hooks
+from tfagents_lite.training.loop import SLICE_SECONDS, Training
+from tfagents_lite.training.rollouts import Rollouts
 from tfagents_lite.training.runners import HostRunner
 from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.sources.collector import Collector
 
 
 class Caller(Rollouts):
     """Rollouts that a caller fills. It keeps their compiled code from one block to the next."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime)
-        self.latest = HostRunner(runtime)
+    has_simulator = False
 
-    def runner(self) -> HostRunner:
-        self.runtime.refresh()
-        self.latest.prepare()
-        return self.latest
+    def __init__(self, runtime: Runtime) -> None:
+        self.latest = HostRunner(runtime)
+        super().__init__(runtime, self.latest)
 
 
 class Interaction:
@@ -43,7 +41,7 @@ class Interaction:
     def __init__(
         self,
         caller: Caller,
-        callbacks: Sequence[Callback],
+        callbacks: Sequence[Hooks],
         log_dir: str | os.PathLike[str] | None,
         verbose: Any,
     ) -> None:
@@ -115,7 +113,7 @@ class Interaction:
     @contextlib.contextmanager
     def _session(self) -> Iterator[None]:
         runtime = self._runtime
-        training = Training(runtime, math.inf, *self._options, course=self._caller)
+        training = Training(runtime, self._caller, math.inf, *self._options)
         training.info_search = self._info_search
         with training.session():
             self._training, self._awaits_step = training, False
@@ -134,7 +132,9 @@ class Interaction:
     def _resume(self, saved: Mapping[str, np.ndarray]) -> None:
         """Go on where the last block stopped, in this process or in the one that saved."""
         runtime = self._runtime
-        self._collector = Collector(runtime.plan, None, runtime.acting.actor(1, explore=True))
+        self._collector = Collector(
+            runtime.plan, None, runtime.acting.training_actor(runtime.codec, 1)
+        )
         self._collector.clear(runtime.steps)
         self._is_running = self._owes_answer = False
         self._remaining = 0  # rollouts in this slice
@@ -184,7 +184,7 @@ class Interaction:
             return
         self._close_slice()
         self._remaining, self._revision = self._training.open_slice(), runtime.revision
-        self._actor = self._collector.actor = runtime.acting.actor(1, explore=True)
+        self._actor = self._collector.actor = runtime.acting.training_actor(runtime.codec, 1)
         self._actor.set_weights(caller.latest.weights())
         self._collector.renew(runtime.plan)
         self._opened_at, self._deadline = runtime.steps, time.monotonic() + 2 * SLICE_SECONDS
@@ -212,7 +212,7 @@ class Interaction:
         try:
             self._widen()
             if self._revision != runtime.revision:
-                caller.runner()
+                caller.refresh()
                 self._remaining = 0
             weights = caller.latest.learn(collector.rows(), self._training.interrupts)
             self._actor.set_weights(weights)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.envs.info import absence, number
 from tfagents_lite.errors import SettingError
-from tfagents_lite.parts import Replay
-from tfagents_lite.reporting.history import INFO_PREFIX, History, tables
-from tfagents_lite.reporting.logs import RunLog
-from tfagents_lite.reporting.progress import Progress
-from tfagents_lite.settings import checks
 from tfagents_lite.system.interrupts import Interrupts
-from tfagents_lite.training.callback import Callback, Logs
-from tfagents_lite.training.checkpoint import Checkpoint, FolderKeeper, say_where
+from tfagents_lite.training.checkpoint import FolderKeeper, Saver, say_where
+from tfagents_lite.training.hooks import Hooks, Logs
+from tfagents_lite.training.reporting.history import INFO_PREFIX, History, tables
+from tfagents_lite.training.reporting.logs import RunLog, Subject
+from tfagents_lite.training.reporting.progress import Progress
 from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.storage import saving
 
 # How long the runner may work between looks at the progress bar and at Ctrl-C.
 SLICE_SECONDS = 0.15
@@ -46,6 +46,12 @@ class Course:
     def advance(self, strides: int, interrupts: Interrupts) -> None:
         raise NotImplementedError
 
+    def observe(self, outcomes: np.ndarray) -> None:
+        """Those of the steps that were last recorded."""
+
+    def review(self, before: int) -> None:
+        """After a slice that began at this position, and before callbacks."""
+
     def logs(self) -> Logs:
         """What callbacks get beyond the usual."""
         return {}
@@ -56,51 +62,8 @@ class Course:
     def finish(self) -> None:
         """At the end, also after an error."""
 
-
-class Rollouts(Course):
-    """Learning from environments, a rollout a stride."""
-
-    unit, shown = "steps", "recent_return"
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.stride = runtime, runtime.plan.steps
-
-    @property
-    def position(self) -> int:  # type: ignore[override]
-        return self.runtime.steps
-
-    def runner(self) -> Any:
-        """Asked for in each slice, since a callback may have changed what was compiled."""
-        return self.runtime.runner()
-
-    def prepare(self, goal: float) -> None:
-        waits = [
-            p.steps_until_learning() for p in self.runtime.context.parts if isinstance(p, Replay)
-        ]
-        self._learning_starts = self.position + max(waits, default=0)
-        if self.position < goal < self._learning_starts:
-            self.runtime.warn(
-                "This fit ends before learning starts.",
-                f"It reaches step {goal:,}, and the first update is at step "
-                f"{self._learning_starts:,}. Train for longer, or lower learning_starts.",
-            )
-        self.runner()
-
-    def room(self) -> float:
-        self._runner, rehearsal = self.runner(), self.runtime.context.rehearsal
-        room = [self._runner.capacity]
-        # Updates can cost a hundred times more than collecting, so the first has its own slice.
-        if (wait := self._learning_starts - self.position) > 0:
-            room.append(max(math.ceil(wait / self.stride) - 1, 1))
-        if rehearsal:
-            room.append(math.ceil((rehearsal.end - self.position) / self.stride))
-        return min(room)
-
-    def advance(self, strides: int, interrupts: Interrupts) -> None:
-        try:
-            self._runner.run(strides, interrupts)
-        finally:
-            self.runtime.note_rate()
+    def conclude(self) -> None:
+        """After an end without one, and before callbacks may save the agent."""
 
 
 class Training:
@@ -109,18 +72,20 @@ class Training:
     def __init__(
         self,
         runtime: Runtime,
+        course: Course,
         length: float,
-        callbacks: Sequence[Callback],
+        callbacks: Sequence[Hooks],
         log_dir: str | os.PathLike[str] | None,
         verbose: Any,
-        course: Course | None = None,
     ) -> None:
         self._runtime, self._callbacks = runtime, [*callbacks]
-        self._course = course = course or Rollouts(runtime)
+        self._course = course
         length += -length % course.stride if length < math.inf else 0
         self._start, self._goal = course.position, course.position + length
         self._progress = Progress(verbose, length, course.unit)
-        self._log = None if log_dir is None else RunLog(runtime, log_dir)
+        describe = functools.partial(saving.describe_run, runtime)
+        subject = Subject(runtime.recorder, describe, runtime.histograms, runtime.warn)
+        self._log = None if log_dir is None else RunLog(subject, log_dir)
         if log_dir is not None and not any(saver.writes_in(log_dir) for saver in self._savers()):
             self._callbacks.append(FolderKeeper(log_dir))
         self._tables = tables(runtime.recorder.history)
@@ -133,8 +98,7 @@ class Training:
             while self._course.position < self._goal and not runtime.agent.stop_training:
                 if runtime.recorder.unfinished:
                     runtime.recorder.unfinished["outdated"] = np.array(True)
-                with runtime.acting.kept.in_use():
-                    self._course.advance(self.open_slice(), self.interrupts)
+                self._course.advance(self.open_slice(), self.interrupts)
                 self.close_slice()
         return self.history()
 
@@ -157,10 +121,10 @@ class Training:
             cleanup.enter_context(say_where(self._savers()))
             if self._log:
                 cleanup.enter_context(self._log)
-            begun: list[Callback] = []
+            begun: list[Hooks] = []
             cleanup.callback(self._end, begun)
             for callback in self._callbacks:
-                callback.agent = agent
+                callback._attach(runtime)
                 self._call(callback.on_train_begin, self._logs())
                 begun.append(callback)
             cleanup.callback(self._progress.close)
@@ -172,16 +136,17 @@ class Training:
                         with self.interrupts:
                             self._course.finish()
                         self.digest(last=True)
+                self._course.conclude()
             except KeyboardInterrupt:
                 if agent.workers:
                     runtime.source.close()
                 raise
         self._check_health(at_end=True)
 
-    def _savers(self) -> list[Checkpoint]:
-        return [callback for callback in self._callbacks if isinstance(callback, Checkpoint)]
+    def _savers(self) -> list[Saver]:
+        return [callback for callback in self._callbacks if isinstance(callback, Saver)]
 
-    def _end(self, callbacks: Sequence[Callback]) -> None:
+    def _end(self, callbacks: Sequence[Hooks]) -> None:
         """In order, and each even if one before it raises: it may be the one that saves."""
         with contextlib.ExitStack() as stack:
             for callback in reversed(callbacks):
@@ -203,7 +168,7 @@ class Training:
     def _check_health(self, at_end: bool) -> None:
         runtime, episodes = self._runtime, self._tables["episodes"]
         # Or the task, the opponents or a data set have changed what returns mean.
-        is_plain = not (runtime.acting.kept.notes["since"] or runtime.context.is_skilled)
+        is_plain = not (runtime.training.shipping.since or runtime.context.is_skilled)
         runtime.health.check(runtime.recorder.history, at_end, is_plain and not runtime.maker.game)
         if len(episodes) >= (1 if at_end else INFO_PATIENCE) and self._looks_for_info:
             self._looks_for_info = False
@@ -231,15 +196,21 @@ class Training:
 
     def digest(self, last: bool = False) -> None:
         with self.interrupts:
-            self._runtime.recorder.digest(self._runtime.metric_names, self._speed, last)
+            runtime = self._runtime
+            runtime.recorder.digest(runtime.metric_names, self._speed, last, self._observe)
+
+    def _observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
+        self._runtime.health.observe(outcomes, checksums)
+        self._course.observe(outcomes)
 
     def _report(self, before: int, now: int, episodes: int, logs: Logs) -> None:
         self._check_health(at_end=False)
+        self._course.review(before)
         if due := [callback for callback in self._callbacks if callback._is_due(before, now)]:
             with self.interrupts:
                 self._course.settle()
         for callback in self._callbacks:
-            if type(callback).on_episode_end is not Callback.on_episode_end:
+            if type(callback).on_episode_end is not Hooks.on_episode_end:
                 columns = self._tables["episodes"].rows(episodes)
                 for values in zip(*columns.values(), strict=True):
                     episode = dict(zip(columns, map(float, values), strict=True))
@@ -256,17 +227,3 @@ class Training:
         if len(recent := self._tables["episodes"].column("return", -RECENT_EPISODES)):
             logs["recent_return"] = float(np.mean(recent))
         return logs | self._course.logs()
-
-
-def checked_callbacks(callbacks: Any) -> list[Callback]:
-    if callbacks is None:
-        return []
-    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
-    for callback in listed:
-        if not isinstance(callback, Callback):
-            raise SettingError(
-                f"callbacks must be instances of tfl.callbacks.Callback; got {callback!r}."
-            )
-        name = f"{type(callback).__name__}.every"
-        callback.every = checks.checked(name, callback.every, checks.integer())
-    return listed

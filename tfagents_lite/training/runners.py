@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.acting.actors import Acting
-from tfagents_lite.acting.litert import LiteRTActor
 from tfagents_lite.data.layout import KEPT, REPORT_SIZE
 from tfagents_lite.errors import SettingError
-from tfagents_lite.programs.compiling import Call, NotCompilable, compile_call
-from tfagents_lite.sources.tensor_collector import TensorCollector, require_compilable
+from tfagents_lite.programs.compiling import Call, NotCompilable
+from tfagents_lite.programs.litert import LiteRTActor
 from tfagents_lite.system.interrupts import Interrupts
-from tfagents_lite.training.step import TrainStep
+from tfagents_lite.training.acting.choosing import Choosing
+from tfagents_lite.training.learner.step import TrainStep
+from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.sources.source import Source
+from tfagents_lite.training.sources.tensor_collector import TensorCollector
+
+
+def runner_for(runtime: Runtime) -> Runner:
+    if isinstance(runtime.source, TensorCollector):
+        return CompiledRunner(runtime, runtime.source)
+    return (OverlappedRunner if runtime.agent.overlap else HostRunner)(runtime)
 
 
 class Runner:
     capacity = 1  # the most rollouts that one `run` may take
 
-    def __init__(self, runtime: Any) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._generation = runtime, -1
 
     def prepare(self) -> None:
@@ -35,10 +43,6 @@ class Runner:
             self._generation = runtime.generation
 
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
-        raise NotImplementedError
-
-    def leave_episodes(self) -> None:
-        """The next step will not continue the last one."""
         raise NotImplementedError
 
     def _compile(self) -> Call:
@@ -53,24 +57,31 @@ class Runner:
 class HostRunner(Runner):
     """One XLA call a rollout, which also returns the weights to act with."""
 
-    _restart, _specs = True, ()
+    _restart, _breaks = True, 0
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._restart |= self._breaks != self._runtime.breaks
+        self._breaks = self._runtime.breaks
 
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
         weights, runtime = self.weights(), self._runtime
         for _ in range(rollouts):
             # If anything goes wrong from here on, these episodes have lost steps: start new ones.
             restart, self._restart = self._restart, True
-            rows = runtime.source.collect(weights, runtime.recorder.steps, restart)
+            rows = self._source.collect(weights, runtime.recorder.steps, restart)
             with interrupts:
                 self._widen()
                 weights, self._restart = self.learn(rows, interrupts), False
 
-    def leave_episodes(self) -> None:
-        self._restart = True
+    @property
+    def _source(self) -> Source:
+        assert not isinstance(self._runtime.source, TensorCollector)
+        return self._runtime.source
 
     def weights(self) -> np.ndarray:
         """Read afresh, in case a callback or the user has set them."""
-        return self._runtime.acting.read_weights() if self._sends_weights else np.empty(0)
+        return self._runtime.acting.choosing.read() if self._sends_weights else np.empty(0)
 
     def learn(self, rows: list[np.ndarray], interrupts: Interrupts) -> np.ndarray:
         """Update from one rollout and record it, while `interrupts` are held. Returns weights."""
@@ -94,24 +105,25 @@ class HostRunner(Runner):
         runtime = self._runtime
         plan, acting, agent = runtime.plan, runtime.acting, runtime.agent
         self.capacity, self._outcome = max(1, 2**14 // plan.steps), plan.layout.outcome
-        actor = None if agent.workers else acting.actor(plan.n_envs, explore=True)
+        actor = None if agent.workers else acting.training_actor(runtime.codec, plan.n_envs)
         self._sends_weights = actor is None or isinstance(actor, LiteRTActor)
         specs = [tf.TensorSpec([plan.length, plan.n_envs, w], t) for w, t in plan.layout.arrays]
-        sender = acting if self._sends_weights else None
+        sender = acting.choosing if self._sends_weights else None
         learn = functools.partial(_learn, self._step, sender, len(specs))
         xla = not runtime.context.blueprint.calls_python
-        arguments = learn, [*specs, *further], agent.run_eagerly, xla, self._step.names
-        program = functools.cache(lambda: compile_call(*arguments))
+        name, compiler = ("learn", self._sends_weights, *plan.layout.info_keys), runtime.compiler
+        arguments = name, learn, [*specs, *further], xla, self._step.names
+        program = functools.cache(lambda: compiler.compile(*arguments))
         # The first rollout is likely to need more room for sets, and so another program.
         is_early = runtime.codec.sets and not runtime.steps and not agent.overlap
         return (lambda *rows: program()(*rows)) if is_early else program()
 
 
-def _learn(step: TrainStep, acting: Acting | None, count: int, *inputs: Any) -> list[tf.Tensor]:
+def _learn(step: TrainStep, sender: Choosing | None, count: int, *inputs: Any) -> list[tf.Tensor]:
     """After the `count` arrays of rows may come the weights that acted them."""
-    acted = acting and inputs[count:] and functools.partial(acting.holding, *inputs[count:])
+    acted = sender and inputs[count:] and functools.partial(sender.holding, *inputs[count:])
     report = step(inputs[:count], acted=acted)
-    return [report, acting.flat_weights() if acting else report]
+    return [report, sender.flat_weights() if sender else report]
 
 
 class OverlappedRunner(HostRunner):
@@ -141,14 +153,14 @@ class OverlappedRunner(HostRunner):
 
     def _collect(self, weights: np.ndarray, steps: int) -> None:
         restart, self._restart = self._restart, True
-        rows = self._runtime.source.collect(weights, steps, restart)
+        rows = self._source.collect(weights, steps, restart)
         # Rows that are not yet learnt from, then the weights that acted.
         self._ahead: list[np.ndarray] = [*map(np.copy, rows), weights]
         self._restart = False
 
     def _compile(self, *further: tf.TensorSpec) -> Call:
         self._restart = True  # the rollout that was collected ahead may no longer fit
-        program = super()._compile(tf.TensorSpec(self._runtime.acting.read_weights().shape))
+        program = super()._compile(tf.TensorSpec([self._runtime.acting.choosing.size]))
         if not self._sends_weights:
             raise SettingError("overlap needs a network that LiteRT can run. Use overlap=False.")
         return program
@@ -157,14 +169,18 @@ class OverlappedRunner(HostRunner):
 class CompiledRunner(Runner):
     """One XLA call for many rollouts of a source that is made of tensors."""
 
+    def __init__(self, runtime: Runtime, source: TensorCollector) -> None:
+        super().__init__(runtime)
+        self._source = source
+
     def run(self, rollouts: int, interrupts: Interrupts) -> None:
-        recorder, source = self._runtime.recorder, self._runtime.source
+        recorder, source = self._runtime.recorder, self._source
         with interrupts:
             counts = np.int32(rollouts), np.int64(recorder.steps)
             try:
                 outputs = self._wait(interrupts, self._program, *counts)
             except NotCompilable:
-                require_compilable(source.envs)
+                source.envs.require_compilable()
                 raise
             done, outcomes, reports, last_rows = (output.numpy() for output in outputs)
             kept = int(done) - (not reports[done - 1, KEPT])
@@ -175,26 +191,32 @@ class CompiledRunner(Runner):
                 fault = source.find_fault(last_rows, recorder.steps)
                 raise fault or self._step.divergence(reports[kept], f"step {recorder.steps:,}")
 
-    def leave_episodes(self) -> None:
-        if self._runtime.steps:
-            self._runtime.source.restart(self._runtime.steps)
-
     def _compile(self) -> Call:
         runtime, eager = self._runtime, self._runtime.agent.run_eagerly
         self.capacity = 1 if eager else min(max(1, 2**15 // runtime.plan.steps), 1024)
-        train = functools.partial(_train, runtime.source, self._step, self.capacity)
+        choose, source = (
+            functools.partial(runtime.acting.choosing.choose, runtime.codec),
+            self._source,
+        )
+        train = functools.partial(_train, source, choose, self._step, self.capacity)
         specs = [tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64)]
-        return compile_call(train, specs, eager, notes=self._step.names)
+        compiler = runtime.compiler.including(source.key(), source.variables())
+        return compiler.compile("train", train, specs, notes=self._step.names)
 
 
 def _train(
-    source: TensorCollector, step: TrainStep, capacity: int, rollouts: tf.Tensor, steps: tf.Tensor
+    source: TensorCollector,
+    choose: Callable[..., Any],
+    step: TrainStep,
+    capacity: int,
+    rollouts: tf.Tensor,
+    steps: tf.Tensor,
 ) -> list[tf.Tensor]:
     plan = source.plan
     shape = [plan.length, plan.n_envs]
 
     def iterate(i: tf.Tensor, going: Any, outcomes: Any, reports: Any, last: Any) -> Any:
-        floats, *pixels = source.collect(steps + tf.cast(i, tf.int64) * plan.steps)
+        floats, *pixels = source.collect(choose, steps + tf.cast(i, tf.int64) * plan.steps)
         sound, screened = source.screen(floats)
         report = step([screened, *pixels], allowed=sound)
         outcomes = outcomes.write(i, floats[..., plan.layout.outcome])

@@ -1,68 +1,89 @@
-"""A run: an agent, with its source of experience, its history and its warnings."""
+"""An agent at work: its source of experience, its programs, its history and its warnings."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers
-from tfagents_lite.acting.actors import Acting
 from tfagents_lite.data.layout import Layout, Plan
 from tfagents_lite.envs.batches import Batch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.networks.layers import trainable_flags
-from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.exploration import Novelty
+from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.parts.state import State, find_state, layers_in, models_of, state_of
-from tfagents_lite.programs.description import Description
-from tfagents_lite.reporting.recorder import Recorder
-from tfagents_lite.sources.local import LocalSource
-from tfagents_lite.sources.self_play import PastCopies
-from tfagents_lite.sources.tensor_collector import TensorCollector
-from tfagents_lite.sources.workers import WorkerPool
+from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.spaces.observations import Codec
-from tfagents_lite.storage import saving
 from tfagents_lite.system import seeding
+from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.system.limits import require_memory
+from tfagents_lite.training.acting.actors import Acting
+from tfagents_lite.training.acting.choosing import Choosing
+from tfagents_lite.training.acting.self_play import PastCopies
+from tfagents_lite.training.controllers.multiplier import Multiplier
+from tfagents_lite.training.controllers.shipping import Shipping
+from tfagents_lite.training.controllers.state import TrainingState
+from tfagents_lite.training.emitting import Emitter
 from tfagents_lite.training.health import Health
-from tfagents_lite.training.runners import CompiledRunner, HostRunner, OverlappedRunner, Runner
-from tfagents_lite.training.search import Search
+from tfagents_lite.training.learner.algorithm import Algorithm
+from tfagents_lite.training.learner.compilers import compiler_for
+from tfagents_lite.training.reporting.recorder import Recorder
+from tfagents_lite.training.sources.local import LocalSource
+from tfagents_lite.training.sources.source import Source
+from tfagents_lite.training.sources.tensor_collector import TensorCollector, attributes_of
+from tfagents_lite.training.sources.workers import WorkerPool
 
 
 class Runtime:
-    def __init__(self, agent: Any, maker: EnvMaker, envs: Batch | TensorBatch | None) -> None:
-        self.context: Context = agent.part_context
-        self.agent, self.maker = agent, maker
+    def __init__(
+        self,
+        agent: Algorithm,
+        maker: EnvMaker,
+        envs: Batch | TensorBatch | None,
+        training: TrainingState,
+    ) -> None:
+        self.agent, self.maker, self.training = agent, maker, training
+        self.context = context = agent.part_context
         self.models, self.layers = models_of(agent), layers_in(agent)
+        context.is_skilled = training.offline_updates is not None
+        context.rehearsal = Rehearsal(context, *training.rehearsal) if training.rehearsal else None
+        context.novelty = Novelty(self.codec) if training.curiosity.weight else None
         self.write_settings()
-        length, size = self.context.blueprint.rollout_length, agent.n_envs
-        self.acting = Acting(agent, self.codec, length)
-        layout = Layout(self.codec, agent.state_size, agent.info_keys, self.context.cost_keys)
+        self.acting = Acting(Choosing(agent, compiler_for(agent)))
+        length, size = context.blueprint.rollout_length, agent.n_envs
+        layout = Layout(self.codec, agent.state_size, agent.info_keys, context.cost_keys)
         noise = self.acting.noise_size
         self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise)
         self._require_memory(self.plan)
-        self.health = Health(lambda: agent.gamma, bool(self.context.cost_keys))
-        self.search = Search(self)
-        self.recorder, self.warn = Recorder(self.plan, self._observe), self.health.warn
+        self.health = Health(lambda: agent.gamma, bool(context.cost_keys))
+        self.recorder, self.warn = Recorder(self.plan), self.health.warn
+        self.emitter = Emitter(self.recorder, training, self.acting)
         self.metric_names: list[str] = []
-        self.source, self._runner = self._open(envs)
+        self.source = self._open(envs)
         self.generator = np.random.default_rng(
             seeding.derive(agent.seed, seeding.Stream.EVALUATION)
         )
         self.generation = 0  # how often the agent has come to need other programs
         self.revision = 0  # and how often it was changed at all, other than by learning
-        self.catch_up: Any = None  # the history, while a caller owns the loop
+        self.breaks = 0  # how often other experience has come between its steps
+        self.catch_up: Callable[[], None] | None = None  # the history, while a caller has the loop
         self._compiled_for = self._constants()
 
     @property
     def codec(self) -> Codec:
         return self.context.codec
+
+    @property
+    def compiler(self) -> Compiler:
+        return self.acting.choosing.compiler
 
     @property
     def steps(self) -> int:
@@ -72,12 +93,6 @@ class Runtime:
     def state(self) -> list[State]:
         constant = {"envs": self.source, "rehearsal": self.context.rehearsal}
         return [*state_of(self.agent), *find_state(constant)]
-
-    def runner(self) -> Runner:
-        self.maker.require()
-        self.refresh()
-        self._runner.prepare()
-        return self._runner
 
     def refresh(self) -> None:
         """Take up what was done to the Keras objects by hand, and pass on the parts' warnings."""
@@ -95,7 +110,6 @@ class Runtime:
             self.write_settings()
         if context.rehearsal and self.steps >= context.rehearsal.end:
             context.rehearsal, is_stale = None, True
-            del context.progress["rehearsal"]
         if is_stale or self.agent.optimizer is not context.updater.optimizer:
             self.recompile()
         for part in context.parts:
@@ -127,13 +141,37 @@ class Runtime:
                 updater.retarget()
         vars(self.agent)["optimizer"] = self.context.updater.optimizer
         self._compiled_for = self._constants()
-        self.acting.reset()
+        # Policies that were made earlier keep the old programs, which must share nothing more.
+        old = self.acting
+        old.choosing.compiler = old.choosing.compiler.including(None)
+        self.acting = Acting(Choosing(self.agent, compiler_for(self.agent)), old.litert_failed)
+        self.emitter.renew(self.acting)
         self.plan = dataclasses.replace(self.plan, noise_size=self.acting.noise_size)
         self.source.renew(self.plan)
 
     def leave_episodes(self) -> None:
         """Other experience comes in between, so the next step will not continue the last one."""
-        self._runner.leave_episodes()
+        self.breaks += 1
+        if isinstance(self.source, TensorCollector) and self.steps:
+            self.source.restart(self.steps)
+
+    def apply_controllers(self) -> None:
+        """Bring the multipliers and the novelty bonus that learning sees up to date."""
+        context, training = self.context, self.training
+        if keys := context.cost_keys:
+            context.prices.assign([training.multipliers.get(k, Multiplier()).value for k in keys])
+        if bool(weight := training.curiosity.weight) != bool(context.novelty):
+            with self.on_device():
+                context.novelty = Novelty(self.codec) if weight else None
+            self.recompile()
+        if context.novelty:
+            context.novelty.weight.assign(weight)
+
+    def start_from(self, weights: np.ndarray) -> None:
+        """Learn on from these. What came before says nothing of the task or of the weights."""
+        self.emitter.layout.assign(weights)
+        self.training.shipping = Shipping(self.steps, self.steps)
+        self.emitter.ship(weights)
 
     def lay_out(self, codec: Codec) -> None:
         """Move all that is stored to another layout: one with masks, or with more room for sets."""
@@ -143,7 +181,8 @@ class Runtime:
         plan = dataclasses.replace(self.plan, layout=old.resized(codec))
         self._require_memory(plan)
         with self.on_device():
-            for part in (*context.parts, context.rehearsal, context.novelty):
+            # The encoder is last, since the others may still need the old layout.
+            for part in (*context.parts[1:], context.rehearsal, context.novelty, context.encoder):
                 if part and hasattr(part, "_relay"):
                     part._relay(codec, old.codec)
         if (unfinished := self.recorder.unfinished) and old.codec.sets:
@@ -151,7 +190,6 @@ class Runtime:
             if rows[0].shape[-1] == old.arrays[0][0]:
                 unfinished["rows/0"] = plan.layout.relay(rows, old)[0]
                 unfinished["current/0"] = codec.relay([unfinished["current/0"]], old.codec)[0]
-        context.blueprint.codec = context.encoder.codec = self.acting.codec = codec
         self.plan = plan
         self.recompile()
 
@@ -161,16 +199,18 @@ class Runtime:
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
-        """Around a `fit` or its like. Until that ends, the weights are not the ones to hand out."""
-        self.context.progress["is_learning"] = True
-        yield
-        self.refresh()
-        for updater in self.context.updaters:
-            updater.finish()
-        del self.context.progress["is_learning"]
-
-    def describe(self) -> dict[str, Any]:
-        return saving.describe_run(self)
+        """Around a `fit` or its like. Afterwards, users get what the controller then chooses."""
+        if self.emitter.was_set_by_hand():
+            self.training.shipping = Shipping(self.steps, self.steps)
+        self.emitter.follow_learning()
+        try:
+            yield
+            self.refresh()
+            for updater in self.context.updaters:
+                updater.finish()
+        finally:
+            with uninterrupted():
+                self.emitter.ship(self.emitter.weights())
 
     def histograms(self) -> dict[str, np.ndarray]:
         if not self.agent.histograms:
@@ -179,29 +219,24 @@ class Runtime:
         named = {f"weights/{index}_{weight.name}": weight for index, weight in weights}
         return {name: value.numpy() for name, value in {**self.context.samples, **named}.items()}
 
-    def _observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
-        self.health.observe(outcomes, checksums)
-        self.search.observe(outcomes)
+    def _open(self, envs: Batch | TensorBatch | None) -> Source | TensorCollector:
+        plan, maker = self.plan, self.maker
 
-    def _open(self, envs: Batch | TensorBatch | None) -> tuple[Any, Runner]:
-        plan, acting, maker = self.plan, self.acting, self.maker
-
-        def model_for(codec: Codec, batch: int) -> bytes:
-            return acting.at(codec.capacities).model_for_workers(batch)
+        def model_for(codec: Codec, rows: int) -> bytes:
+            return self.acting.model_for_workers(codec, rows)
 
         def actor_for(codec: Codec) -> Any:
-            return acting.at(codec.capacities).actor(plan.n_envs, explore=True)
+            return self.acting.training_actor(codec, plan.n_envs)
 
         if isinstance(envs, TensorBatch):
-            return TensorCollector(plan, envs, acting.choose), CompiledRunner(self)
-        runner = OverlappedRunner(self) if self.agent.overlap else HostRunner(self)
+            return TensorCollector(plan, envs)
         if self.agent.workers:
-            return WorkerPool(plan, maker, model_for, self.agent.settings), runner
-        past = PastCopies(acting) if maker.game == games.TURNS else None
-        return LocalSource(plan, maker, envs, actor_for, past), runner
+            return WorkerPool(plan, maker, model_for, self.agent.settings)
+        past = PastCopies(lambda: self.acting) if maker.game == games.TURNS else None
+        return LocalSource(plan, maker, envs, actor_for, past)
 
     def _require_memory(self, plan: Plan) -> None:
-        with self.context.blueprint.reading(plan.layout.codec, encoder := self.context.encoder):
+        with (encoder := self.context.encoder).reading(plan.layout.codec):
             step_bytes = plan.layout.bytes_per_step + 8 * plan.noise_size + 4 * encoder.width
         require_memory(
             plan.steps * step_bytes,
@@ -217,5 +252,5 @@ class Runtime:
         """What is frozen, what layers such as `Normalization` hold, and a compiled environment."""
         held = (value for layer in self.layers for value in vars(layer).values())
         tensors = [value.ref() for value in held if isinstance(value, tf.Tensor)]
-        env = Description(getattr(self.maker.tensor_env, "__dict__", None)).key
+        env = self.maker.tensor_env and attributes_of(self.maker.tensor_env)
         return [*map(trainable_flags, self.models.values()), *tensors, env]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable
 from typing import Any
 
@@ -9,30 +10,13 @@ import numpy as np
 
 from tfagents_lite.envs.players import games
 from tfagents_lite.errors import EnvError
-from tfagents_lite.spaces.observations import MASK_KEY, Codec
+from tfagents_lite.spaces.observations import MASK_KEY, holds_mask
 
 PATIENCE = 30_000  # moves of the others before the seat must have had a turn
 
 
-class Opponent:
-    """An actor in the other seats of one game, with a memory for each. `actor` takes a codec."""
-
-    def __init__(self, codec: Codec, actor: Any, state_size: int, noise_size: int) -> None:
-        self._codec, self._actor, self._noise_size = codec, actor, noise_size
-        self._blank = np.zeros((1, state_size), np.float32)
-        self._states: dict[Any, np.ndarray] = {}
-
-    def move(self, player: Any, seen: games.Outcome, generator: np.random.Generator) -> Any:
-        codec = self._codec
-        mask = seen.info.get(MASK_KEY) if codec.mask_source == "info" else None
-        try:
-            codec, blocks = codec.fitting(lambda roomy: roomy.pack(seen.observation, mask))
-        except EnvError as error:
-            raise EnvError(f"for {player!r}, {error}".removesuffix(".")) from None
-        noise = generator.uniform(1e-7, 1 - 1e-7, (1, self._noise_size)).astype(np.float32)
-        state = self._states.get(player, self._blank)
-        codes, self._states[player] = self._actor(codec)(blocks, state, noise)
-        return codec.actions.decode(codes)[0]
+# Makes a policy for one of the other seats of a game, which takes the mask as `action_mask`.
+Opponent = Callable[[], Callable[..., Any]]
 
 
 class Seat:
@@ -57,7 +41,7 @@ class Seat:
             self._player, seed = self.env.agent_selection, None
             if self.draw:
                 self._player = self._players[self._generator.integers(len(self._players))]
-                self._opponent = self.draw(self._generator)
+                self._others = collections.defaultdict[Any, Any](self.draw(self._generator))
             if (turn := self._next_turn()) and not (turn.terminated or turn.truncated):
                 self._early = turn.reward  # paid before its first move, so it goes with that
                 return turn.observation, turn.info
@@ -76,6 +60,13 @@ class Seat:
     def close(self) -> None:
         self.env.close()
 
+    def _move(self, player: Any, seen: games.Outcome) -> Any:
+        mask = None if holds_mask(self.observation_space) else seen.info.get(MASK_KEY)
+        try:
+            return self._others[player](seen.observation, action_mask=mask)
+        except EnvError as error:
+            raise EnvError(f"for {player!r}, {error}".removesuffix(".")) from None
+
     def _next_turn(self) -> games.Outcome | None:
         game = self.env
         for _ in range(PATIENCE):
@@ -85,7 +76,7 @@ class Seat:
             if player == self._player:
                 return turn
             is_out = turn.terminated or turn.truncated
-            self._turns.step(None if is_out else self._opponent.move(player, turn, self._generator))
+            self._turns.step(None if is_out else self._move(player, turn))
         raise EnvError(f"{self._player!r} had no turn in {PATIENCE:,} moves; check agent_selection")
 
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import copy
-import os
 import types
 from typing import Any
 
 import numpy as np
 
-from tfagents_lite.acting.exported import load_policy
-from tfagents_lite.acting.policy import Policy
 from tfagents_lite.data.steps import FINAL, Steps
-from tfagents_lite.evaluation.evaluating import Evaluable, player_maker
+from tfagents_lite.policies import players
+from tfagents_lite.policies.policy import Policy
 from tfagents_lite.spaces import columns
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import MASK_KEY
@@ -22,14 +20,9 @@ MEMORY_ROWS = 2000  # enough to see whether a policy's memory matters
 
 def playable(policy: Any, explore: bool, seed: int) -> Any:
     """An agent or a path as a `Policy`, whose draws leave the agent's own as they are."""
-    if isinstance(policy, Evaluable) and not isinstance(policy, type):
-        runtime = policy._runtime  # type: ignore[attr-defined]
-        policy = runtime.acting.policy(explore, np.random.default_rng(seed))
-        policy.learnt_from = runtime.recorder.learnt_from
-    is_path = isinstance(policy, str | os.PathLike) and policy != "random"
-    if is_path and os.path.exists(os.path.expanduser(policy)):
-        return load_policy(policy, seed=seed)
-    player_maker(policy, seed)  # refuses what is no policy
+    policy = players.playable(policy, explore)
+    if isinstance(policy, Policy):
+        return policy._anew(policy._explore, np.random.default_rng(seed))
     return policy
 
 
@@ -50,7 +43,9 @@ def chosen(
     Each row begins an episode, unless the policy `recalls` the earlier ones.
     """
     found, memories, codec = [], [], steps.codec
-    player = player_maker(policy, seed)(types.SimpleNamespace(action_space=codec.actions.space), 1)
+    player = players.player_maker(policy)(
+        types.SimpleNamespace(action_space=codec.actions.space), 1
+    )
     player.begin(seed)
     reset = getattr(policy, "reset", lambda: None)
     for piece in columns.pieces(len(rows), codec.float_width + codec.byte_width):
@@ -63,8 +58,12 @@ def chosen(
             for i, observation in enumerate(columns.members(codec.observation_space, seen)):
                 if not recalls or steps.kinds[rows[piece][i] - 1] == FINAL:
                     reset()
-                player.see(0, observation, {} if masks is None else {MASK_KEY: masks[i]})
-                actions.append(_kept(player.act()[0]))
+                mask = None if masks is None else masks[i]
+                if isinstance(policy, Policy):
+                    actions.append(policy(observation, action_mask=mask))
+                else:
+                    player.see(0, observation, {} if mask is None else {MASK_KEY: mask})
+                    actions.append(_kept(player.act()[0]))
                 if recalls and is_recurrent(policy):
                     memories.append(policy._state[0].copy())
         leaves = columns.split(codec.actions.space, actions, "The policy's actions", bounded=True)
@@ -74,7 +73,7 @@ def chosen(
 
 
 def is_recurrent(policy: Any) -> bool:
-    return isinstance(policy, Policy) and policy._state_size > 0
+    return isinstance(policy, Policy) and policy._program.state_size > 0
 
 
 def _kept(action: Any) -> Any:

@@ -14,9 +14,9 @@ from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, Steps
 from tfagents_lite.errors import SettingError, import_extra
 from tfagents_lite.experiments.estimating import choices, fitted_q, models
 from tfagents_lite.experiments.estimating.table import Table, table_of
-from tfagents_lite.reporting.progress import significant
 from tfagents_lite.settings import checks
 from tfagents_lite.system import seeding
+from tfagents_lite.training.reporting.progress import significant
 
 LEAST_COVERAGE, LEAST_STEPS, LEAST_VARIANCE_KEPT = 0.9, 30, 0.9
 MOST_STEPS, MOST_VALUES = 200_000, 5_000_000  # that fitted Q evaluation learns from

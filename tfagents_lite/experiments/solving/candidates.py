@@ -109,7 +109,9 @@ def _variants(found: Probe, ahead: Prospects, guess: dict[str, Any]) -> list[Can
 
 def _sized(own: Candidate, task: Task, found: Probe, ahead: Prospects, count: int) -> Candidate:
     """With no schedule that outlasts its steps, and no replay that they could not fill."""
-    from tfagents_lite.core.defaults import USUAL_STEPS  # only now, as it loads TensorFlow
+    from tfagents_lite.training.learner.defaults import (
+        USUAL_STEPS,  # only now, as it loads TensorFlow
+    )
 
     counts, settings = survivors(count, ahead.finalists), dict(own.settings)
     steps = (ahead.steps - own.warm_steps) * (1 - TRIALS * bool(task.settings.get("limits")))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.errors import DivergenceError
 from tfagents_lite.experiments.runs import DIVERGED, Result, Run
@@ -25,12 +26,12 @@ from tfagents_lite.experiments.spending import (
     OutOfTime,
     enforced,
 )
-from tfagents_lite.sources.worker import Failure
-from tfagents_lite.training.callback import Callback, Logs
 from tfagents_lite.training.health import is_clearly_above
+from tfagents_lite.training.hooks import Logs
+from tfagents_lite.training.sources.worker import Failure
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 GRACE = 2.0  # seconds for the rollout under way to finish
 RECENT_EPISODES = 20

@@ -19,17 +19,17 @@ import numpy as np
 
 from tfagents_lite._version import __version__
 from tfagents_lite.errors import MissingExtraError, import_extra
-from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.evidence import significant
 from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.referee import NAMES
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.experiments.spending import Budget, Overspent, enforced
 from tfagents_lite.experiments.tables import Table
+from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.system import files
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 FILM_SECONDS = 60
 STYLE = """

@@ -16,14 +16,14 @@ import numpy as np
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.evaluation.collecting import collect
-from tfagents_lite.evaluation.env_check import check_env
-from tfagents_lite.evaluation.evaluating import evaluate
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.experiments.spending import Account, Budget, OutOfSteps, Overspent, enforced
+from tfagents_lite.policies.collecting import collect
+from tfagents_lite.policies.evaluating import evaluate
 from tfagents_lite.spaces import sets
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.training.env_check import check_env
 
 PROBE_SHARE, FEWEST_STEPS, MOST_STEPS = 0.02, 10, 2000  # for the random run, and for `check_env`
 PATIENCE = 20.0  # seconds that anything may take which has to compile first, however few are left

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfagents_lite.errors import SettingError, first_line
-from tfagents_lite.evaluation.evaluating import evaluate
-from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.evidence import FEWEST_EPISODES
 from tfagents_lite.experiments.solving.probing import Probe
 from tfagents_lite.experiments.solving.series import (
@@ -24,9 +22,11 @@ from tfagents_lite.experiments.solving.series import (
 )
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.experiments.spending import NOTHING, Budget
+from tfagents_lite.policies.evaluating import evaluate
+from tfagents_lite.policies.scores import Evaluation
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 NAMES = {"policy": "The policy", "baseline": "The baseline", "random": "Random play"}
 # Shares of the budget: for each policy's score, and the most that all get for a verdict's sake.

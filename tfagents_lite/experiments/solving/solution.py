@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfagents_lite.evaluation.scores import Evaluation
 from tfagents_lite.evidence import Difference, LimitVerdict, allowance, interval, significant
 from tfagents_lite.experiments.solving import page
 from tfagents_lite.experiments.solving.candidates import Candidate
@@ -17,9 +16,10 @@ from tfagents_lite.experiments.solving.recipe import recipe
 from tfagents_lite.experiments.solving.referee import NAMES
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.experiments.tables import Table
+from tfagents_lite.policies.scores import Evaluation
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 
 @dataclasses.dataclass(eq=False, repr=False)

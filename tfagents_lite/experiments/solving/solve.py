@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from tfagents_lite.envs.maker import check_cases
 from tfagents_lite.errors import SettingError, first_line
-from tfagents_lite.evaluation.collecting import collect
-from tfagents_lite.evaluation.evaluating import player_maker
 from tfagents_lite.experiments import store
 from tfagents_lite.experiments.cells import TASK_SETTINGS, agent_class, loaded
 from tfagents_lite.experiments.executors import Executor, free_on_ray
@@ -25,13 +23,15 @@ from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.experiments.solving.solution import Solution
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.experiments.spending import Account, Budget, Overspent, enforced
-from tfagents_lite.reporting.progress import verbosity
+from tfagents_lite.policies.collecting import collect
+from tfagents_lite.policies.players import playable
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
 from tfagents_lite.system import limits, seeding
+from tfagents_lite.training.reporting.progress import verbosity
 
 if TYPE_CHECKING:
-    from tfagents_lite.core.agent import Agent
+    from tfagents_lite.agents.core.agent import Agent
 
 FEWEST_STEPS = 500
 SHOWING_SHARE = 0.05  # of the time, for recording the baseline
@@ -81,7 +81,7 @@ def solve(
             "for control, build an agent such as tfl.PPO."
         )
     if baseline is not None:
-        player_maker(baseline, 0, "baseline")
+        playable(baseline, role="baseline")
     resolve(agent_class("PPO"), settings)
     stated = Task(env, settings, baseline, checks.checked("seed", seed, checks.integer(0)))
     with store.claimed(directory) as folder:

@@ -35,8 +35,6 @@ class NoInfo:
 
 
 class GoalRules:
-    untraced = ("_in_python", "error", "differs_from_step")
-
     def __init__(self, env: Any, field: Field) -> None:
         self._field, self.in_graph = field, isinstance(env, TensorFlowEnv)
         self.error: Exception | None = None  # the last that a call in Python met

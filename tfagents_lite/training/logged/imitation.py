@@ -13,10 +13,11 @@ from tfagents_lite import ops
 from tfagents_lite.data.steps import FINAL, TERMINATED
 from tfagents_lite.errors import SettingError
 from tfagents_lite.parts import Metrics, Target, Updater, ValueScale
-from tfagents_lite.reporting.history import History
 from tfagents_lite.settings import checks
+from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.logged.reading import NOTHING
 from tfagents_lite.training.logged.study import Study, can_imitate
+from tfagents_lite.training.reporting.history import History
 from tfagents_lite.training.runtime import Runtime
 
 # The default batch is small enough for a small data set to give about this many updates.
@@ -118,7 +119,7 @@ class Imitation(Study):
 
 
 def _learn(
-    agent: Any, updater: Updater, has_rewards: bool, count: tf.Tensor, *batches: Any
+    agent: Algorithm, updater: Updater, has_rewards: bool, count: tf.Tensor, *batches: Any
 ) -> Metrics:
     context = agent.part_context
 

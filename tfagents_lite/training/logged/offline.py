@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
-import threading
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -16,15 +17,17 @@ from tfagents_lite.data.steps import LOST
 from tfagents_lite.errors import SettingError
 from tfagents_lite.parts import Batch, EpsilonGreedy, Metrics, Replay, Target, Updater
 from tfagents_lite.programs.internals import seeded_keras
-from tfagents_lite.reporting.history import History
-from tfagents_lite.reporting.recorder import METRIC_PERIOD
 from tfagents_lite.settings import checks
+from tfagents_lite.training.acting.weights import ModelWeights
+from tfagents_lite.training.controllers.shipping import Shipping
+from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.logged.reading import Program
 from tfagents_lite.training.logged.study import Study, defines, replay_of
 from tfagents_lite.training.logged.support import Support
+from tfagents_lite.training.reporting.history import History
+from tfagents_lite.training.reporting.recorder import METRIC_PERIOD
 from tfagents_lite.training.runtime import Runtime
 
-COUNT = "conservative_updates"
 AVERAGE_EVERY = 100  # updates
 FEWEST_EPISODES, FEWEST_STEPS = 10, 1000  # a smaller data set has none to spare
 EPOCHS, LEAST_UPDATES, MOST_UPDATES, PATIENCE = 25, 20_000, 200_000, 4000
@@ -58,7 +61,7 @@ class Offline(Study):
     def train(self, updates: int | None, conservatism: float, held_share: float) -> History:
         updates = checks.checked("updates", updates, checks.optional(checks.integer()))
         conservatism = checks.checked("conservatism", conservatism, checks.number())
-        reader, agent, self._kept = self._reader, self._runtime.agent, self._runtime.acting.kept
+        reader, agent, layout = self._reader, self._runtime.agent, self._runtime.emitter.layout
         held, self._rows = self.held_out(held_share), int(reader.lengths.sum())
         is_ample = len(reader.starts) >= FEWEST_EPISODES and self._rows >= FEWEST_STEPS
         self.unused = held if is_ample and defines(agent, "offline_values") else held[:0]
@@ -70,7 +73,7 @@ class Offline(Study):
         if len(self.unused):
             store = self._replay(self.unused, batch_size=reader.most_steps)
             self._check = Program(
-                self._runtime, functools.partial(_check, agent, store, self._support)
+                self._runtime, functools.partial(_check, agent, layout, store, self._support)
             )
         self._stops_early = updates is None
         passes = EPOCHS * self._rows // self._store.batch_size
@@ -87,31 +90,29 @@ class Offline(Study):
             updater = self.make_updater(self._support.network, None, updates)
             fit = functools.partial(_fit_support, self._store, self._support, updater)
             Program(self._runtime, fit, [])(np.int32(updates))
-        self._kept.begin_anew(0)
-        self._kept.thread = threading.get_ident()
+        self._averaging = Shipping()  # by updates, where `fit` goes by steps
 
     def room(self) -> float:
         return AVERAGE_EVERY - self.position % AVERAGE_EVERY
 
     def update(self, count: int) -> list[np.ndarray]:
-        progress = self._context.progress
-        (report,) = self._program(np.int32(count), np.int64(progress.setdefault(COUNT, 0)))
-        progress[COUNT] += count * int(report[KEPT])
-        if (self.position + count) % AVERAGE_EVERY == 0 and self._runtime.agent.shipped == "best":
-            self._kept.sample(self.position + count)
+        training, reached = self._runtime.training, self.position + count
+        (report,) = self._program(np.int32(count), np.int64(training.conservative_updates))
+        training.conservative_updates += count * int(report[KEPT])
+        if reached % AVERAGE_EVERY == 0 and self._runtime.agent.shipped == "best":
+            self._averaging = self._averaging.update(self._runtime.emitter.layout.read(), reached)
         for warning in self._store.warnings():
             self._runtime.warn(*warning)
         return [report]
 
     def measure(self) -> dict[str, float]:
         """The best values so far meet the latest targets too, since those move as Q is learnt."""
-        kept, (best_at, best_values), found = self._kept, self._best, {}
-        if "average" in kept.arrays:
-            kept.sample(self.position)
+        runtime, (best_at, best_values), found = self._runtime, self._best, {}
+        candidate = self._averaging.blended(runtime.emitter.layout.read(), self.position)
         is_best, values = True, None
         if self._check:
-            with kept.using("average"):
-                values, targets, weights = self._check()
+            parts = [value for _, value in runtime.emitter.layout.values(candidate)]
+            values, targets, weights = self._check(parts)
             error, best_error = (
                 math.inf
                 if x is None
@@ -122,20 +123,22 @@ class Offline(Study):
             found["is_best"] = float(is_best)
         if is_best:
             self._best = self.position, values
-            kept.mark_best()
+            if self._averaging.average is not None:
+                shipping = runtime.training.shipping
+                runtime.training.shipping = dataclasses.replace(
+                    shipping, best=candidate, holds=True
+                )
         elif self._stops_early and self.position - best_at >= max(PATIENCE, best_at / 2):
             self._runtime.agent.stop_training = True
         return found
 
     def finish(self) -> None:
-        self._conclude()
-        self._kept.hand_out("best")
-        if "live" in self._kept.arrays:
+        self._add_metrics()
+        if (best := self._runtime.training.shipping.best) is not None:
+            self._runtime.start_from(best)
             for part in self._context.parts:
                 if isinstance(part, Target):
                     part._catch_up()
-        self._kept.begin_anew(self._runtime.steps)
-        self._kept.thread = None
         super().finish()
 
     def _replay(self, episodes: np.ndarray, **settings: Any) -> Replay:
@@ -175,19 +178,27 @@ def _fit_support(store: Replay, support: Support, updater: Updater, count: tf.Te
     return ops.repeat(update, count)
 
 
-def _check(agent: Any, store: Replay, support: Support | None) -> list[tf.Tensor]:
+def _check(
+    agent: Algorithm, layout: ModelWeights, store: Replay, support: Support | None, weights: Any
+) -> list[tf.Tensor]:
     """On the same steps each time, and in the units of the logged rewards."""
     context = agent.part_context
     draws = context.draws.read_value()
     context.draws.assign(0)
     batch = _sample(store, support)
-    values = [x * context.reward_scale() for x in agent.offline_values(batch)]
+    with keras.StatelessScope([*zip(layout.variables, weights, strict=True)]):
+        values = [x * context.reward_scale() for x in agent.offline_values(batch)]
     context.draws.assign(draws)
     return [*values, batch.weights]
 
 
 def _learn(
-    agent: Any, store: Replay, support: Support | None, conservatism: float, count: Any, done: Any
+    agent: Algorithm,
+    store: Replay,
+    support: Support | None,
+    conservatism: float,
+    count: Any,
+    done: Any,
 ) -> Metrics:
     """Schedules run as they would over as many updates online, and are then put back."""
     context, steps = agent.part_context, agent.part_context.steps

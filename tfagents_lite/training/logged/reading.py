@@ -15,15 +15,15 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, TRUNCATED
 from tfagents_lite.errors import SettingError
 from tfagents_lite.parts.rehearsal import demonstration
-from tfagents_lite.programs.compiling import Call, compile_call
+from tfagents_lite.programs.compiling import Call
 from tfagents_lite.system import seeding
 from tfagents_lite.training.adopting import adopt
+from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.runtime import Runtime
 
 # Steps that go into TensorFlow together, and the most bytes that they may take.
 MOST_STEPS, MOST_BYTES = 4096, 2**24
 LEAST_RUN = 32
-COUNT = "offline_updates"
 NOTHING = -1  # the last row is no step, so it serves as padding
 
 
@@ -42,10 +42,10 @@ class Program:
         runtime, arrays = self._runtime, tf.nest.flatten(nest)
         if self._call is None or self._generation != runtime.generation:
             shape, function = tf.nest.map_structure(lambda _: None, nest), self._function
-            self._call = compile_call(
+            self._call = runtime.compiler.compile(
+                None,
                 lambda *flat: _listed(function(*tf.nest.pack_sequence_as(shape, flat))),
                 [tf.TensorSpec(array.shape, array.dtype) for array in arrays],
-                runtime.agent.run_eagerly,
                 self._names is not None and not runtime.context.blueprint.calls_python,
                 self._names,
             )
@@ -60,7 +60,7 @@ class Reader:
         self._runtime, self._agent = runtime, runtime.agent
         self.steps, ours = adopt(runtime, steps_of(dataset)), runtime.codec
         self.starts, self.lengths = self.steps.episodes()
-        studied = runtime.context.progress.get(COUNT, 0)
+        studied = runtime.training.offline_updates or 0
         self.random = np.random.default_rng(self.seed(runtime.steps, studied))
         step_bytes = 4 * (ours.float_width + self._agent.state_size) + ours.byte_width
         self.most_steps = min(MOST_STEPS, max(MOST_BYTES // step_bytes, 1))
@@ -78,7 +78,7 @@ class Reader:
         # With memory, a run waits for the one before it, so only episodes go side by side.
         side_by_side = len(self.starts) if self.has_memory else len(self.steps.kinds)
         self._width = min(max(self.most_steps // self.run_length, 1), side_by_side, 512)
-        self._play = Program(runtime, functools.partial(_unroll, runtime.acting))
+        self._play = Program(runtime, functools.partial(_unroll, runtime))
         self._value = Program(runtime, functools.partial(_values, self._agent))
 
     def seed(self, *path: int) -> int:
@@ -179,13 +179,14 @@ class Reader:
         return codes.reshape(*rows.shape, -1)
 
 
-def _unroll(acting: Any, observations: Any, state: tf.Tensor) -> list[tf.Tensor]:
-    start = tf.zeros([state.shape[0], acting.agent.actions.width]), state
-    codes, states = tf.scan(lambda last, x: acting.choose(x, last[1], None), observations, start)
+def _unroll(runtime: Runtime, observations: Any, state: tf.Tensor) -> list[tf.Tensor]:
+    choose = functools.partial(runtime.acting.choosing.choose, runtime.codec)
+    start = tf.zeros([state.shape[0], runtime.codec.actions.width]), state
+    codes, states = tf.scan(lambda last, x: choose(x, last[1], None), observations, start)
     return [codes, states[-1]]
 
 
-def _values(agent: Any, observations: Any) -> list[tf.Tensor]:
+def _values(agent: Algorithm, observations: Any) -> list[tf.Tensor]:
     views = agent.inspect(observations, tf.zeros([observations[0].shape[0], agent.state_size]))
     return [views["value"]] if "value" in views else []
 

@@ -15,14 +15,17 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.parts import ActionNoise, EpsilonGreedy, Replay, Updater
 from tfagents_lite.parts.rehearsal import Rehearsal
-from tfagents_lite.reporting.history import History, tables
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.system.interrupts import Interrupts
-from tfagents_lite.training.logged.reading import COUNT, Program, Reader
-from tfagents_lite.training.loop import Course, Training, checked_callbacks
+from tfagents_lite.training.controllers.curiosity import Curiosity
+from tfagents_lite.training.hooks import checked_callbacks
+from tfagents_lite.training.learner.algorithm import Algorithm
+from tfagents_lite.training.learner.step import GuardedStep
+from tfagents_lite.training.logged.reading import Program, Reader
+from tfagents_lite.training.loop import Course, Training
+from tfagents_lite.training.reporting.history import History, tables
 from tfagents_lite.training.runtime import Runtime
-from tfagents_lite.training.step import GuardedStep
 
 # A chance of random actions, or a noise on them, beyond this would bury the skill.
 MOST_EXPLORATION = 0.3
@@ -35,7 +38,15 @@ class Study(Course):
     most_replayed = most_at_once = np.inf
     period: int
 
-    def __init__(self, runtime: Runtime, dataset: Any, fade_steps: int, *options: Any) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        dataset: Any,
+        fade_steps: int,
+        configure: Callable[..., None],
+        *options: Any,
+    ) -> None:
+        self._configure = configure
         self._runtime, self._context, self._options = runtime, runtime.context, options
         self._fade_steps = checks.checked("fade_steps", fade_steps, checks.integer(0))
         self._reader, self._reports = Reader(runtime, dataset), list[np.ndarray]()
@@ -69,9 +80,8 @@ class Study(Course):
         step = self._step = GuardedStep(self._runtime.agent, ["updates"])
         self._program = Program(self._runtime, lambda *x: step.guard(lambda: learn(*x)), step.names)
         callbacks, log_dir, verbose = self._options
-        return Training(
-            self._runtime, updates, checked_callbacks(callbacks), log_dir, verbose, self
-        ).run()
+        callbacks = checked_callbacks(callbacks)
+        return Training(self._runtime, self, updates, callbacks, log_dir, verbose).run()
 
     def update(self, count: int) -> list[np.ndarray]:
         """Call the program for this many updates."""
@@ -88,7 +98,6 @@ class Study(Course):
         runtime.refresh()
         with interrupts, runtime.on_device():
             context.rehearsal = None
-            context.progress.pop("rehearsal", None)
             is_first = not self.position
             (report,) = (
                 interrupts.compiling(self.update, strides) if is_first else self.update(strides)
@@ -97,20 +106,27 @@ class Study(Course):
             if not report[KEPT]:
                 raise self._step.divergence(report, f"{self.position:,} updates from the data set")
             self.position += strides
-            context.progress[COUNT] += strides
+            runtime.training.offline_updates = (runtime.training.offline_updates or 0) + strides
             self._reports.append(report[METRICS:])
             if self.position % self.period == 0:
-                self._conclude()
+                self._add_metrics()
 
     def logs(self) -> dict[str, float]:
-        return {COUNT: self._context.progress[COUNT]}
+        return {"offline_updates": self._runtime.training.offline_updates or 0}
 
     def finish(self) -> None:
-        self._conclude()
+        self._add_metrics()
         self.settle()
         self._runtime.recompile()
 
-    def _conclude(self) -> None:
+    def conclude(self) -> None:
+        if self._context.cost_keys:
+            self._runtime.warn(
+                "A data set holds no costs, so nothing shows that the agent keeps its limits.",
+                "Check with agent.evaluate(episodes=100), or train on with fit.",
+            )
+
+    def _add_metrics(self) -> None:
         """Add a row to `history.metrics`, with the means since the last one."""
         if self._reports:
             reports, self._reports = np.array(self._reports, np.float64), []
@@ -123,17 +139,18 @@ class Study(Course):
         """The normalisers, replay, exploration and warm-up of an agent that starts with a skill."""
         runtime, reader, agent = self._runtime, self._reader, self._runtime.agent
         runtime.leave_episodes()
-        runtime.search.end()  # the data shows the way
-        runtime.acting.kept.begin_anew(runtime.steps)  # from the weights that the user has
+        runtime.training.curiosity = Curiosity(is_open=False)  # the data shows the way
+        runtime.apply_controllers()
+        runtime.start_from(runtime.emitter.weights())
         runtime.recorder.learn_from(np.delete(fingerprints.record(reader.steps), self.unused))
-        self._context.progress.setdefault(COUNT, 0)
+        runtime.training.offline_updates = runtime.training.offline_updates or 0
         self._context.is_skilled = True
         for name, kind in {"epsilon": EpsilonGreedy, "action_noise": ActionNoise}.items():
             explores = any(isinstance(part, kind) for part in self._context.parts)
             rate = agent.settings.get(name)
             if explores and isinstance(rate, Schedule) and agent.current(rate) > MOST_EXPLORATION:
                 final = min(float(rate(tf.constant(1e12))), MOST_EXPLORATION)
-                agent.configure(**{name: round(final, 6)})
+                self._configure(**{name: round(final, 6)})
         runtime.recompile()
         reader.take_statistics()
         # A data set has no costs, so under limits its steps would seem to be free.
@@ -149,12 +166,11 @@ class Study(Course):
         runtime, context, runs = self._runtime, self._context, self._rehearsed
         if not (self.position and self._fade_steps and can_imitate(runtime.agent)):
             return
-        with runtime.acting.kept.handed_out():
-            codes, states = self._reader.play(runs, act=self.keeps_own_actions)
+        codes, states = self._reader.play(runs, act=self.keeps_own_actions)
         sample = self._reader.demonstration(runs, states)
         sizes = [*runs.shape, runtime.steps, runtime.steps + self._fade_steps]
         with runtime.on_device():
-            context.rehearsal, context.progress["rehearsal"] = Rehearsal(context, *sizes), sizes
+            context.rehearsal = Rehearsal(context, *sizes)
         context.rehearsal.fill(sample._replace(actions=codes) if self.keeps_own_actions else sample)
 
 
@@ -162,10 +178,10 @@ def replay_of(runtime: Runtime) -> Replay | None:
     return next((part for part in runtime.context.parts if isinstance(part, Replay)), None)
 
 
-def can_imitate(agent: Any) -> bool:
+def can_imitate(agent: Algorithm) -> bool:
     return defines(agent, "imitation_loss")
 
 
-def defines(agent: Any, hook: str) -> bool:
+def defines(agent: Algorithm, hook: str) -> bool:
     """Whether a class below the base of all algorithms has it."""
     return sum(hook in vars(cls) for cls in type(agent).__mro__) > 1

@@ -13,6 +13,7 @@ from tfagents_lite.ops import choices
 from tfagents_lite.parts.exploration import EpsilonGreedy
 from tfagents_lite.parts.memory import Memory
 from tfagents_lite.spaces.tensors import Observations
+from tfagents_lite.training.learner.algorithm import Algorithm
 
 ENOUGH = 200  # tries of an action, in a whole data set, from which its worth can be learnt
 COMPONENTS, LEAST_STD = 4, 0.02  # of the mixture over continuous actions
@@ -25,9 +26,9 @@ class Support:
     in a data set of this size, times the `conservatism`.
     """
 
-    def __init__(self, agent: Any, rows: int, conservatism: float) -> None:
+    def __init__(self, agent: Algorithm, rows: int, conservatism: float) -> None:
         context = self._context = agent.part_context
-        own = {type(part): part for part in context.parts}
+        own: dict[type, Any] = {type(part): part for part in context.parts}
         self._choices, self._width = own.get(EpsilonGreedy), agent.actions.width
         size = self._choices.head(1) if self._choices else COMPONENTS * (1 + 2 * self._width)
         self.network: keras.Model = own.get(Memory, agent).make_network(logged=size)

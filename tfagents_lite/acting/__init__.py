@@ -1,1 +1,0 @@
-"""An agent's `choose` as something that NumPy can call: actors and policies."""

@@ -1,0 +1,1 @@
+"""`Agent`: the calls that users make, and building and loading one."""

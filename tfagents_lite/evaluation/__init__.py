@@ -1,1 +1,0 @@
-"""Playing and scoring a policy."""

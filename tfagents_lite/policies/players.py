@@ -1,0 +1,212 @@
+"""Any kind of policy, in the one form that the player steps: see each copy, then act for all."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from tfagents_lite.errors import EnvError, SettingError, first_line
+from tfagents_lite.policies.exported import load_policy
+from tfagents_lite.policies.policy import Actor, Policy
+from tfagents_lite.policies.scores import Evaluation
+from tfagents_lite.policies.simulator import Simulator
+from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces.observations import MASK_KEY, codec_for
+from tfagents_lite.spaces.sets import Outgrown
+from tfagents_lite.system import seeding
+
+
+@runtime_checkable
+class Evaluable(Protocol):
+    """An agent."""
+
+    def evaluate(self, *arguments: Any, **options: Any) -> Evaluation: ...
+
+    def policy(self, explore: bool = False) -> Policy: ...
+
+    def _simulator(self, env: Any, env_kwargs: Any = None, wrappers: Any = None) -> Simulator: ...
+
+
+class Player(Protocol):
+    def begin(self, seed: int) -> None:
+        """New episodes start in every copy."""
+
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None: ...
+
+    def act(self) -> Sequence[Any]:
+        """An action for each copy, from what it saw last."""
+
+
+def is_agent(policy: Any) -> bool:
+    return isinstance(policy, Evaluable) and not isinstance(policy, type)
+
+
+def playable(policy: Any, explore: bool = False, role: str = "policy") -> Any:
+    """A `Policy`, a function or "random", from whatever a user may pass as one."""
+    if is_agent(policy):
+        return policy.policy(explore)
+    if isinstance(policy, str) and policy == "random":
+        return policy
+    if isinstance(policy, str | os.PathLike) and os.path.exists(os.path.expanduser(policy)):
+        return load_policy(policy)
+    if not callable(policy) or isinstance(policy, type):
+        raise SettingError(
+            f"{role} must be an agent, an exported policy or its path, a function of the "
+            f'observation, or "random"; got {policy!r:.80}.'
+        )
+    return policy
+
+
+def player_maker(policy: Any) -> Callable[[Any, int], Player]:
+    """For a `playable` policy: a player for so many copies of these environments."""
+    if isinstance(policy, str):
+        return _RandomPlayer
+    if isinstance(policy, Policy):
+        return lambda envs, size: _PolicyPlayer(policy, size)
+    # Each further player in a game has a memory of its own.
+    others = map(another if hasattr(policy, "reset") else lambda x: x, itertools.repeat(policy))
+    functions = itertools.chain([policy], others)
+    return lambda envs, size: _FunctionPlayer(next(functions), size)
+
+
+def another(function: Any) -> Any:
+    try:
+        return copy.deepcopy(function)
+    except Exception as error:
+        raise SettingError(
+            "Each of several environments or players needs its own copy of a policy with reset(), "
+            f"which failed: {first_line(error)}. Pass one Gymnasium environment."
+        ) from error
+
+
+def mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
+    is_observed = isinstance(observation, Mapping) and MASK_KEY in observation
+    return (observation if is_observed else info).get(MASK_KEY)
+
+
+class _PolicyPlayer:
+    """One call of the network for all copies. It explores by the episodes' seeds."""
+
+    _actor: Actor | None
+
+    def __init__(self, policy: Policy, size: int) -> None:
+        self._policy, self._size, self._codec = policy, size, policy._codec
+        self._noise_size = policy._program.noise_size * policy._explore
+        self._state = np.zeros((size, policy._program.state_size), np.float32)
+        self._hold(self._codec.empty(size))
+
+    def begin(self, seed: int) -> None:
+        key, size = seeding.derive(seed, seeding.Stream.ACTING), self._size
+        noise = seeding.HostNoise(key, 1, range(size), self._noise_size, size)
+        self._noise = map(noise, itertools.count(0, size))
+        self._state = np.zeros_like(self._state)
+
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
+        codec, rows = self._codec, self._rows[copy]
+        mask = None if codec.mask_source == "observation" else info.get(MASK_KEY)
+        if mask is not None and not codec.mask_source:
+            raise EnvError("info holds an action_mask, but this policy was trained without masks")
+        try:
+            codec.write(rows, observation, mask)
+        except Outgrown as error:
+            self._codec = codec.covering(error.capacities)
+            self._hold(self._codec.relay(self._blocks, codec))
+            self.see(copy, observation, info)
+            return
+        if codec.float_width and (fault := codec.find_fault(rows[0][None])):
+            raise EnvError(fault[1])
+
+    def act(self) -> Sequence[Any]:
+        policy = self._policy
+        self._actor = self._actor or policy._actor(self._codec, self._size, policy._explore)
+        codes, self._state = self._actor(self._blocks, self._state, next(self._noise)[0])
+        return self._codec.actions.decode(codes)
+
+    def _hold(self, blocks: Sequence[np.ndarray]) -> None:
+        self._blocks, self._rows = blocks, list(zip(*blocks, strict=True))
+        self._actor = None
+
+
+class _FunctionPlayer:
+    def __init__(self, function: Any, size: int) -> None:
+        self._functions, self._actions = [function] * size, [None] * size
+        self._has_memory = hasattr(function, "reset")
+        if self._has_memory:
+            self._functions[1:] = [another(function) for _ in range(size - 1)]
+        self._mask_parameter = _mask_parameter(function)
+
+    def begin(self, seed: int) -> None:
+        for function in self._functions * self._has_memory:
+            function.reset()
+
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
+        function, parameter = self._functions[copy], self._mask_parameter
+        mask = mask_in(observation, info)
+        if parameter is None:
+            self._actions[copy] = function(observation)
+        elif parameter.kind is parameter.POSITIONAL_ONLY:
+            self._actions[copy] = function(observation, mask)
+        else:
+            self._actions[copy] = function(observation, **{parameter.name: mask})
+
+    def act(self) -> Sequence[Any]:
+        return self._actions
+
+
+def _mask_parameter(function: Any) -> inspect.Parameter | None:
+    if hasattr(function, "layers"):
+        return None  # the `mask` of a Keras model is for padding
+    with contextlib.suppress(TypeError, ValueError):  # a built-in may have no signature
+        for parameter in list(inspect.signature(function).parameters.values())[1:]:
+            is_named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if is_named and (parameter.default is parameter.empty or "mask" in parameter.name):
+                return parameter
+    return None
+
+
+class _RandomPlayer:
+    def __init__(self, envs: Any, size: int) -> None:
+        self._envs, self._actions = envs, [None] * size
+        self._space: Any = None
+
+    def begin(self, seed: int) -> None:
+        self._seed: int | None = seeding.derive(seed, seeding.Stream.ACTING)
+
+    def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
+        if self._seed is not None:  # only now, as reset may have replaced the space
+            self._space = _own_copy(self._envs.action_space, self._seed)
+            self._generator, self._seed = np.random.default_rng(self._seed), None
+        mask = mask_in(observation, info)
+        if any(leaf.path is not None for leaf in self._codec.leaves):  # it picks from a set
+            codec = codec_for(self._envs.observation_space, self._space, mask is not None)
+            codec, blocks = codec.fitting(lambda roomy: roomy.pack(observation, mask))
+            noise = self._generator.uniform(1e-7, 1, (1, codec.actions.noise_size))
+            codes = codec.actions.draw(codec.legal(blocks[0]), noise)
+            self._actions[copy] = codec.actions.decode(codes)[0]
+        elif mask is None or not (actions := self._codec).mask_sizes:
+            self._actions[copy] = self._space.sample()
+        else:
+            noise = self._generator.uniform(1e-7, 1, (1, actions.noise_size))
+            codes = actions.draw(actions.flatten_mask(mask)[None], noise)
+            self._actions[copy] = actions.decode(codes)[0]
+
+    def act(self) -> Sequence[Any]:
+        return self._actions
+
+    @functools.cached_property
+    def _codec(self) -> ActionCodec:
+        return ActionCodec(self._space)
+
+
+def _own_copy(space: Any, seed: int) -> Any:
+    space = copy.deepcopy(space)
+    space.seed(seed)
+    return space

@@ -1,1 +1,0 @@
-"""Files that hold an agent or its policy."""

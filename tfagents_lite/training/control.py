@@ -1,0 +1,104 @@
+"""Feeds the controllers between compiled calls, and does what they ask."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from tfagents_lite.envs.players import games
+from tfagents_lite.system.interrupts import uninterrupted
+from tfagents_lite.training import trials
+from tfagents_lite.training.controllers import curiosity
+from tfagents_lite.training.controllers.multiplier import Multiplier
+from tfagents_lite.training.controllers.shipping import FEWEST, Contest, Returns, Shipping, Trial
+from tfagents_lite.training.reporting.history import INFO_PREFIX, Table, tables
+from tfagents_lite.training.runtime import Runtime
+from tfagents_lite.training.trials import MOST
+
+TRIAL_EVERY = 4  # updates of the multipliers
+
+
+class Control:
+    """The controllers' one writer in `fit` and `interact`. Only the first `has_simulator`."""
+
+    def __init__(self, runtime: Runtime, has_simulator: bool) -> None:
+        self._runtime, self._state, self._has_simulator = runtime, runtime.training, has_simulator
+
+    def steps_until_due(self) -> int:
+        state = self._state
+        period = min(state.shipping.period, curiosity.SAMPLE if state.curiosity.is_open else 2**62)
+        return period - self._runtime.steps % period
+
+    def observe(self, outcomes: np.ndarray) -> None:
+        runtime, state = self._runtime, self._state
+        if state.curiosity.is_open:
+            returns, size = self._episodes.column("return"), runtime.agent.curiosity
+            state.curiosity = state.curiosity.update(outcomes, runtime.steps, returns, size)
+
+    def review(self, before: int) -> None:
+        """After the steps since `before`."""
+        runtime, state, now = self._runtime, self._state, self._runtime.steps
+        if now // state.shipping.period > before // state.shipping.period:
+            self._update_shipping()
+        if now // curiosity.SAMPLE > before // curiosity.SAMPLE:
+            with uninterrupted():
+                runtime.apply_controllers()
+                if state.curiosity.share:
+                    self._logged.extend({"steps": now, "curiosity": state.curiosity.share})
+
+    @property
+    def _episodes(self) -> Table:
+        return tables(self._runtime.recorder.history)["episodes"]
+
+    @property
+    def _logged(self) -> Table:
+        return tables(self._runtime.recorder.history)["logged"]
+
+    def _update_shipping(self) -> None:
+        runtime, state, now = self._runtime, self._state, self._runtime.steps
+        limits, shipping = runtime.agent.limits, state.shipping
+        has_ema = any(updater.averages() for updater in runtime.context.updaters)
+        if runtime.agent.shipped == "latest" or (has_ema and not limits):
+            state.shipping = Shipping(shipping.since, now)
+            if limits:
+                self._steer(limits, runtime.emitter.layout.read())
+            return
+        live = runtime.emitter.layout.read()
+        evidence: Returns | Contest | None = None
+        if limits:
+            evidence = self._steer(limits, shipping.blended(live, now))
+        elif runtime.maker.game != games.TURNS:  # the opponents improve too, so returns show no dip
+            evidence = Returns(*(self._episodes.column(x, -MOST) for x in ("steps", "return")))
+        state.shipping = shipping.update(live, now, evidence)
+
+    def _steer(self, limits: Mapping[str, float], weights: np.ndarray) -> Contest | None:
+        """Update the multipliers if enough episodes have ended, and at times try these weights."""
+        runtime, state, episodes = self._runtime, self._state, self._episodes
+        state.steered = state.steered or [max(len(episodes) - 2 * FEWEST, 0)]
+        if len(episodes) - state.steered[-1] < FEWEST:
+            return None
+        returns = episodes.column("return", -(2**16))
+        spread = float(np.ptp(returns)) or abs(float(returns[0])) or 1.0
+        play = functools.partial(self._try, state.steered[0])
+        trial = play(weights) if len(state.steered) >= TRIAL_EVERY else None
+        greedy = trial.costs if trial and self._has_simulator else {}
+        with uninterrupted():
+            for key, limit in limits.items():
+                costs = np.nan_to_num(episodes.column(INFO_PREFIX + key, state.steered[-1]))
+                multiplier = state.multipliers.get(key, Multiplier())
+                state.multipliers[key] = multiplier.update(costs, limit, spread, greedy.get(key))
+            state.steered = [*([] if trial else state.steered), len(episodes)]
+            runtime.apply_controllers()
+            row = {f"multiplier/{key}": state.multipliers[key].value for key in limits}
+            row |= {f"greedy/{key}": float(costs.mean()) for key, costs in greedy.items()}
+            self._logged.put({"steps": runtime.steps, **row})
+        return Contest(trial, limits, play if self._has_simulator else None) if trial else None
+
+    def _try(self, first_episode: int, weights: np.ndarray) -> Trial:
+        """Without a simulator, training's episodes since that one stand for the weights."""
+        trained = trials.from_training(self._runtime, first_episode)
+        if self._has_simulator:
+            return trials.during_training(self._runtime, weights, trained)
+        return trained

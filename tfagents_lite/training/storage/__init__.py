@@ -1,0 +1,1 @@
+"""The saved file: writing it, reading it, and migrating older ones."""
