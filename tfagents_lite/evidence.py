@@ -119,6 +119,24 @@ def standard_error(values: np.ndarray) -> float:
     return float(values.std()) / math.sqrt(max(len(values) - 1, 1))
 
 
+def seen_margins(values: ArrayLike) -> tuple[float, float]:
+    """How far below and above the mean the 95% interval reaches, by the values seen alone.
+
+    The one more episode is as far out as those that skew the sample. So for a symmetric sample this
+    is the normal interval, and for a count of rare events it is nearly the exact one.
+    """
+    sample = _finite(values, "value")
+    deviations, count = sample - sample.mean(), np.array([float(len(sample))])
+    skewing = np.average(deviations, weights=deviations**2) if np.ptp(sample) else 0.0
+    below, above = (_gaffke(x * deviations, max(x * skewing, 0.0), count)[0] for x in (-1, 1))
+    return float(below), float(above)
+
+
+def unseen_share(episodes: ArrayLike) -> np.ndarray:
+    """How common a kind of episode can be that so many did not show: about 3 / `episodes`."""
+    return 1 - RISK ** (1 / np.asarray(episodes))
+
+
 def allowance(limit: float) -> float:
     """The highest mean cost that keeps `limit`."""
     return limit + TOLERANCE * abs(limit)
@@ -147,15 +165,14 @@ def _bounds(
     lows = mean - _margins(mean - sample, counts, unseen, room=mean - floor)
     highs = mean + _margins(sample - mean, counts, unseen, room=math.inf)
     telling = counts[(lows > threshold) | (highs < threshold)]
-    return float(lows[0]), float(highs[0]), _round_up(telling[0]) if len(telling) else None
+    return float(lows[0]), float(highs[0]), round_up(telling[0]) if len(telling) else None
 
 
 def _margins(deviations: np.ndarray, counts: np.ndarray, unseen: float, room: float) -> np.ndarray:
     """How far above the sample's mean the true one may be, after each of `counts` such episodes."""
-    unseen_share = 1 - RISK ** (1 / counts)  # about 3 / count
     worst = min(STRETCH * float(deviations.max()), room)
-    margins = np.maximum(_gaffke(deviations, worst, counts), unseen_share * min(unseen, room))
-    return np.minimum(margins, room)
+    found = np.maximum(_gaffke(deviations, worst, counts), unseen_share(counts) * min(unseen, room))
+    return np.minimum(found, room)
 
 
 def _gaffke(deviations: np.ndarray, worst: float, counts: np.ndarray) -> np.ndarray:
@@ -173,7 +190,7 @@ def _gaffke(deviations: np.ndarray, worst: float, counts: np.ndarray) -> np.ndar
     return unit * (first + spread * (6 * root + 6 * skew * root**2 + 2 * skew**2 * root**3))
 
 
-def _round_up(count: float) -> int:
+def round_up(count: float) -> int:
     """To two figures."""
     step = 10 ** max(len(str(int(count))) - 2, 0)
     return int(math.ceil(count / step) * step)

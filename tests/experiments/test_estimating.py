@@ -1,10 +1,11 @@
+import functools
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import tfagents_lite as tfl
-from tfagents_lite.data import fingerprints
 from tfagents_lite.errors import EnvError, SettingError
 
 pytest.importorskip("sklearn")
@@ -171,21 +172,21 @@ def test_an_agent_is_not_judged_on_what_it_learnt_from(tmp_path):
         assert (whole.left_out, whole.episodes, fresh.left_out) == (300, 300, 0)
         assert (whole.coverage, whole.effective_steps) == (fresh.coverage, fresh.effective_steps)
 
+    class Guarded:
+        def __init__(self):
+            self.models = {"shop": [agent.policy()]}
 
-def test_episodes_are_recognised_in_other_tables_but_not_by_chance():
-    def seen(data, learnt):
-        return fingerprints.are_in(data._steps, fingerprints.record(learnt._steps))
+        def __call__(self, x):
+            return self.models["shop"][0](x)
 
-    old, new = skewed(0, 100), skewed(1, 50)
-    turned = {name: column[::-1] for name, column in (old + new).to_arrays().items()}
-    assert (
-        seen(tfl.Dataset.from_arrays(LINE, THREE, **turned), old).tolist() == [0] * 50 + [1] * 100
+    arrays = rest.to_arrays()
+    rounded = tfl.Dataset.from_arrays(
+        LINE, THREE, **arrays | {"observations": arrays["observations"].astype(float).round(6)}
     )
-    tables = np.random.default_rng(0).integers(3, size=(2, 3, 500))
-    old, new = (offers(*table, seen_space=THREE) for table in tables)
-    assert seen(old + new, old).tolist() == [1] * 500 + [0] * 500
-    rest, held = old.split()
-    assert seen(old, rest).sum() == 400 and not seen(held, rest).any()
+    by_global = eval("lambda x: max(model.act(x) for _ in [0])", {"model": agent})
+    partial = functools.partial(lambda model, x: model.act(x), agent)
+    for policy in (agent, agent.act, lambda x: agent.act(x), by_global, partial, Guarded()):
+        assert "learnt from" in tfl.estimate(policy, rounded).reason
 
 
 def test_refusals():
@@ -241,3 +242,98 @@ def test_collect_records_the_chances_with_which_agents_act(name, settings):
     found = tfl.collect(agent, Pair, 400, explore=True).to_arrays()
     kinds = found["actions"] @ [2, 1]
     assert found["propensities"] == pytest.approx((np.bincount(kinds) / 400)[kinds], abs=0.07)
+
+
+def test_an_exploring_agent_is_weighted_by_its_probabilities():
+    agent = tfl.NStepQ(Pair, hidden=(), seed=0, n_envs=1, epsilon=0.4)
+    arrays = tfl.collect(agent, Pair, 300, explore=True).to_arrays()
+    arrays["rewards"] = np.random.default_rng(0).normal(size=300)
+    data = tfl.Dataset.from_arrays(LINE, Pair.action_space, **arrays)
+    assert tfl.estimate(agent, data, explore=True).effective_steps == pytest.approx(300)
+    assert tfl.estimate(agent.policy(explore=True), data).effective_steps > 250  # from its draws
+
+
+@pytest.mark.parametrize("source", ["logged", "modelled"])
+@pytest.mark.long(but="logged")
+def test_random_play_on_its_own_log_is_as_sure_as_the_plain_mean(source):
+    random = np.random.default_rng(0)
+    x, actions, rewards = (
+        random.uniform(-1, 1, 1500),
+        np.arange(1500) % 34,
+        random.random(1500) < 0.2,
+    )
+    given = {"propensities": np.full(1500, 1 / 34)} if source == "logged" else {}
+    found = tfl.estimate("random", offers(x, actions, rewards, spaces.Discrete(34), **given))
+    assert_near(found, rewards.mean(), 1.05 * 3.92 * rewards.std() / 1500**0.5)
+
+
+def test_one_step_is_no_wider_than_doubly_robust_with_the_true_model():
+    random = np.random.default_rng(0)
+    x, actions, noise = (
+        random.uniform(-1, 1, 2000),
+        random.integers(4, size=2000),
+        random.normal(size=2000),
+    )
+    data = offers(x, actions, actions * x + noise, FOUR, propensities=np.full(2000, 0.25))
+    terms = 3 * x + 4 * (actions == 3) * noise
+    assert_near(
+        tfl.estimate(lambda _: 3, data), terms.mean(), 1.03 * 3.92 * terms.std() / 2000**0.5
+    )
+
+
+def journeys(rewards, seen=None, **more):
+    """From rewards `[episodes, steps]`, on which the action has no effect."""
+    count, length = rewards.shape
+    seen = np.random.default_rng(0).uniform(-1, 1, rewards.size) if seen is None else seen
+    given = {"observations": seen, "actions": [0] * rewards.size, "rewards": rewards.ravel()}
+    ids = {"episode_ids": np.repeat(np.arange(count), length)}
+    return tfl.Dataset.from_arrays(LINE, THREE, **given, **ids | more)
+
+
+def test_last_rewards_count_without_terminations():
+    rewards, clock = np.tile([-0.1] * 5 + [5.0], (100, 1)), np.tile(np.arange(6) / 6, 100)
+    for seen in (None, clock):
+        found = tfl.estimate(lambda _: 0, journeys(rewards, seen))
+        assert found.mean == pytest.approx(4.5, abs=0.01) and found.low < 4.4
+    # Within a longer time limit, the last steps are ordinary ones, whose rewards still teach.
+    uneven = journeys(np.tile([0.0, 0, 3], (100, 1)), np.zeros(300))
+    assert tfl.estimate(lambda _: 0, uneven, max_steps=10).mean == pytest.approx(10, rel=0.01)
+
+
+def test_no_figure_where_it_is_unclear_what_an_episode_is():
+    rewards, random = np.ones((100, 6)), np.random.default_rng(0)
+    ragged = journeys(rewards, episode_ids=np.repeat(np.arange(150), [2, 6] * 75))
+    assert "terminations=" in tfl.estimate(lambda _: 0, ragged).reason
+    loose = journeys(rewards, episode_ids=None, next_observations=random.uniform(-1, 1, 600))
+    assert "no order" in tfl.estimate(lambda _: 0, loose).reason
+
+
+def test_steps_that_share_their_luck_count_as_one():
+    random = np.random.default_rng(0)
+    rewards = random.normal(size=(80, 1)) + 0.1 * random.normal(size=(80, 20))
+    found, error = tfl.estimate(lambda _: 0, journeys(rewards)), rewards.sum(1).std() / 80**0.5
+    assert 2 * error < found.high - found.low < 10 * error  # single steps would give 1
+
+
+@pytest.mark.long
+def test_intervals_cover_shared_luck_and_rare_losses():
+    def luck(random):
+        return journeys(random.normal(size=(60, 1)) + 0.3 * random.normal(size=(60, 10)))
+
+    def losses(random, shape):
+        return journeys(1 + 0.1 * random.normal(size=shape) - 20 * (random.random(shape) < 0.05))
+
+    for log in (luck, *(functools.partial(losses, shape=x) for x in [(35, 1), (80, 1), (15, 3)])):
+        found = [tfl.estimate(lambda _: 0, log(np.random.default_rng(i))) for i in range(40)]
+        assert sum(x.low <= 0 <= x.high for x in found) >= 34
+
+
+def test_logs_that_may_have_missed_a_rare_loss_allow_for_it():
+    for shape in [(40, 1), (40, 3)]:
+        found = tfl.estimate(lambda _: 0, journeys(np.ones(shape)))
+        assert found.low < 0 and found.mean == pytest.approx(shape[1])
+        assert "about 59 episodes would" in repr(found)
+    found = tfl.estimate(lambda _: 0, journeys(np.ones((1000, 1))))
+    assert (found.low, found.episodes_needed) == (pytest.approx(1 - 20 * 3 / 1000, abs=1e-3), None)
+    thin = tfl.estimate(lambda _: 1, skewed(rows=100))
+    assert thin.reason and thin.episodes_needed > 100

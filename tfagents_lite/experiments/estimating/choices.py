@@ -11,11 +11,12 @@ import numpy as np
 from tfagents_lite.data.steps import FINAL, Steps
 from tfagents_lite.policies import players
 from tfagents_lite.policies.policy import Policy
-from tfagents_lite.spaces import columns
+from tfagents_lite.spaces import columns, tree
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import MASK_KEY
 
 MEMORY_ROWS = 2000  # enough to see whether a policy's memory matters
+DRAWS, MOST_DRAWS = 16, 500_000  # of a policy that samples: the fewest a row, and the most in all
 
 
 def playable(policy: Any, explore: bool, seed: int) -> Any:
@@ -43,6 +44,11 @@ def chosen(
     Each row begins an episode, unless the policy `recalls` the earlier ones.
     """
     found, memories, codec = [], [], steps.codec
+    is_plain = codec.actions.bounded and not tree.has_one_of(codec.actions.space)
+    if isinstance(policy, str) and is_plain:  # random play, for all rows at once
+        noise = np.random.default_rng(seed).uniform(1e-7, 1, (len(rows), codec.actions.noise_size))
+        draws = codec.actions.draw(codec.legal(steps.observations[0][rows]), noise)
+        return codes(steps, [leaf.decode(draws) for leaf in codec.actions.leaves]), np.zeros(0)
     player = players.player_maker(policy)(
         types.SimpleNamespace(action_space=codec.actions.space), 1
     )
@@ -70,6 +76,24 @@ def chosen(
         found.append(codes(steps, [*leaves.values()]))
     reset()
     return np.concatenate(found), np.array(memories)
+
+
+def drawn(
+    policy: Any, steps: Steps, rows: np.ndarray, seed: int, recalls: bool, are_counted: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `chosen`, but the codes are `[draws, rows, width]`. One draw, unless the policy samples.
+
+    If the draws `are_counted` for want of probabilities, there are more where few match the log.
+    """
+    first, memories = chosen(policy, steps, rows, seed, recalls)
+    again = chosen(policy, steps, rows[:MEMORY_ROWS], seed + 1, recalls)[0]
+    if np.allclose(first[:MEMORY_ROWS], again, atol=1e-4):
+        return first[None], memories
+    logged = codes(steps, [leaf[rows] for leaf in steps.actions])
+    matched = (first == logged)[:, : len(steps.codec.actions.sizes)].all(1).mean()
+    wanted = max(DRAWS, int(are_counted * DRAWS / max(matched, 1 / 64)))
+    seeds = range(seed + 1, seed + min(wanted, MOST_DRAWS // len(rows)))
+    return np.stack([first, *(chosen(policy, steps, rows, x, recalls)[0] for x in seeds)]), memories
 
 
 def is_recurrent(policy: Any) -> bool:
@@ -103,7 +127,7 @@ def window(actions: ActionCodec, logged: np.ndarray, wanted: np.ndarray) -> np.n
 
 
 def volumes(actions: ActionCodec, wanted: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """Of each window, within the bounds and in the actions' units, to make densities chances."""
+    """Of each window, within the bounds and in the actions' units. Densities are per unit."""
     found = np.ones(len(wanted))
     for leaf in (leaf for leaf in actions.leaves if not leaf.sizes):
         centre, radius = leaf.center.ravel(), leaf.radius.ravel()

@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from tfagents_lite import evidence
 from tfagents_lite.data import fingerprints
 from tfagents_lite.data.dataset import Dataset, steps_of
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, Steps
 from tfagents_lite.errors import SettingError, import_extra
-from tfagents_lite.experiments.estimating import choices, fitted_q, models
+from tfagents_lite.experiments.estimating import choices, fitted_q, learnt, models
 from tfagents_lite.experiments.estimating.table import Table, table_of
+from tfagents_lite.experiments.estimating.weights import Weights, weigh
+from tfagents_lite.policies import propensities
 from tfagents_lite.settings import checks
+from tfagents_lite.spaces import columns
 from tfagents_lite.system import seeding
-from tfagents_lite.training.reporting.progress import significant
 
 LEAST_COVERAGE, LEAST_STEPS, LEAST_VARIANCE_KEPT = 0.9, 30, 0.9
 MOST_STEPS, MOST_VALUES = 200_000, 5_000_000  # that fitted Q evaluation learns from
-NORMAL_BOUND, HALVES, HALVES_BOUND = 1.96, 4, 2.78  # the last is Student's, for four halves
+SPLITS, SPLITS_BOUND = 5, 2.57  # into halves, and Student's 97.5% quantile for so many
+LEAST_RANGE = 0.1  # of returns, as a share of their mean, which shows that not all go alike
 LEARNT = "the agent learnt from these episodes, so hold some out with Dataset.split"
 NO_ENDS = (
-    "the logs do not show when an episode ends, so pass max_steps=, or, if each row stands alone, "
-    "give from_arrays terminations= of all ones"
+    "the logs do not show why episodes stop, so give from_arrays terminations= where they are over "
+    "(all ones if each row stands alone), or pass max_steps= if the logs only cut them short"
 )
+LOOSE = "rows in no order show no episode's start, so give from_arrays episode_ids= and times="
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,13 +49,17 @@ class Estimate:
     max_steps: int | None = None
     propensities: str = "modelled"  # or "logged"
     reason: str | None = None  # why the logs cannot tell
+    episodes_needed: int | None = None  # roughly, where there are too few
 
     def __repr__(self) -> str:
         text = f"cannot tell: {self.reason}"
         if not self.reason:
-            mean, low, high = map(significant, (self.mean, self.low, self.high))
+            mean, low, high = map(evidence.significant, (self.mean, self.low, self.high))
             text = f"mean={mean}, 95% interval {low} to {high}"
-        text += f"; the logs earned {significant(self.logged)}"
+        if self.episodes_needed:
+            gain = "tell" if self.reason else "narrow it far more"
+            text += f"; about {self.episodes_needed:,} episodes would {gain}"
+        text += f"; the logs earned {evidence.significant(self.logged)}"
         if not math.isnan(self.coverage):
             text += f"; coverage {self.coverage:.0%}, propensities {self.propensities}"
         unused = f", without {self.left_out:,} that it learnt from" * bool(self.left_out)
@@ -79,8 +89,8 @@ def estimate(
     if not steps.has_rewards:
         raise SettingError("estimate needs a data set with rewards.")
     seed = seeding.derive(seed, seeding.Stream.ACTING)  # or its draws might be those of the logs
-    policy = choices.playable(policy, bool(explore), seed)
-    is_seen = fingerprints.are_in(steps, getattr(policy, "learnt_from", np.zeros(0, np.uint64)))
+    player = choices.playable(policy, bool(explore), seed)
+    is_seen = fingerprints.are_in(steps, learnt.fingerprints_of([policy, player]))
     starts, lengths = steps.episodes()
     is_ended = steps.kinds[starts + lengths - 1] == TERMINATED
     limit = _time_limit(lengths, is_ended)
@@ -92,16 +102,24 @@ def estimate(
         left_out=int(is_seen.sum()),
         max_steps=max_steps or limit,
     )
-    if not (found.max_steps or is_ended.any()):
+    if steps.is_loose and max_steps != 1:
+        return _untold(found, LOOSE)
+    # The log's own end cuts an episode or two. Where many stop early, they may have been over.
+    is_limit_clear = limit and (lengths < limit).sum() <= max(2, len(lengths) / 10)
+    if not (max_steps or is_ended.any() or is_limit_clear):
         return _untold(found, NO_ENDS)
     if lengths[~is_seen].sum() < LEAST_STEPS or found.episodes < 2:
-        return _untold(found, LEARNT if is_seen.any() else "there are too few episodes")
+        if is_seen.any():
+            return _untold(found, LEARNT)
+        found = dataclasses.replace(found, episodes_needed=evidence.FEWEST_EPISODES)
+        return _untold(found, "there are too few episodes")
     steps = steps.picked(~is_seen) if is_seen.any() else steps
+    own = _probabilities(policy, steps) if explore or isinstance(policy, str) else None
     if lengths.max() == 1 and (is_ended.all() or found.max_steps == 1):
-        return _one_step(found, policy, steps, seed)
-    if choices.hides_memory(policy, steps, seed):
+        return _one_step(found, player, own, steps, seed)
+    if choices.hides_memory(player, steps, seed):
         return _untold(found, "the function has a memory, which the logs do not show")
-    return _many_steps(found, policy, steps, seed)
+    return _many_steps(found, player, own, steps, seed)
 
 
 def _untold(found: Estimate, reason: str) -> Estimate:
@@ -115,95 +133,129 @@ def _time_limit(lengths: np.ndarray, is_ended: np.ndarray) -> int | None:
     return int(lengths.max()) if is_limit else None
 
 
-def _overlap(steps: Steps, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Modelled importance weights, rows where the policy's action is unknown, and the window."""
-    widths = choices.window(steps.codec.actions, table.logged, table.chosen)
-    matches = (np.abs(table.logged - table.chosen) <= widths).all(1)
-    chances = models.match_chances(table, matches)
-    return matches / np.where(chances > 0, chances, np.inf), chances == 0, widths
+def _probabilities(policy: Any, steps: Steps) -> np.ndarray | None:
+    """Those of the logged actions under a policy that explores, if it can say."""
+    rows, found = np.flatnonzero(steps.kinds != FINAL), []
+    for piece in columns.pieces(len(rows), steps.codec.float_width + steps.codec.byte_width):
+        if (part := propensities.of(policy, True, steps, rows[piece])) is None:
+            return None
+        found.append(part)
+    return np.concatenate(found)
 
 
-def _judged(found: Estimate, table: Table, weights: np.ndarray, unknown: float) -> Estimate:
-    effective = float(weights.sum() ** 2 / max((weights**2).sum(), 1e-300))
-    found = dataclasses.replace(found, coverage=1 - unknown, effective_steps=effective)
+def _judged(found: Estimate, table: Table, weights: Weights, unknown: float) -> Estimate:
+    effective = weights.effective
+    found = dataclasses.replace(
+        found, coverage=1 - unknown, effective_steps=effective, propensities=weights.source
+    )
     if found.coverage < LEAST_COVERAGE:
         return _untold(found, f"in {unknown:.0%} of its episodes it does what the logs never do")
     if effective < LEAST_STEPS:
+        found = _wanting(found, max(effective, 1))
         return _untold(found, f"the logged steps that match it are worth only {effective:.0f}")
     if table.kept < LEAST_VARIANCE_KEPT and found.propensities == "modelled":
         return _untold(found, "the observations hold more than its models can take in")
     return found
 
 
-def _bounded(found: Estimate, mean: float, margin: float, returns: np.ndarray) -> Estimate:
-    """An episode that is not covered may have earned anything that logged ones did."""
+def _wanting(found: Estimate, worth: float) -> Estimate:
+    """With the episodes that it would take, since these are `worth` too few."""
+    needed = evidence.round_up(found.episodes * evidence.FEWEST_EPISODES / worth)
+    return dataclasses.replace(found, episodes_needed=needed)
+
+
+def _bounded(
+    found: Estimate,
+    values: np.ndarray,
+    returns: np.ndarray,
+    matching: np.ndarray,
+    length: float,
+    error: float,
+) -> Estimate:
+    """The mean of `values`, one an episode, whose mean `length` is given.
+
+    One not yet seen may earn any of the logged `returns`. But if the episodes are few, or the
+    `matching` returns are all alike, they may have missed a rare loss, as in `evidence.interval`.
+    `error` is that of the model behind the values.
+    """
+    mean = float(values.mean())
+    worth = found.effective_steps / length  # in episodes of the policy's own
+    independent = min(found.effective_steps, found.episodes)
+    is_few = independent < evidence.FEWEST_EPISODES
+    unseen = evidence.unseen_share(worth) * np.array([mean - returns.min(), returns.max() - mean])
+    if is_few or np.ptp(matching) <= LEAST_RANGE * abs(mean):
+        loss = evidence.RARITY * abs(mean) or np.ptp(returns) or math.inf
+        unseen = np.maximum(unseen, evidence.unseen_share(independent) * loss)
+    margins = np.maximum(np.hypot(evidence.seen_margins(values), error), unseen)
+    # An episode that is not covered may have earned anything that logged ones did.
     least, most = (1 - found.coverage) * (np.percentile(returns, [0.5, 99.5]) - mean)
-    low, high = mean - margin + min(least, 0), mean + margin + max(most, 0)
-    return dataclasses.replace(found, mean=float(mean), low=float(low), high=float(high))
+    low, high = mean - margins[0] + min(least, 0), mean + margins[1] + max(most, 0)
+    found = _wanting(found, independent) if is_few else found
+    return dataclasses.replace(found, mean=mean, low=float(low), high=float(high))
 
 
-def _one_step(found: Estimate, policy: Any, steps: Steps, seed: int) -> Estimate:
-    rows, actions = np.flatnonzero(steps.kinds != FINAL), steps.codec.actions
-    table = table_of(policy, steps, rows, seed, recalls=False)
-    weights, is_unknown, widths = _overlap(steps, table)
-    unknown = float(is_unknown.mean())
-    if steps.propensities is not None:
-        chances = steps.propensities[rows] * choices.volumes(actions, table.chosen, widths)
-        given = (weights > 0) / chances
-        # True weights average 1 where there is cover. Those of two joined logs need not.
-        if abs(given.mean() - weights.mean()) <= 4 * given.std() / math.sqrt(len(rows)) + 0.02:
-            weights, found = given, dataclasses.replace(found, propensities="logged")
-        if not actions.continuous:
-            # What they lack is not covered, though the rule be too hard to model. A random part
-            # of the logs may cover for a part without chance.
-            lacks = (1 - given) * ((chances < 1) | (chances == 1).all())
-            unknown = max(unknown, float(lacks.mean() - 4 * lacks.std() / math.sqrt(len(rows))))
-    if (found := _judged(found, table, weights, unknown)).reason:
+def _one_step(
+    found: Estimate, policy: Any, own: np.ndarray | None, steps: Steps, seed: int
+) -> Estimate:
+    rows = np.flatnonzero(steps.kinds != FINAL)
+    table = table_of(policy, steps, rows, seed, recalls=False, are_counted=own is None)
+    logged = None if steps.propensities is None else steps.propensities[rows]
+    weights = weigh(steps, table, own, logged)
+    if (found := _judged(found, table, weights, float(weights.unknown.mean()))).reason:
         return found
-    values, corrections = models.doubly_robust(table, weights)
-    margin = NORMAL_BOUND * (values + corrections).std() / math.sqrt(len(rows))
-    # The rule of three: a rare reward may be missing from the matching rows, and from their spread.
-    margin = math.hypot(margin, 3 * np.ptp(table.rewards) / found.effective_steps)
-    if actions.continuous or found.propensities == "modelled":
-        margin += abs(corrections.mean()) / 2  # inexact weights may mend only part of q's error
-    return _bounded(found, (values + corrections).mean(), margin, table.rewards)
+    values, corrections = models.doubly_robust(table, weights.values)
+    # Inexact weights may mend only part of q's error.
+    is_exact = weights.source == "logged" and not steps.codec.actions.continuous
+    error = 0.0 if is_exact else abs(corrections.mean())
+    matching = table.rewards[weights.values > 0]
+    return _bounded(found, values + corrections, table.rewards, matching, 1, error)
 
 
-def _halves(rows: np.ndarray, random: Any) -> list[np.ndarray]:
-    """Each pair is split anew, since the two halves of one split err by the same amount."""
-    orders = (random.permutation(rows) for _ in range(HALVES // 2))
-    return [half for order in orders for half in np.array_split(order, 2)]
-
-
-def _many_steps(found: Estimate, policy: Any, steps: Steps, seed: int) -> Estimate:
-    random, (starts, lengths) = np.random.default_rng(seed), steps.episodes()
-    table = table_of(policy, steps, np.arange(len(steps.kinds)), seed, choices.is_recurrent(policy))
-    is_step, is_unknown = steps.kinds != FINAL, np.zeros(len(steps.kinds), bool)
-    weights, is_unknown[is_step], _ = _overlap(steps, table.at(is_step))
-    horizon = found.max_steps or 10 * int(lengths.max())
-    # A task that terminates at a fixed time need not show its clock, and may pay a last reward.
+def _lessons(table: Table, steps: Steps, horizon: int, random: Any) -> fitted_q.Lessons:
+    starts, lengths = steps.episodes()
+    # A task that stops at a fixed time need not show its clock, and may pay a last reward.
     finals = (starts + lengths - 1)[lengths == horizon]
-    finals = finals[steps.kinds[finals] == TERMINATED]
+    finals = finals[np.isin(steps.kinds[finals], (TERMINATED, LOST))]
     finals = finals if len(finals) > len(starts) / 2 else finals[:0]
-    rows = random.permutation(np.setdiff1d(np.flatnonzero(steps.kinds < LOST), finals))
+    rows = random.permutation(np.setdiff1d(np.flatnonzero(steps.kinds != FINAL), finals))
     rows = rows[: min(MOST_STEPS, MOST_VALUES // table.states.shape[1])]
-    if len(rows) < LEAST_STEPS:
+    is_lost = steps.kinds[rows] == LOST
+    return fitted_q.Lessons(rows[~is_lost], rows[is_lost], finals)
+
+
+def _halves(steps: Steps, lessons: fitted_q.Lessons, random: Any) -> Iterator[fitted_q.Lessons]:
+    """Of whole episodes, whose steps may share their luck."""
+    lengths = steps.episodes()[1]
+    for _ in range(SPLITS):
+        is_first = np.repeat(random.permutation(len(lengths)) % 2 == 0, lengths + 1)
+        yield from (lessons.among(is_first), lessons.among(~is_first))
+
+
+def _many_steps(
+    found: Estimate, policy: Any, own: np.ndarray | None, steps: Steps, seed: int
+) -> Estimate:
+    random, (starts, lengths) = np.random.default_rng(seed), steps.episodes()
+    recalls, is_step = choices.is_recurrent(policy), steps.kinds != FINAL
+    table = table_of(policy, steps, np.arange(len(is_step)), seed, recalls, are_counted=False)
+    weights, unknown = weigh(steps, table.at(is_step), own), np.zeros(len(is_step))
+    unknown[is_step] = weights.unknown
+    horizon = found.max_steps or 10 * int(lengths.max())
+    lessons = _lessons(table, steps, horizon, random)
+    halves = [*_halves(steps, lessons, random)]
+    if len(lessons.rows) < LEAST_STEPS or not all(len(half.rows) for half in halves):
         return _untold(found, "too few steps have a known outcome")
-    halves, last_halves = _halves(rows, random), _halves(finals, random)
-    unknown, endless = 0.0, 0.0
-    if is_unknown.any() or not found.max_steps:
-        unknown, endless = fitted_q.fates(table, halves[0], starts, horizon, is_unknown, random)
-    if (found := _judged(found, table, weights, unknown)).reason:
+    strays, endless = 0.0, 0.0
+    if unknown.any() or not found.max_steps:
+        some = lessons.rows[: len(lessons.rows) // 2]
+        strays, endless = fitted_q.fates(table, some, starts, horizon, unknown, random)
+    if (found := _judged(found, table, weights, strays)).reason:
         return found
     if not found.max_steps and endless > 0.02:
         return _untold(found, "its episodes outlast the logged ones, so pass max_steps=")
-    values = fitted_q.first_values(table, rows, finals, starts, horizon, 4, random)
-    # Half of the rows give other noise, other trees and coarser leaves, so they show all three.
-    others = [
-        fitted_q.first_values(table, half, last, starts, horizon, 2, random).mean()
-        for half, last in zip(halves, last_halves, strict=True)
-    ]
-    error = HALVES_BOUND * math.sqrt(np.mean(np.square(others - values.mean())))
-    student = import_extra("scipy.stats", "estimate").t.ppf(0.975, len(starts) - 1)
-    margin = math.hypot(error, student * values.std(ddof=1) / math.sqrt(len(starts)))
-    return _bounded(found, values.mean(), margin, np.add.reduceat(table.rewards, starts))
+    values = fitted_q.first_values(table, lessons, starts, horizon, 4, random)
+    # Half of the episodes give other noise, other trees and coarser leaves, so they show all three.
+    others = [fitted_q.first_values(table, x, starts, horizon, 2, random).mean() for x in halves]
+    error = SPLITS_BOUND * math.sqrt(np.mean(np.square(others - values.mean())))
+    returns = np.add.reduceat(table.rewards, starts)
+    # The end of the log may have cut its last episode short.
+    return _bounded(found, values, returns, returns[:-1], lengths.mean(), error)

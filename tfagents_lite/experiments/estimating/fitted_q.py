@@ -6,6 +6,7 @@ so each regression is two sparse products, and there can be one for every step t
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,21 @@ from tfagents_lite.errors import import_extra
 from tfagents_lite.experiments.estimating.table import Table
 
 RIDGE = 3e-3
+MOST_QUERIES = 200_000  # rows times draws, of a policy that samples
 REACH = 2.0  # a leaf's slopes hold this many times as far from its centre as its rows lie
 
 
 class Regression:
-    """From targets on `rows` to predictions for the policy's action on `queries`."""
+    """From targets on `rows` to predictions for the policy's actions, on average, on `queries`."""
 
     def __init__(
         self, table: Table, rows: np.ndarray, queries: np.ndarray, trees: int, random: Any
     ) -> None:
         sparse = import_extra("scipy.sparse", "estimate")
         tree = import_extra("sklearn.tree", "estimate").ExtraTreeRegressor
-        inputs, wanted = table.pairs(table.logged)[rows], table.pairs(table.chosen)[queries]
+        inputs, draws = table.pairs(table.logged)[rows], table.some_draws(MOST_QUERIES)[:4]
+        wanted = np.stack([table.pairs(codes)[queries] for codes in draws], 1)
+        wanted = wanted.reshape(-1, inputs.shape[1])
         # Choices weigh most, so that a leaf holds one of them wherever there are enough rows.
         actions = _standard(table.logged[rows]) * np.where(table.is_choice, 3, 0.3)
         ends, rewards = 0.3 * _standard(table.ends[rows]), _standard(table.rewards[rows])
@@ -37,12 +41,13 @@ class Regression:
             nodes, leaves = np.unique(splits.apply(inputs), return_inverse=True)
             found = np.searchsorted(nodes, splits.apply(wanted))
             fit, read = _linear(inputs.astype(float), leaves, wanted, found)
-            for values, at, matrices in ((fit, leaves, fits), (read / trees, found, reads)):
+            both = (fit, leaves, fits, 1), (read / trees / len(draws), found, reads, len(draws))
+            for values, at, matrices, group in both:
                 width = values.shape[1]
                 places = (at[:, None] * width + np.arange(width)).astype(np.int32).ravel()
-                starts = np.arange(len(at) + 1, dtype=np.int32) * width
+                starts = np.arange(0, len(at) + 1, group, dtype=np.int32) * width
                 parts = values.astype(np.float32).ravel(), places, starts
-                matrices.append(sparse.csr_array(parts, (len(at), len(nodes) * width)))
+                matrices.append(sparse.csr_array(parts, (len(at) // group, len(nodes) * width)))
         self._fit, self._read = sparse.hstack(fits).T.tocsr(), sparse.hstack(reads, "csr")
 
     def __call__(self, targets: np.ndarray) -> np.ndarray:
@@ -75,26 +80,35 @@ def _linear(
     return np.c_[1 / counts[leaves], slopes], np.c_[np.ones(len(found)), away]
 
 
-def first_values(
-    table: Table,
-    rows: np.ndarray,
-    finals: np.ndarray,
-    starts: np.ndarray,
-    horizon: int,
-    trees: int,
-    random: Any,
-) -> np.ndarray:
-    """The policy's return from each of `starts`.
+@dataclasses.dataclass(frozen=True)
+class Lessons:
+    """The rows that Q learns from."""
 
-    `rows` are steps whose outcome is known. `finals`, if any, teach the last step alone.
-    """
-    queries = np.append(rows + 1, starts)
-    regress = Regression(table, rows, queries, trees, random)
-    rewards, goes = table.rewards[rows], 1 - table.ends[rows]
-    last = Regression(table, finals, queries, trees, random) if len(finals) else regress
-    values = last(table.rewards[finals if len(finals) else rows])
+    rows: np.ndarray  # steps whose outcome is known
+    lost: np.ndarray  # others, which teach their rewards alone
+    finals: np.ndarray  # if there are any, they alone teach the last step
+
+    def among(self, is_chosen: np.ndarray) -> Lessons:
+        return Lessons(*(x[is_chosen[x]] for x in (self.rows, self.lost, self.finals)))
+
+
+def first_values(
+    table: Table, lessons: Lessons, starts: np.ndarray, horizon: int, trees: int, random: Any
+) -> np.ndarray:
+    """The policy's return from each of `starts`."""
+    rows, queries = lessons.rows, np.append(lessons.rows + 1, starts)
+
+    def rewards_by(teachers: np.ndarray) -> np.ndarray:
+        return Regression(table, teachers, queries, trees, random)(table.rewards[teachers])
+
+    regress, goes = Regression(table, rows, queries, trees, random), 1 - table.ends[rows]
+    rewards = table.rewards[rows]
+    values = regress(rewards)
+    # What the steps without an outcome add to the rewards that the others show.
+    extra = rewards_by(np.append(rows, lessons.lost)) - values if len(lessons.lost) else 0.0
+    values = rewards_by(lessons.finals) if len(lessons.finals) else values + extra
     for _ in range(horizon - 1):
-        values, before = regress(rewards + goes * values[: len(rows)]), values
+        values, before = regress(rewards + goes * values[: len(rows)]) + extra, values
         if np.abs(values - before).max() <= 1e-6 * np.abs(values).max():
             break  # every episode has ended
     return values[len(rows) :]
@@ -105,17 +119,17 @@ def fates(
     rows: np.ndarray,
     starts: np.ndarray,
     horizon: int,
-    is_unknown: np.ndarray,
+    unknown: np.ndarray,
     random: Any,
 ) -> tuple[float, float]:
-    """The chances that an episode meets a row that `is_unknown`, and else that it never ends."""
+    """The probabilities that an episode takes an `unknown` action, and else that it never ends."""
     queries = np.append(rows + 1, starts)
     regress, goes = Regression(table, rows, queries, 3, random), 1 - table.ends[rows, None]
-    chances, unknown = np.tile([0.0, 1.0], (len(queries), 1)), np.flatnonzero(is_unknown[queries])
+    found, strays = np.tile([0.0, 1.0], (len(queries), 1)), unknown[queries, None]
     for _ in range(horizon):
-        chances, before = regress(goes * chances[: len(rows)]), chances
-        chances[unknown] = 1, 0
-        if np.abs(chances - before).max() < 1e-6:
+        found, before = regress(goes * found[: len(rows)]), found
+        found += strays * ([1, 0] - found)
+        if np.abs(found - before).max() < 1e-6:
             break
-    leaves, lasts = chances[len(rows) :].mean(0)
+    leaves, lasts = found[len(rows) :].mean(0)
     return float(leaves), float(lasts)

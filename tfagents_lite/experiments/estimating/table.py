@@ -17,28 +17,34 @@ MOST_FEATURES, MEMORY_FEATURES, SAMPLE = 128, 8, 2000
 
 @dataclasses.dataclass
 class Table:
-    """For each logged row: features of its state, its action, and the policy's action there."""
+    """For each logged row: features of its state, its action, and the policy's actions there."""
 
     states: np.ndarray
     logged: np.ndarray
-    chosen: np.ndarray
+    chosen: np.ndarray  # [draws, rows, width]
     rewards: np.ndarray
     ends: np.ndarray  # 1 where the step terminated
     is_choice: np.ndarray  # for each column of an action
     kept: float  # the share of the observations' variance that `states` holds
 
     def at(self, rows: np.ndarray) -> Table:
-        arrays = self.states, self.logged, self.chosen, self.rewards, self.ends
-        states, logged, chosen, rewards, ends = (array[rows] for array in arrays)
-        return Table(states, logged, chosen, rewards, ends, self.is_choice, self.kept)
+        arrays = self.states, self.logged, self.rewards, self.ends
+        states, logged, rewards, ends = (array[rows] for array in arrays)
+        return Table(states, logged, self.chosen[:, rows], rewards, ends, self.is_choice, self.kept)
+
+    def some_draws(self, most_rows: int) -> np.ndarray:
+        """As many of `chosen` as a model that takes `most_rows` has room for."""
+        return self.chosen[: min(max(most_rows // len(self.states), 1), choices.DRAWS)]
 
     def pairs(self, actions: np.ndarray) -> np.ndarray:
         return np.hstack([self.states, actions], dtype=np.float32)
 
 
-def table_of(policy: Any, steps: Steps, rows: np.ndarray, seed: int, recalls: bool) -> Table:
+def table_of(
+    policy: Any, steps: Steps, rows: np.ndarray, seed: int, recalls: bool, are_counted: bool
+) -> Table:
     """A policy's memory follows from the observations, whoever acted, so it joins the state."""
-    chosen, memories = choices.chosen(policy, steps, rows, seed, recalls)
+    chosen, memories = choices.drawn(policy, steps, rows, seed, recalls, are_counted)
     states, kept = _features(steps.observations, rows, MOST_FEATURES)
     if memories.size:
         states = np.hstack([states, _features([memories], rows, MEMORY_FEATURES)[0]])
