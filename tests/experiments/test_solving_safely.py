@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 import tfagents_lite as tfl
 from tests.envs.games import Nim, perfect_nim
@@ -153,6 +154,16 @@ def test_an_episode_that_is_cut_allows_no_verdict(fragile, tmp_path):
     result.report(tmp_path / "report.html")
 
 
+def test_random_play_that_never_ends_does_not_spoil_a_verdict_on_the_baseline():
+    class Maze(Road):
+        def step(self, action):
+            self.time -= 1000 * action
+            return super().step(action)
+
+    result = solve(Maze, steps=3000, road={"length": 6}, baseline=lambda _: 0)
+    assert not result.doubt and result.scores.keys() == {"policy", "baseline"}
+
+
 @pytest.mark.parametrize("length", [24, 100])
 def test_its_own_probes_refuse_nothing_and_warn_of_nothing(length):
     with warnings.catch_warnings():
@@ -164,16 +175,47 @@ def test_its_own_probes_refuse_nothing_and_warn_of_nothing(length):
     ] == []  # as Idle's is
 
 
-def test_in_a_game_the_policy_plays_the_baseline(world):
+def test_in_a_game_the_policy_plays_the_baseline():
     class Slow(Nim):
         def step(self, action):
             World.seconds += 0.01
             super().step(action)
 
-    result = solve(Slow, minutes=0.5, baseline=perfect_nim)
+    result = solve(Slow, minutes=0.5, baseline=perfect_nim, road={"stones": 11})
     own, rule = result.scores["policy"], result.scores["baseline"]
-    assert own.losses > own.wins and rule.wins > rule.losses and own.seats.mean() == 0.5
+    assert own.losses == rule.wins == len(own.returns) > 20 and own.seats.mean() == 0.5
     assert not result.is_success and f"{own.losses} lost" in str(result)
+
+
+class Duel(ParallelEnv):
+    """Both move at once, and the higher number takes a point from the other."""
+
+    possible_agents, metadata = ["a", "b"], {}
+
+    def observation_space(self, agent):
+        return Road.observation_space
+
+    def action_space(self, agent):
+        return Road.action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["a", "b"]
+        return self._both(np.zeros(1, np.float32)), self._both({})
+
+    def step(self, actions):
+        World.seconds, self.agents = World.seconds + 0.01, []
+        gain, both = float(actions["a"]) - float(actions["b"]), self._both
+        seen = both(np.ones(1, np.float32))
+        return seen, {"a": gain, "b": -gain}, both(True), both(False), both({})
+
+    def _both(self, value):
+        return {"a": value, "b": value}
+
+
+def test_in_a_parallel_contest_too():
+    result = solve(Duel, minutes=0.5, baseline=lambda _: 1)
+    assert (result.scores["policy"].mean, result.scores["baseline"].mean) == (-1, 1)
+    assert result.verdict == "The policy does not beat the baseline: it is worse."
 
 
 @pytest.mark.parametrize(
@@ -276,8 +318,7 @@ def test_a_full_ray_cluster_is_said_and_the_minutes_hold(monkeypatch):
 
 def test_the_code_is_python_whatever_the_arguments_hold():
     table = {"prices": pd.DataFrame({"a": [1, 2]}), "for": np.ones(3), 3: (np.float32(1), np.inf)}
-    (call, *_) = ast.parse(solve(steps=500, road={"table": table}).code).body
-    assert (
-        "env_kwargs={'table': {'prices': prices, 'for': table, 3: (1.0, float('inf'))}}"
-        in ast.unparse(call)
-    )
+    result = solve(steps=500, road={"table": table}, wrappers=[lambda env: env])
+    call = ast.unparse(ast.parse(result.code).body[0])
+    assert "env_kwargs={'table': {'prices': prices, 'for': table, 3: (1.0, float('inf'))}}" in call
+    assert "wrappers=wrappers" in call and "tfl.load" not in str(result)

@@ -15,6 +15,7 @@ from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.errors import DivergenceError
 from tfagents_lite.experiments.runs import DIVERGED, Result, Run
+from tfagents_lite.experiments.solving.probing import quietly
 from tfagents_lite.experiments.solving.series import Series
 from tfagents_lite.experiments.spending import (
     NOTHING,
@@ -85,6 +86,10 @@ class Leg(Run):
             if self.demonstrations is not None:
                 agent.imitate(self.demonstrations, fade_steps=self.fade_steps, verbose=0)
             agent.fit(2**40, callbacks=[timer], verbose=0)
+
+    def _record(self, agent: Agent, result: Result) -> None:
+        with quietly():  # of settings that no file holds, since the task gives them again
+            super()._record(agent, result)
 
     def _score(self, agent: Agent, result: Result, account: Account) -> None:
         lengths = agent.history.episode_lengths[-RECENT_EPISODES:]

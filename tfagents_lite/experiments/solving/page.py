@@ -10,10 +10,10 @@ import platform
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from tfagents_lite.errors import MissingExtraError, import_extra
 from tfagents_lite.evidence import significant
 from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.referee import NAMES
-from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.experiments.spending import Budget, Overspent, enforced
 from tfagents_lite.experiments.tables import Table
 from tfagents_lite.policies.scores import Evaluation
@@ -47,72 +46,57 @@ svg, img { width: 100%; height: auto; max-width: 34rem; display: block }
 Lines = Mapping[str, Sequence[Any]]  # by label, the x and the y of its points
 
 
-class Reported(Protocol):
-    """What the page shows of a `Solution`."""
-
-    agent: Agent
-    task: Task
-    name: str
-    winner: Candidate
-    candidates: list[Candidate]
-    scores: dict[str, Evaluation]
-    doubt: str
-    warnings: list[str]
-    budget: Mapping[str, Any]
-    seconds: float
-    steps: int | None
-
-    @property
-    def is_success(self) -> bool: ...
-    @property
-    def verdict(self) -> str: ...
-    @property
-    def code(self) -> str: ...
-    @property
-    def caption(self) -> str: ...
-    def rows(self) -> list[dict[str, str]]: ...
-
-
-def write(solution: Reported, path: str | os.PathLike[str]) -> None:
-    text = "\n".join(_sections(solution))
+def write(path: str | os.PathLike[str], sections: Iterable[Iterable[str]]) -> None:
+    text = "\n".join(line for section in sections for line in section)
     with files.replacing(path) as file:
         file.write(text.encode())
 
 
-def _sections(solution: Reported) -> Iterator[str]:
-    scores, winner, name = solution.scores, solution.winner, html.escape(solution.name)
+def heading(name: str, verdict: str, is_success: bool) -> Iterator[str]:
+    title = f"A policy for {html.escape(name)}"
     yield '<!doctype html><html lang="en"><meta charset="utf-8">'
     yield '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    yield f"<title>A policy for {name}</title><style>{STYLE}</style><h1>A policy for {name}</h1>"
-    yield f'<p class="verdict{" good" * solution.is_success}">{html.escape(solution.verdict)}</p>'
-    yield _table(solution.rows())
-    yield f"<p>{solution.caption}</p>"
-    if not solution.doubt:
-        rival = solution.task.rival
-        order = np.argsort(scores[rival].returns, kind="stable")
-        places = range(1, len(order) + 1)
-        yield "<h2>Episode by episode</h2>"
-        returns = {NAMES[k]: (places, scores[k].returns[order]) for k in ("policy", rival)}
-        yield _chart(returns, f"episodes, from the worst for {NAMES[rival].lower()}", ".")
-    yield "<h2>Candidates</h2>"
-    trained = [own for own in solution.candidates if own.steps]
+    yield f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>"
+    yield f'<p class="verdict{" good" * is_success}">{html.escape(verdict)}</p>'
+
+
+def scores(rows: Sequence[Mapping[str, str]], caption: str) -> Iterator[str]:
+    yield _table(rows)
+    yield f"<p>{html.escape(caption)}</p>"
+
+
+def episodes(played: Mapping[str, Evaluation], rival: str) -> Iterator[str]:
+    order = np.argsort(played[rival].returns, kind="stable")
+    places = range(1, len(order) + 1)
+    returns = {NAMES[name]: (places, played[name].returns[order]) for name in ("policy", rival)}
+    yield "<h2>Episode by episode</h2>"
+    yield _chart(returns, f"episodes, from the worst for {NAMES[rival].lower()}", ".")
+
+
+def race(candidates: Sequence[Candidate], winner: Candidate) -> Iterator[str]:
+    trained = [own for own in candidates if own.steps]
     curves = {own.label: own.curve for own in trained if own.curve[0]}
+    state = "was still improving" if winner.is_improving else "showed no clear gain at the end"
+    yield "<h2>Candidates</h2>"
     yield _chart(curves, "steps of training", ".-")
     yield _table([_candidate(own, own is winner) for own in trained])
-    state = "was still improving" if winner.is_improving else "showed no clear gain at the end"
     yield f"<p>The winner {state}. The curves are of training, which explores.</p>"
-    if solution.warnings:
-        items = "".join(f"<li>{html.escape(text)}</li>" for text in solution.warnings)
+
+
+def notes(texts: Sequence[str]) -> Iterator[str]:
+    if texts:
+        items = "".join(f"<li>{html.escape(text)}</li>" for text in texts)
         yield f"<h2>Warnings</h2><ul>{items}</ul>"
-    if not solution.budget["steps"]:  # which a film would pass
-        yield from _film(solution.agent)
-    yield f"<h2>To train it again</h2><pre>{html.escape(solution.code)}</pre>"
+
+
+def closing(code: str, seconds: float, steps: int | None) -> Iterator[str]:
+    yield f"<h2>To train it again</h2><pre>{html.escape(code)}</pre>"
     versions = [f"tfagents_lite {__version__}", f"Python {platform.python_version()}"]
     for package in ("tensorflow", "keras", "gymnasium", "numpy"):
         with contextlib.suppress(metadata.PackageNotFoundError):  # as under tensorflow-cpu
             versions.append(f"{package} {metadata.version(package)}")
-    steps = "" if solution.steps is None else f" and {solution.steps:,} steps"
-    yield f"<p>It took {solution.seconds / 60:.1f} minutes{steps}, with {', '.join(versions)}.</p>"
+    counted = "" if steps is None else f" and {steps:,} steps"
+    yield f"<p>It took {seconds / 60:.1f} minutes{counted}, with {', '.join(versions)}.</p>"
 
 
 def _candidate(own: Candidate, has_won: bool) -> dict[str, str]:
@@ -124,15 +108,15 @@ def _candidate(own: Candidate, has_won: bool) -> dict[str, str]:
     return {"Candidate": label, "Steps": f"{own.steps:,}", "Last trial": score}
 
 
-def _film(agent: Agent) -> Iterator[str]:
+def film(agent: Agent) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             with enforced(Budget(seconds=FILM_SECONDS)):
-                film = agent.record(Path(folder, "film.gif"), seed=0, max_steps=300)._repr_html_()
+                video = agent.record(Path(folder, "film.gif"), seed=0, max_steps=300)._repr_html_()
         except (Exception, Overspent):  # it cannot draw, lacks the extra, or its simulator is gone
             return
-    yield f"<h2>An episode</h2>{film}"
+    yield f"<h2>An episode</h2>{video}"
 
 
 def _table(rows: Sequence[Mapping[str, str]]) -> str:

@@ -35,7 +35,9 @@ def _spelled(value: Any, otherwise: str) -> str:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if type(value) in (list, tuple):
-        items = ", ".join(_spelled(item, otherwise) for item in value)
+        if otherwise in (spelled := [_spelled(item, otherwise) for item in value]):
+            return otherwise
+        items = ", ".join(spelled)
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     if isinstance(value, Mapping):
         pairs = (

@@ -153,7 +153,11 @@ class Referee:
         errors = (e for own in (*self._rehearsals.values(), sheet) for e in own.errors)
         notes = [f"Scoring raised {type(error).__name__}: {first_line(error)}" for error in errors]
         notes += ["The final score was stopped early."] * bool(sheet.interruption)
-        return Scoring(self.rehearsed | sheet.scores, self._doubt(sheet), notes)
+        if doubt := self._doubt(sheet):
+            return Scoring(self.rehearsed | sheet.scores, doubt, notes)
+        # Beside a baseline, random play that never ends is no reason for doubt, and has no score.
+        whole = {name: score for name, score in sheet.scores.items() if not sheet.is_cut(name)}
+        return Scoring(whole, notes=notes)
 
     def _doubt(self, sheet: Sheet) -> str:
         rival, cases = self._task.rival, self._series.cases

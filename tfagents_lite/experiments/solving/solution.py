@@ -93,7 +93,7 @@ class Solution:
         return rows
 
     @property
-    def caption(self) -> str:
+    def _caption(self) -> str:
         """What the table's figures are."""
         if self.doubt:
             return "These figures are of the episodes that were played, and may not compare."
@@ -106,11 +106,18 @@ class Solution:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that needs no network."""
-        page.write(self, path)
+        sections = [page.heading(self.name, self.verdict, self.is_success)]
+        sections.append(page.scores(self.rows(), self._caption))
+        if not self.doubt:
+            sections.append(page.episodes(self.scores, self.task.rival))
+        sections += [page.race(self.candidates, self.winner), page.notes(self.warnings)]
+        if not self.budget["steps"]:  # which a film would pass
+            sections.append(page.film(self.agent))
+        page.write(path, [*sections, page.closing(self.code, self.seconds, self.steps)])
 
     def __repr__(self) -> str:
         state = ", and was still improving" * self.winner.is_improving
-        table = [Table(rows).text(), self.caption] if (rows := self.rows()) else []
+        table = [Table(rows).text(), self._caption] if (rows := self.rows()) else []
         return "\n".join([
             self.verdict,
             *table,
