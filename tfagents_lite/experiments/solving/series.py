@@ -25,7 +25,6 @@ Contestant = Callable[..., Evaluation]
 class Played:
     evaluation: Evaluation
     cost: Budget
-    is_cut: bool
 
 
 @dataclasses.dataclass
@@ -44,7 +43,7 @@ class Sheet:
         return {name: _joined(evaluations) for name, evaluations in played.items()}
 
     def is_cut(self, name: str) -> bool:
-        return any(batch.is_cut for batch in self.batches[name])
+        return any(batch.evaluation.cut.any() for batch in self.batches[name])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +114,7 @@ class Series:
         seed = seeding.derive(self.seed, index) % 2**31
         # A game's cap counts every player's moves, and its lengths only the policy's.
         evaluation = contestant(**wanted, seed=seed, max_steps=cap * self.players)
-        return Played(evaluation, account.spent, bool(evaluation.lengths.max() >= cap))
+        return Played(evaluation, account.spent)
 
 
 def batch_size(episodes: float, smallest: int) -> int:
