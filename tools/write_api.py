@@ -17,10 +17,12 @@ from tfagents_lite.agents.core.training_envs import TrainingEnvs
 from tfagents_lite.experiments import Comparison, Estimate, Scores, Solution
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
+from tfagents_lite.parts.state import Stateful
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.policies.video import Video
 from tfagents_lite.settings.declaring import Setting
+from tfagents_lite.training.hooks import Hooks
 from tfagents_lite.training.interaction import Interaction
 from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.learner.defaults import Defaulting
@@ -30,10 +32,12 @@ AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
 RESULTS += [Interaction, Estimate, Solution]
+# Internal classes whose members a public one offers.
+SHOWN_BASES = {tfl.callbacks.Callback: Hooks, tfl.parts.Part: Stateful}
 # What only the package's own modules use of public classes: of any class, and of one.
 INTERNAL = {"part_context", "kind", "warnings", "derived", "task", "rows"}
 INTERNAL_OF = {
-    "Checkpoint": {"saved", "writes_in"},
+    "Algorithm": {"stop_training"},
     "Memory": {"cells"},
     "Moments": {"outliers"},
     "Replay": {"compiled", "longest_rollout", "spare", "steps_until_learning"},
@@ -69,7 +73,8 @@ A release may add names, and may tune the values of defaults and presets. A save
 the settings that it was trained with.
 """
 AGENT_ATTRIBUTES = [
-    ("network", "The Keras model."),
+    ("network", "The Keras model, with the weights that training goes on from."),
+    ("stop_training", "Set it to True in a callback to end `fit`."),
     ("settings", "Every setting's value, as a read-only mapping."),
 ]
 
@@ -127,7 +132,9 @@ def member_table(found: Any, prefix: str = "") -> str:
 def entry(name: str, value: Any, constructed: bool = True) -> Iterator[str]:
     yield f"### `{name}`"
     is_class = inspect.isclass(value)
-    has_arguments = not is_class or "__init__" in vars(value) or issubclass(value, tfl.parts.Part)
+    has_arguments = (
+        not is_class or "__init__" in vars(value) or issubclass(value, (tfl.parts.Part, Hooks))
+    )
     is_empty = dataclasses.is_dataclass(value) and not dataclasses.fields(value)
     if typing.get_origin(value):  # an alias, for annotations
         yield f"The type of {name.rpartition('.')[2].lower()}, for annotations."
@@ -137,7 +144,8 @@ def entry(name: str, value: Any, constructed: bool = True) -> Iterator[str]:
         yield "```text\n" + line.replace("\n", "\n    ") + "\n```"
     yield prose(value.__doc__ if constructed else re.split(r"\s+Args:", value.__doc__)[0])
     if is_class and not (constructed and dataclasses.is_dataclass(value)):
-        yield member_table(members(value))
+        bases = [SHOWN_BASES[value]] if value in SHOWN_BASES else []
+        yield member_table([member for cls in (*bases, value) for member in members(cls)])
         if own := [f"`{n}`" for n, s in vars(value).items() if isinstance(s, Setting)]:
             yield f"With `include=`, it brings the [settings](#settings) {', '.join(own)}."
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, Sequence
 
 import tfagents_lite as tfl
-from tests.storage.sampled_env import shake
+from tests.training.storage.sampled_env import shake
 from tfagents_lite.agents.core.agent import runtime_of
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
 from tfagents_lite.ops import Noise, distributions

@@ -14,8 +14,8 @@ from gymnasium.vector import SyncVectorEnv
 
 import tfagents_lite as tfl
 from tests.envs.probes import Scribe
-from tests.sources.worker_envs import Market, RunningMean, Sealed
 from tests.training.clockwork import RETURN, Clock, Tally
+from tests.training.sources.worker_envs import Market, RunningMean, Sealed
 from tfagents_lite.envs.lending import lend
 from tfagents_lite.errors import EnvError, TrainingWarning
 

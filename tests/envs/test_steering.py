@@ -14,8 +14,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler, Walk
-from tests.sources.worker_envs import Dial
 from tests.training.clockwork import RETURN, Clock, Tally, TensorClock
+from tests.training.sources.worker_envs import Dial
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
 from tfagents_lite.spaces.description import describe_codec, rebuild_codec, reconcile

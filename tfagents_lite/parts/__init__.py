@@ -6,10 +6,10 @@ from tfagents_lite.parts.delay import OneStepDelay
 from tfagents_lite.parts.exploration import ActionNoise, EpsilonGreedy
 from tfagents_lite.parts.memory import Memory
 from tfagents_lite.parts.normalizers import Moments
+from tfagents_lite.parts.part import Part
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.replay import Replay
 from tfagents_lite.parts.replay.sequences import Sequences
-from tfagents_lite.parts.state import Part
 from tfagents_lite.parts.target import Target
 from tfagents_lite.parts.updater import PolicyScale, Updater
 from tfagents_lite.parts.values import Quantiles, Returns, ValueScale

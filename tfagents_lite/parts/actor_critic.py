@@ -16,8 +16,7 @@ from tfagents_lite.ops.distributions import ILLEGAL_LOGIT, ActionDistribution
 from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.memory import Memory
-from tfagents_lite.parts.owner import Owner
-from tfagents_lite.parts.state import Part
+from tfagents_lite.parts.part import Owner, Part
 from tfagents_lite.parts.values import ValueScale
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks

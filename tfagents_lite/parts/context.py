@@ -11,25 +11,30 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers
-from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.networks.trunks import Trunks
 from tfagents_lite.ops import Random
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.ops.shapes import leading, to_rows
 from tfagents_lite.parts.blueprint import Blueprint
 from tfagents_lite.parts.encoder import Encoder
-from tfagents_lite.parts.exploration import Novelty
-from tfagents_lite.parts.memory import Remembered
 from tfagents_lite.parts.normalizers import RewardScaler
 from tfagents_lite.parts.settings import Settings
-from tfagents_lite.parts.state import Part, variable
-from tfagents_lite.parts.updater import Updater
+from tfagents_lite.parts.state import Stateful, variable
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations
 from tfagents_lite.system import seeding
 
 HISTOGRAM_SIZE = 1024
+
+# (observations, state=, ends=) -> outputs, among them the "state" after each step
+Step = Callable[..., dict[str, tf.Tensor]]
+
+
+class Remembered(tuple[tf.Tensor, ...]):
+    """Observations for which `forward` asks `run`, which leads a model through their past."""
+
+    run: Callable[[Step], dict[str, tf.Tensor]]
 
 
 class Context:
@@ -48,9 +53,7 @@ class Context:
         self.cost_keys = tuple(settings.get("limits") or ())
         # What a unit of each cost takes off the reward.
         self.prices = variable([len(self.cost_keys)])
-        self.novelty: Novelty | None = None  # only while a search is on
-        self.parts: list[Part] = [self.encoder, *filter(None, [self.reward_scaler])]
-        self.rehearsal: Any = None  # what `imitate` and `fit_offline` leave for `minimize`
+        self.parts: list[Stateful] = [self.encoder, *filter(None, [self.reward_scaler])]
         self.samples: dict[str, tf.Variable] = {}
         # These two last for one trace of `learn`.
         self.penalties: list[tf.Tensor] = []  # from layers, for the next optimizer step
@@ -59,26 +62,6 @@ class Context:
     @property
     def codec(self) -> Codec:
         return self.encoder.codec
-
-    @property
-    def updaters(self) -> list[Updater]:
-        return [part for part in self.parts if isinstance(part, Updater)]
-
-    @property
-    def updater(self) -> Updater:
-        """The one with `agent.optimizer`."""
-        return next(updater for updater in self.updaters if updater.is_main)
-
-    def unsaved_variables(self) -> list[tf.Variable]:
-        """Those that programs read or write, and that no saved file holds."""
-        changes = [updater.change.value for updater in self.updaters if updater.change is not None]
-        return [
-            self.keys,
-            self.prices,
-            *self.settings.variables(),
-            *changes,
-            *self.samples.values(),
-        ]
 
     def trunks(self, extra: Mapping[str, int] | None = None) -> Trunks:
         return self.blueprint.trunks(self.settings, self.encoder, extra or {})
@@ -128,38 +111,20 @@ class Context:
     def random(self) -> Random:
         return Random(self.keys[int(seeding.Stream.LEARNING)], self.draws.assign_add(1))
 
-    def advance(self) -> None:
-        """Bring schedules, the learning rate's too, to the step count."""
-        self.settings.advance(self.steps.value)
-        for rate in self.shared_rates():
-            rate.assign(self.settings.if_scheduled("learning_rate", rate.value))
-
-    def shared_rates(self) -> list[keras.Variable]:
-        rates = (optimizers.rate_variable(u.optimizer) for u in self.updaters if u.shares_rate)
-        return [rate for rate in rates if rate is not None]
-
     def reward_scale(self) -> tf.Tensor | float:
         return self.reward_scaler.scale() if self.reward_scaler else 1.0
+
+    @property
+    def has_bonus(self) -> bool:
+        """Whether `shaped` needs the observations that were `seen`."""
+        return False
 
     def shaped(self, rewards: tf.Tensor, costs: Any, seen: Any, valid: tf.Tensor) -> tf.Tensor:
         """What is learnt from in the place of the environment's rewards, fresh or replayed."""
         return self._adjusted(rewards, costs, seen, valid) / self.reward_scale()
 
-    def take_in(self, rollout: Rollout) -> Rollout:
-        """Shape a fresh rollout's rewards, once the statistics have seen them."""
-        seen, valid = rollout.observations, rollout.valid
-        if self.novelty:
-            self.novelty.count(seen, valid)
-        rewards = self._adjusted(rollout.raw_rewards, rollout.costs, seen, valid)
-        if self.reward_scaler:
-            adjusted = rollout._replace(raw_rewards=rewards)
-            self.reward_scaler.update(adjusted, self.settings.read("gamma"))
-        return rollout._replace(rewards=rewards / self.reward_scale())
-
     def _adjusted(self, rewards: tf.Tensor, costs: Any, seen: Any, valid: tf.Tensor) -> tf.Tensor:
-        if self.cost_keys:
-            rewards -= tf.reduce_sum(costs * self.prices, -1)
-        return rewards + self.novelty(seen, valid) if self.novelty else rewards
+        return rewards - tf.reduce_sum(costs * self.prices, -1) if self.cost_keys else rewards
 
     def record(self, name: str, values: tf.Tensor) -> None:
         """Keep a sample of a tensor for its histogram."""

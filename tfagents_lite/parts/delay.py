@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfagents_lite.data.rollout import Rollout
-from tfagents_lite.parts.owner import Owner
-from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.parts.part import Owner, Part
+from tfagents_lite.parts.state import Kind, variable
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import relay
 

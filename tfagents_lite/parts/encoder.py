@@ -17,7 +17,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.inputs import Input
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.normalizers import ADVICE, Background, Moments
-from tfagents_lite.parts.state import Part
+from tfagents_lite.parts.state import Stateful
 from tfagents_lite.spaces import tensors
 from tfagents_lite.spaces.fields import Field
 from tfagents_lite.spaces.observations import Codec
@@ -27,7 +27,7 @@ CLIP = 10.0
 LEAST_VARIANCE = 1e-16
 
 
-class FieldEncoder(Part):
+class FieldEncoder(Stateful):
     """Encodes fields of a fixed size: those of an observation, or those of each row of a set.
 
     Continuous fields and images can be normalised; the others lie between 0 and 1. Like fields are

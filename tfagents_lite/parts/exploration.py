@@ -12,8 +12,8 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.sets import PerItem
 from tfagents_lite.ops import Noise, choices, distributions, losses
 from tfagents_lite.ops.shapes import to_rows
-from tfagents_lite.parts.owner import Owner
-from tfagents_lite.parts.state import Part, variable
+from tfagents_lite.parts.part import Owner, Part
+from tfagents_lite.parts.state import variable
 from tfagents_lite.schedules import Linear, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting

@@ -15,20 +15,11 @@ from tfagents_lite.networks.cells import Cells
 from tfagents_lite.networks.sets import PerItem
 from tfagents_lite.networks.towers import RecurrentNetwork
 from tfagents_lite.ops.shapes import to_rows
-from tfagents_lite.parts.owner import Owner
-from tfagents_lite.parts.state import Part
+from tfagents_lite.parts.context import Remembered, Step
+from tfagents_lite.parts.part import Owner, Part
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.tensors import Observations
-
-# (observations, state=, ends=) -> outputs, among them the "state" after each step
-Step = Callable[..., dict[str, tf.Tensor]]
-
-
-class Remembered(tuple[tf.Tensor, ...]):
-    """Observations for which `forward` asks `run`, which leads a model through their past."""
-
-    run: Callable[[Step], dict[str, tf.Tensor]]
 
 
 def remembered(observations: Observations, run: Callable[[Step], Any]) -> Observations:

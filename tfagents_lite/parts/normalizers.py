@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfagents_lite import ops
 from tfagents_lite.data.rollout import Rollout
-from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.parts.state import Kind, Stateful, variable
 
 OUTLIER = 10.0  # standard deviations, to which a sample is cut back
 TRUSTED = 100.0  # samples before anything counts as an outlier
@@ -21,7 +21,7 @@ IMAGES_SAMPLED = 16  # about as many of each rollout's are looked at
 LEAST_CONTRAST = 0.02  # of an image's range, so that no pixel is over 50 spreads out
 
 
-class Moments(Part):
+class Moments(Stateful):
     """Mean and variance per column, merged batch by batch (Chan et al., 1979).
 
     Outliers are cut back first. Samples are also gathered uncut in windows, and a window that is
@@ -106,7 +106,7 @@ def _merge(past: Any, rows: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, .
     return count + added, mean + new * shift, variance
 
 
-class Background(Part):
+class Background(Stateful):
     """The mean image, and one variance for all pixels.
 
     What moves is often a few pixels on a still scene, which a network is slow to see past. A
@@ -136,7 +136,7 @@ class Background(Part):
         return (tf.cast(pixels, tf.float32) - self.mean) * (full_scale / self.spread(full_scale))
 
 
-class RunningReturns(Part):
+class RunningReturns(Stateful):
     kind = Kind.PER_ENV
 
     def __init__(self, n_envs: int) -> None:
@@ -146,7 +146,7 @@ class RunningReturns(Part):
         return {"values": self.values}
 
 
-class RewardScaler(Part):
+class RewardScaler(Stateful):
     """The spread of discounted reward sums, by which rewards are divided."""
 
     def __init__(self, n_envs: int) -> None:

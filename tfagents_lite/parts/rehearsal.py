@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.context import Context
-from tfagents_lite.parts.state import Part, variable
+from tfagents_lite.parts.part import Part
+from tfagents_lite.parts.state import variable
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import relay
 

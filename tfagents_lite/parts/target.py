@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfagents_lite.parts.owner import Owner
-from tfagents_lite.parts.state import Part
+from tfagents_lite.parts.part import Owner, Part
+from tfagents_lite.parts.updater import main_updater
 from tfagents_lite.programs import graphs
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
@@ -76,7 +76,7 @@ class Target(Part):
 
     def follow(self) -> None:
         """θ⁻ ← τθ + (1 − τ)θ⁻, at every `target_update_every`-th step that `minimize` applies."""
-        updater, every = self.part_context.updater, self.target_update_every
+        updater, every = main_updater(self.part_context), self.target_update_every
         every = 1 if every is None else tf.maximum(tf.cast(every, tf.int64), 1)
         is_due = tf.equal(tf.cast(updater.count(), tf.int64) % every, 0) & updater.just_applied()
         tau = tf.where(is_due, self.step_size(), 0.0)

@@ -15,8 +15,9 @@ import tensorflow as tf
 from tfagents_lite import optimizers
 from tfagents_lite.ops import natural
 from tfagents_lite.ops.shapes import flatten, unflatten
-from tfagents_lite.parts.owner import Owner
-from tfagents_lite.parts.state import Part, variable
+from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.part import Owner, Part
+from tfagents_lite.parts.state import variable
 from tfagents_lite.programs import graphs, internals
 
 MOST_JOINED = 40_000  # beyond this many weights, joining them costs more than it saves
@@ -85,7 +86,7 @@ class Updater(Part):
             for total, part in zip(self._sums, self._split(gradients), strict=True):
                 total.assign(tf.where(only_if, 0.0, tf.cast(part, total.dtype)))
         if self.trained and context.settings["histograms"]:
-            number = "" if self.is_main else f"/{context.updaters.index(self)}"
+            number = "" if self.is_main else f"/{updaters_in(context).index(self)}"
             context.record(f"gradients{number}", flatten(gradients))
         norm = _norm(gradients)
         if only_if is None:
@@ -250,6 +251,15 @@ class PolicyScale(Part):
         self.scale.assign(
             tf.clip_by_value(self.scale * tf.where(just_updated, factor, 1.0), 1e-8, 100)
         )
+
+
+def updaters_in(context: Context) -> list[Updater]:
+    return [part for part in context.parts if isinstance(part, Updater)]
+
+
+def main_updater(context: Context) -> Updater:
+    """The one with `agent.optimizer`."""
+    return next(updater for updater in updaters_in(context) if updater.is_main)
 
 
 def _count(weights: Sequence[keras.Variable]) -> int:

@@ -12,9 +12,9 @@ import tensorflow as tf
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import losses
 from tfagents_lite.parts.normalizers import Moments
-from tfagents_lite.parts.owner import Owner
-from tfagents_lite.parts.state import Part
+from tfagents_lite.parts.part import Owner, Part
 from tfagents_lite.parts.target import Target
+from tfagents_lite.parts.updater import main_updater, updaters_in
 from tfagents_lite.programs import graphs
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import ROLLOUT_LENGTH, setting
@@ -121,7 +121,8 @@ class ValueScale(Part):
         layers = [*self._heads, *self._advantages]
         if not self._moments or not all(w.trainable for layer in layers for w in layer.weights):
             return self.normalize(returns)
-        is_learning = tf.convert_to_tensor(self.part_context.updater.optimizer.learning_rate) > 0
+        optimizer = main_updater(self.part_context).optimizer
+        is_learning = tf.convert_to_tensor(optimizer.learning_rate) > 0
         is_learning &= self._rewards.has_seen_reward() if self._rewards else True
         shares = tf.reshape(
             weights, [*weights.shape, *[1] * (returns.shape.rank - weights.shape.rank)]
@@ -142,7 +143,7 @@ class ValueScale(Part):
         # An untrained head has no values worth keeping.
         factor = tf.where(old[1] > 0, old[1] / new[1], 1.0)
         shift = tf.where(old[1] > 0, (old[0] - new[0]) / new[1], 0.0)
-        averages = {id(w): a for u in self.part_context.updaters for w, a in u.averages()}
+        averages = {id(w): a for u in updaters_in(self.part_context) for w, a in u.averages()}
         for layer, weight in ((x, weight) for x in layers for weight in x.weights):
             moves = weight is layer.bias and layer in self._heads
             target = self._target.copy_of(weight) if self._target else None

@@ -56,11 +56,11 @@ def _legal(steps: Steps, rows: np.ndarray) -> np.ndarray:
     return legal
 
 
-def _chances(agent: Any, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
+def _chances(policy: Any, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
     codec = steps.codec
     masks = steps.read_masks(rows) if codec.mask_source == "info" else None
     try:
-        found = agent.action_probabilities_batch(steps.read_observations(rows), action_masks=masks)
+        found = policy.action_probabilities_batch(steps.read_observations(rows), action_masks=masks)
     except NotImplementedError:
         return None
     if not any(codec.actions.picks):

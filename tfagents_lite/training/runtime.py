@@ -19,7 +19,7 @@ from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.networks.layers import trainable_flags
 from tfagents_lite.parts.exploration import Novelty
 from tfagents_lite.parts.rehearsal import Rehearsal
-from tfagents_lite.parts.state import State, find_state, layers_in, models_of, state_of
+from tfagents_lite.parts.state import State, find_state
 from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system import seeding
@@ -35,6 +35,7 @@ from tfagents_lite.training.emitting import Emitter
 from tfagents_lite.training.health import Health
 from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.learner.compilers import compiler_for
+from tfagents_lite.training.learner.holdings import layers_in, models_of, state_of
 from tfagents_lite.training.reporting.recorder import Recorder
 from tfagents_lite.training.sources.local import LocalSource
 from tfagents_lite.training.sources.source import Source

@@ -21,7 +21,6 @@ from tfagents_lite.envs.players import games
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.networks.config import weight_limit
 from tfagents_lite.parts.blueprint import Blueprint
-from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.replay.replay import Replay
 from tfagents_lite.parts.settings import Settings
 from tfagents_lite.parts.updater import Updater
@@ -34,6 +33,7 @@ from tfagents_lite.training.controllers.state import TrainingState
 from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.learner.compilers import plain_attributes
 from tfagents_lite.training.learner.defaults import TaskFacts, defaults
+from tfagents_lite.training.learner.holdings import LearnerContext
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.sources import external
 from tfagents_lite.training.sources.workers import pickle_factory
@@ -67,8 +67,7 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     origin = vars(agent).pop("_origin", None) or Origin(given)
     cls = type(agent)
     values = defaults(cls, given, TaskFacts())  # as far as they decide how the task is made
-    for name in vars(agent).keys() & values.keys():
-        raise SettingError(f"self.{name} would hide that setting: pass it to super().__init__.")
+    _refuse_hidden_settings(agent, values)
     check_needs(cls, values, origin.overrides)
     kind = external.ExternalMaker if external.is_external(env) else EnvMaker
     maker = kind(env, values["env_kwargs"], values["wrappers"])
@@ -96,7 +95,7 @@ def _put_together(
     settings, facts = Settings(agent.declared, values), dict(origin.facts)
     settings.meanings.update(origin.meanings)
     blueprint = Blueprint(codec, values["network"], facts)
-    context = Context(blueprint, settings, lambda: _any_env(maker, envs))
+    context = LearnerContext(blueprint, settings, lambda: _any_env(maker, envs))
     vars(agent)["part_context"] = context
     seed = seeding.derive(values["seed"], seeding.Stream.WEIGHTS)
     with seeded_keras(seed), _keras_as(facts), weight_limit(origin.most_weights):
@@ -120,7 +119,6 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
     for name, value in changed.items():
         live = cls.declared[name].live
         is_live = name not in settings.fixed if live is None else live
-        is_live = is_live and name not in vars(agent)  # where `build` has assigned it
         if not is_live or (live == "value" and bool(value) != bool(values[name])):
             raise SettingError(
                 f"configure cannot {'switch' if is_live else 'change'} {name}, with which this "
@@ -152,6 +150,14 @@ def configure(runtime: Runtime, changes: Mapping[str, Any]) -> None:
         raise
 
 
+def _refuse_hidden_settings(agent: Algorithm, names: Collection[str]) -> None:
+    for name in sorted(vars(agent).keys() & {*names}):
+        raise SettingError(
+            f"self.{name} would hide that setting. Give it a default in the class's body, or pass "
+            "it to super().__init__ or to the part."
+        )
+
+
 def _is_same(one: Any, other: Any) -> bool:
     return one is other or (type(one) is type(other) and bool(np.all(one == other)))
 
@@ -163,9 +169,10 @@ def _any_env(maker: EnvMaker, envs: Any) -> Any:
     return envs.envs[0] if envs else maker.factory()
 
 
-def _build(agent: Algorithm, context: Context) -> None:
+def _build(agent: Algorithm, context: LearnerContext) -> None:
     agent.network, agent.optimizer = None, context.new_optimizer()
     agent.build()
+    _refuse_hidden_settings(agent, context.settings.keys() - {"network", "optimizer"})
     if not isinstance(agent.network, keras.Layer):
         raise SettingError(f"{type(agent).__name__}.build must set self.network.")
     if not agent.optimizer.built:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.parts.state import Kind, Stateful, variable
 from tfagents_lite.spaces.observations import Codec
 
 MIN_SIDE = 36
@@ -25,7 +25,7 @@ def stack_size(codec: Codec, sure: bool = False) -> int:
     return count if 1 < count <= 16 and sorted(rest)[-2] >= MIN_SIDE and not is_colour else 0
 
 
-class Frames(Part):
+class Frames(Stateful):
     """A second ring per environment, in which each row of replay names its newest frame.
 
     Every observation is compared with the one before it, and takes one new frame only if it really

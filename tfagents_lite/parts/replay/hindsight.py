@@ -12,9 +12,10 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.ops import Random
 from tfagents_lite.parts.context import Context
+from tfagents_lite.parts.part import Part
 from tfagents_lite.parts.replay.goals import GoalRules
 from tfagents_lite.parts.replay.ring import Places, Ring
-from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.parts.state import Kind, variable
 from tfagents_lite.spaces.tensors import Observations
 
 GOALS = ("achieved_goal", "desired_goal")

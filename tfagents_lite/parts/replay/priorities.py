@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from tfagents_lite import ops
 from tfagents_lite.ops.choices import take
-from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.parts.state import Kind, Stateful, variable
 
 # Wide nodes suit vector hardware: a million rows are four levels deep.
 FAN_OUT = 32
 _RUNNING_SUM = np.triu(np.ones((FAN_OUT, FAN_OUT), np.float32))
 
 
-class Priorities(Part):
+class Priorities(Stateful):
     """Each level is `[nodes, FAN_OUT]`. Level 0 holds the priorities, the others sums of rows."""
 
     kind = Kind.REPLAY

@@ -12,13 +12,13 @@ import tensorflow as tf
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Random, loops
-from tfagents_lite.parts.owner import Owner
+from tfagents_lite.parts.part import Owner, Part
 from tfagents_lite.parts.replay import frames, sequences
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.hindsight import Hindsight
 from tfagents_lite.parts.replay.priorities import Priorities
 from tfagents_lite.parts.replay.ring import REWARD, TERMINATED, VALID, Places, Ring
-from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.parts.state import Kind, variable
 from tfagents_lite.schedules import Linear, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
@@ -296,7 +296,7 @@ class Replay(Part):
             now, then = (self._hindsight.relabel(blocks, picked[1]) for blocks in (now, then))
         window, within, context = starts.later(counts - 1), counts <= lengths, self.part_context
         seen = None
-        if context.novelty:
+        if context.has_bonus:
             flat = (tf.reshape(tf.broadcast_to(x, within.shape), [-1]) for x in window)
             seen = ring.observations(Places(*flat))
         counted = tf.where(within, tf.sign(weights), 0.0)

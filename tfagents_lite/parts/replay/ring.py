@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.parts.replay.frames import Frames
-from tfagents_lite.parts.state import Kind, Part, variable
+from tfagents_lite.parts.state import Kind, Stateful, variable
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations, relay
 from tfagents_lite.system.limits import require_memory
@@ -27,7 +27,7 @@ class Places(NamedTuple):
         return Places(self.envs, self.positions + tf.cast(steps, tf.int64))
 
 
-class Ring(Part):
+class Ring(Stateful):
     """A step's next observation is the row after it.
 
     Where an episode is cut short, and at the write position, that row holds only an observation

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.memory import Step, remembered
+from tfagents_lite.parts.part import Part
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.ring import TERMINATED, VALID, Places, Ring
-from tfagents_lite.parts.state import Part
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 

@@ -13,11 +13,11 @@ import tensorflow as tf
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Noise
 from tfagents_lite.ops.shapes import flatten, unflatten
-from tfagents_lite.parts.state import state_of
 from tfagents_lite.programs import graphs
 from tfagents_lite.programs.compiling import Call, Compiler, trace
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.training.learner.algorithm import Algorithm
+from tfagents_lite.training.learner.holdings import state_of
 
 # Keras variables, each with a value to take in its place.
 Values = Sequence[tuple[keras.Variable, Any]]

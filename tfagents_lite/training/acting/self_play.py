@@ -10,16 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.envs.players.seat import Opponent
-from tfagents_lite.parts.state import Kind, Part, state_of, variable
+from tfagents_lite.parts.state import Kind, Stateful, variable
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.training.acting.actors import Acting
+from tfagents_lite.training.learner.holdings import state_of
 
 COPIES = 8
 PAST_SHARE = 0.5  # of the games
 MIN_GAP = 1000  # steps between two copies
 
 
-class PastCopies(Part):
+class PastCopies(Stateful):
     """Copies of the weights that acting reads, spread evenly over training from its first step."""
 
     kind = Kind.PER_ENV  # a file may be loaded for another game, or for none

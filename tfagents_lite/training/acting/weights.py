@@ -10,11 +10,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.parts.state import find_state, models_of
+from tfagents_lite.parts.state import find_state
 from tfagents_lite.parts.values import ValueScale
 from tfagents_lite.programs.compiling import Call, Compiler
 from tfagents_lite.training.acting.choosing import Values, size_of
 from tfagents_lite.training.learner.algorithm import Algorithm
+from tfagents_lite.training.learner.holdings import models_of
 
 
 class ModelWeights:

@@ -13,17 +13,17 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise, Random
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.ops.loops import Metrics
-from tfagents_lite.parts.context import Context
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.tensors import Observations
 from tfagents_lite.training.learner.common_settings import AgentSettings
+from tfagents_lite.training.learner.holdings import LearnerContext
 
 
 class Algorithm(AgentSettings):
     settings: ClassVar[Mapping[str, Any]]
-    part_context: ClassVar[Context]
+    part_context: ClassVar[LearnerContext]
     stop_training = False
     supports_natural_gradient = False
     """Set it in a class that gives `minimize` a `distance`."""

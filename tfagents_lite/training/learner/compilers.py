@@ -7,11 +7,12 @@ import json
 from collections.abc import Hashable
 from typing import Any
 
-from tfagents_lite.parts.state import find_state, layers_in, state_of
+from tfagents_lite.parts.state import find_state
 from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.programs.keys import is_data, key_of
 from tfagents_lite.spaces.description import describe_codec
 from tfagents_lite.training.learner.algorithm import Algorithm
+from tfagents_lite.training.learner.holdings import layers_in, state_of
 
 # Settings that neither `build` nor a traced function reads.
 _HOST_ONLY = frozenset({

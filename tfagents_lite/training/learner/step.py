@@ -13,9 +13,10 @@ from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import DivergenceError, SettingError
 from tfagents_lite.networks import convolutions
 from tfagents_lite.ops.loops import Metrics
-from tfagents_lite.parts.state import Kind, layers_in, state_of
+from tfagents_lite.parts.state import Kind
 from tfagents_lite.programs import graphs
 from tfagents_lite.training.learner.algorithm import Algorithm
+from tfagents_lite.training.learner.holdings import layers_in, state_of
 
 _PRIME = 16_777_213  # the largest that float32 holds exactly
 

@@ -21,7 +21,7 @@ from tfagents_lite.settings import checks
 from tfagents_lite.training.acting.weights import ModelWeights
 from tfagents_lite.training.controllers.shipping import Shipping
 from tfagents_lite.training.learner.algorithm import Algorithm
-from tfagents_lite.training.logged.reading import Program
+from tfagents_lite.training.logged.reading import NestedCall
 from tfagents_lite.training.logged.study import Study, defines, replay_of
 from tfagents_lite.training.logged.support import Support
 from tfagents_lite.training.reporting.history import History
@@ -72,7 +72,7 @@ class Offline(Study):
         self._best: tuple[int, Any] = 0, None  # when that was, and its held-out values
         if len(self.unused):
             store = self._replay(self.unused, batch_size=reader.most_steps)
-            self._check = Program(
+            self._check = NestedCall(
                 self._runtime, functools.partial(_check, agent, layout, store, self._support)
             )
         self._stops_early = updates is None
@@ -89,7 +89,7 @@ class Offline(Study):
             updates = min(max(EPOCHS * self._rows // self._store.batch_size, 500), 4000)
             updater = self.make_updater(self._support.network, None, updates)
             fit = functools.partial(_fit_support, self._store, self._support, updater)
-            Program(self._runtime, fit, [])(np.int32(updates))
+            NestedCall(self._runtime, fit, [])(np.int32(updates))
         self._averaging = Shipping()  # by updates, where `fit` goes by steps
 
     def room(self) -> float:

@@ -27,7 +27,7 @@ LEAST_RUN = 32
 NOTHING = -1  # the last row is no step, so it serves as padding
 
 
-class Program:
+class NestedCall:
     """A function from a nest of arrays to a list of tensors, compiled at its first call."""
 
     def __init__(
@@ -78,8 +78,8 @@ class Reader:
         # With memory, a run waits for the one before it, so only episodes go side by side.
         side_by_side = len(self.starts) if self.has_memory else len(self.steps.kinds)
         self._width = min(max(self.most_steps // self.run_length, 1), side_by_side, 512)
-        self._play = Program(runtime, functools.partial(_unroll, runtime))
-        self._value = Program(runtime, functools.partial(_values, self._agent))
+        self._play = NestedCall(runtime, functools.partial(_unroll, runtime))
+        self._value = NestedCall(runtime, functools.partial(_values, self._agent))
 
     def seed(self, *path: int) -> int:
         return seeding.derive(self._agent.seed, seeding.Stream.LEARNING, len(path), *path)
@@ -141,7 +141,7 @@ class Reader:
         longest = max(1, min(longest, self.most_steps // stream.shape[1]))
         count = math.ceil(len(stream) / longest)
         stream = np.pad(stream, [(0, -len(stream) % count), (0, 0)], constant_values=NOTHING)
-        program = Program(self._runtime, take)
+        program = NestedCall(self._runtime, take)
         for rows, first in zip(
             *(np.split(x, count) for x in (stream, self.firsts(stream))), strict=True
         ):

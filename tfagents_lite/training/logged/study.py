@@ -22,7 +22,7 @@ from tfagents_lite.training.controllers.curiosity import Curiosity
 from tfagents_lite.training.hooks import checked_callbacks
 from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.learner.step import GuardedStep
-from tfagents_lite.training.logged.reading import Program, Reader
+from tfagents_lite.training.logged.reading import NestedCall, Reader
 from tfagents_lite.training.loop import Course, Training
 from tfagents_lite.training.reporting.history import History, tables
 from tfagents_lite.training.runtime import Runtime
@@ -78,7 +78,9 @@ class Study(Course):
     def run(self, updates: int, learn: Callable[..., Metrics]) -> History:
         """`learn` is traced, so it should hold the agent and little else."""
         step = self._step = GuardedStep(self._runtime.agent, ["updates"])
-        self._program = Program(self._runtime, lambda *x: step.guard(lambda: learn(*x)), step.names)
+        self._program = NestedCall(
+            self._runtime, lambda *x: step.guard(lambda: learn(*x)), step.names
+        )
         callbacks, log_dir, verbose = self._options
         callbacks = checked_callbacks(callbacks)
         return Training(self._runtime, self, updates, callbacks, log_dir, verbose).run()

@@ -14,12 +14,12 @@ from tfagents_lite.envs import lending, steering
 from tfagents_lite.envs.batches import Batch, EnvList, is_broken
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players.seat import seats_in
-from tfagents_lite.parts.state import Part
+from tfagents_lite.parts.state import Stateful
 from tfagents_lite.training.sources.collector import Collector
 from tfagents_lite.training.sources.source import Opponents
 
 
-class LocalSource(Part):
+class LocalSource(Stateful):
     """`actor` gives the exploring actor for a codec. `past` are a turn-based game's opponents."""
 
     def __init__(

@@ -14,7 +14,7 @@ from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.ops import Noise, Random
-from tfagents_lite.parts.state import Kind, Part
+from tfagents_lite.parts.state import Kind, Stateful
 from tfagents_lite.programs.keys import key_of
 from tfagents_lite.system import seeding
 
@@ -29,7 +29,7 @@ class _UnderWay(NamedTuple):
     measures: tuple[tf.Tensor, ...]  # a total and a count for each key that reads every step
 
 
-class TensorCollector(Part):
+class TensorCollector(Stateful):
     kind = Kind.PER_ENV
 
     def __init__(self, plan: Plan, envs: TensorBatch) -> None:

@@ -160,7 +160,9 @@ def _training_state(runtime: Runtime) -> TrainingState:
             training.wrappers[name] = [np.asarray(number).tolist() for number in numbers]
     is_by_hand = runtime.emitter.was_set_by_hand()
     shipping = Shipping(runtime.steps, runtime.steps) if is_by_hand else training.shipping
-    return dataclasses.replace(training, shipping=shipping, rehearsal=rehearsal and rehearsal.sizes)
+    return dataclasses.replace(
+        training, shipping=shipping, rehearsal=rehearsal.sizes if rehearsal else None
+    )
 
 
 def piece_rows(description: dict[str, Any]) -> Iterator[np.ndarray]:

@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 import tfagents_lite as tfl
-from tests.storage.sampled_env import shake
+from tests.training.storage.sampled_env import shake
 from tfagents_lite.errors import LoadError, TrainingWarning
 
 SMALL = {"seed": 0, "n_envs": 2, "run_eagerly": True}

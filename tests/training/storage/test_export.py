@@ -19,7 +19,7 @@ from gymnasium.vector import utils
 
 import tfagents_lite as tfl
 from tests.fixtures.make_fixtures import FOLDER
-from tests.storage.sampled_env import Sampled, shake
+from tests.training.storage.sampled_env import Sampled, shake
 from tfagents_lite.errors import EnvError, LoadError, SettingError
 from tfagents_lite.policies import exported
 

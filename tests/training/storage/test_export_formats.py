@@ -11,7 +11,7 @@ from keras import layers
 
 import tfagents_lite as tfl
 from tests.spaces.strategies import nested_spaces, samples
-from tests.storage.sampled_env import Sampled, shake
+from tests.training.storage.sampled_env import Sampled, shake
 
 FORMATS = ("policy.onnx", "policy.tflite", "saved_model")
 VECTOR, UNIT = spaces.Box(-3, 3, (4,)), spaces.Box(-1, 1, (2,))

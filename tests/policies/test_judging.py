@@ -10,8 +10,8 @@ from gymnasium.wrappers import TimeLimit, TransformReward
 
 import tfagents_lite as tfl
 from tests.envs.probes import TensorWalk, Walk
-from tests.reporting.test_logs import column, read_events
 from tests.training.clockwork import RETURN, Clock, Tally, TensorClock
+from tests.training.reporting.test_logs import column, read_events
 from tfagents_lite.callbacks import Callback, Evaluate
 from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.evidence import interval

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfagents_lite as tfl
-from tests.sources.worker_envs import (
+from tests.training.sources.worker_envs import (
     Remote,
     assert_all_gone,
     experience_and_weights,
@@ -188,7 +188,7 @@ def test_what_workers_cannot_run_is_refused_at_construction():
 # As users write it: TensorFlow imported, a class and an id of its own, and no __main__ guard.
 USER_CODE = """
 import os, gymnasium, tensorflow, tfagents_lite as tfl
-from tests.sources.worker_envs import Remote
+from tests.training.sources.worker_envs import Remote
 
 class Mine(Remote):
     pass

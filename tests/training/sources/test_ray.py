@@ -10,14 +10,14 @@ import pytest
 
 import tfagents_lite as tfl
 from tests.experiments.test_solving import Match
-from tests.sources.worker_envs import (
+from tests.training.clockwork import RETURN, Clock, Tally
+from tests.training.sources.worker_envs import (
     Remote,
     assert_all_gone,
     experience_and_weights,
     order,
     reported,
 )
-from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning, WorkerError
 from tfagents_lite.training.sources import hosts

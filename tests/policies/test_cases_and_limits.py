@@ -7,8 +7,8 @@ from PIL import Image
 
 import tfagents_lite as tfl
 from tests.envs.games import Nim
-from tests.sources.worker_envs import Dial
 from tests.training.clockwork import RETURN, Clock, Tally, TensorClock
+from tests.training.sources.worker_envs import Dial
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.policies.scores import Evaluation
 

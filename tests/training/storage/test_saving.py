@@ -14,7 +14,7 @@ from hypothesis import given, settings
 
 import tfagents_lite as tfl
 from tests.spaces.strategies import nested_spaces, samples
-from tests.storage.sampled_env import Sampled, shake
+from tests.training.storage.sampled_env import Sampled, shake
 from tfagents_lite.training.storage import archive
 
 COMMON = {
@@ -98,7 +98,7 @@ def test_three_round_trips_change_no_byte(name, folder, tmp_path):
 NEW_PROCESS = """
 import json, sys
 import tfagents_lite as tfl
-from tests.storage.test_saving import behaviour
+from tests.training.storage.test_saving import behaviour
 
 clashing = behaviour(tfl.load(sys.argv[1]))
 print(json.dumps([clashing, *(behaviour(tfl.load(path)) for path in sys.argv[2:])]))
