@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tfagents_lite.data.dataset import Dataset
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
-    from tfagents_lite.experiments import compare, estimate, plot_runs, solve, tune
+    from tfagents_lite.experiments import compare, estimate, plot_runs, solve, tune, tune_rule
     from tfagents_lite.policies.collecting import collect
     from tfagents_lite.policies.evaluating import evaluate
     from tfagents_lite.policies.exported import load_policy
@@ -71,6 +71,7 @@ __all__ = [
     "solve",
     "spaces",
     "tune",
+    "tune_rule",
 ]
 
 # Where each name lives. The rest of `__all__` are submodules.
@@ -89,6 +90,7 @@ _HOMES = {
     "load": "agents",
     "load_policy": "policies.exported",
     "setting": "settings.declaring",
+    "tune_rule": "experiments",
 }
 
 

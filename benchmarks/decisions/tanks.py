@@ -20,6 +20,7 @@ DEAD_TIME = 3  # steps
 SENSOR_NOISE, MOST_LEAK = 0.005, 0.006  # metres, and metres a step
 SET_POINTS, HOLD = (0.25, 0.55), 50  # their range in metres, and the steps that each lasts
 TUNED = {"kp": 3.0, "ki": 0.05, "kd": 22.0}  # by `grid_search`
+GRID_SEEDS = range(10)
 GRID = {
     "kp": (1, 1.5, 2, 3, 4, 6, 8, 12),
     "ki": (0.01, 0.02, 0.03, 0.05, 0.08, 0.12, 0.2, 0.3),
@@ -145,7 +146,7 @@ class Tanks(Problem):
         return {"levels": np.float32(self.readings), "set_point": np.float32([self.set_point])}
 
 
-def grid_search(seeds: Sequence[int] = range(10)) -> dict[str, float]:
-    """The gains of `GRID` with the least error on these episodes."""
+def grid_search() -> dict[str, float]:
+    """The gains of `GRID` with the least error."""
     points = [dict(zip(GRID, gains, strict=True)) for gains in itertools.product(*GRID.values())]
-    return max(points, key=lambda gains: Tanks().score(PID(**gains), seeds)["return"])
+    return max(points, key=lambda gains: Tanks().score(PID(**gains), GRID_SEEDS)["return"])

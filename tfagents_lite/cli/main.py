@@ -30,6 +30,7 @@ COMMANDS = {
     "check-device": "try and time each agent on this machine's CPU and GPU",
     "compare": "train agents x environments x seeds and tabulate the scores",
     "tune": "search for an agent's settings, and write the best as a flag file",
+    "tune-rule": "search for the parameters of a rule of your own",
 }
 USAGE = "\n".join([
     "usage: tfagents-lite COMMAND [--flag=value ...]\n",

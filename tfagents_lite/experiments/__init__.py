@@ -1,13 +1,21 @@
-"""Solving, comparing, tuning and estimating. Importing this does not import TensorFlow."""
+"""Solving, comparing, tuning and estimating.
 
-from tfagents_lite.experiments.comparing import compare
-from tfagents_lite.experiments.curves import plot_runs
-from tfagents_lite.experiments.estimating.estimate import Estimate, estimate
-from tfagents_lite.experiments.report import Comparison, Scores
-from tfagents_lite.experiments.solving.solution import Solution
-from tfagents_lite.experiments.solving.solve import solve
-from tfagents_lite.experiments.tuned import Score, Tuning
-from tfagents_lite.experiments.tuning import tune
+Names load on first use, so that `tune_rule` imports no agent and no TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfagents_lite.experiments.comparing import compare
+    from tfagents_lite.experiments.curves import plot_runs
+    from tfagents_lite.experiments.estimating.estimate import Estimate, estimate
+    from tfagents_lite.experiments.report import Comparison, Scores
+    from tfagents_lite.experiments.rule_tuning import TunedRule, tune_rule
+    from tfagents_lite.experiments.solving.solution import Solution
+    from tfagents_lite.experiments.solving.solve import solve
+    from tfagents_lite.experiments.tuned import Score, Tuning
+    from tfagents_lite.experiments.tuning import tune
 
 __all__ = [
     "Comparison",
@@ -15,10 +23,35 @@ __all__ = [
     "Score",
     "Scores",
     "Solution",
+    "TunedRule",
     "Tuning",
     "compare",
     "estimate",
     "plot_runs",
     "solve",
     "tune",
+    "tune_rule",
 ]
+
+_HOMES = {
+    "Comparison": "report",
+    "Estimate": "estimating.estimate",
+    "Score": "tuned",
+    "Scores": "report",
+    "Solution": "solving.solution",
+    "TunedRule": "rule_tuning",
+    "Tuning": "tuned",
+    "compare": "comparing",
+    "estimate": "estimating.estimate",
+    "plot_runs": "curves",
+    "solve": "solving.solve",
+    "tune": "tuning",
+    "tune_rule": "rule_tuning",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
