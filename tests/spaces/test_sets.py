@@ -141,7 +141,7 @@ def test_a_bad_set_is_refused(space, observation, message):
         ((spaces.OneOf([ROW, Sequence(ROW)]), Discrete(2), None), "a OneOf with a set"),
         ((ROW, Sequence(ROW), None), "use tfl.spaces.Pick"),
         ((Dict(a=Box(0, 1, (3, 2))), Discrete(3), None, "b"), "that is 'a'"),
-        ((Dict(a=Box(0, 1, (3, 2))), Discrete(4), None, "a"), "there is none"),
+        ((Dict(a=Box(0, 1, (3, 2))), Discrete(5), None, "a"), "there is none"),
     ],
 )
 def test_spaces_that_make_no_sense_are_refused(arguments, message):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from tfagents_lite.envs import native
 from tfagents_lite.envs.arcade import Atari
-from tfagents_lite.envs.info import info_of
+from tfagents_lite.envs.info import info_of, ragged_infos
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.players.parallel import ParallelBatch
 from tfagents_lite.envs.players.seat import Seat
 from tfagents_lite.errors import EnvError, TrainingWarning
+from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.observations import MASK_KEY, holds_mask
 
 Start = tuple[int, Any, Mapping[str, Any]]
@@ -224,6 +225,9 @@ class VectorBatch:
         can_reset_early = self._standard and core is env and getattr(core, "shared_memory", True)
         if self._mode == AutoresetMode.NEXT_STEP and can_reset_early:
             self._mode = AutoresetMode.DISABLED
+        seen = self.observation_space
+        has_sets = isinstance(seen, tree.SETS) or tree.has_part(seen, tree.SETS)
+        self._is_ragged = self._standard and has_sets
         self._masks = _mask_method(env)
         if (
             not self._masks
@@ -245,7 +249,7 @@ class VectorBatch:
             seed = native.seed_for(self._env, seeds)
         core: Any = self._env.unwrapped
         arguments = games.reset_arguments(seed, options)
-        starts = self._latest = self._separate(*_reset(self._env, **arguments))
+        starts = self._latest = self._separate(*self._call(_reset, **arguments))
         self.action_space = self._env.single_action_space
         self.observation_space = self._env.single_observation_space
         if self._standard and (late := core.call("action_space")[0]) != core.single_action_space:
@@ -258,7 +262,7 @@ class VectorBatch:
 
     def step(self, actions: Sequence[Any]) -> Iterator[Any]:
         empty: Any = create_empty_array(self.action_space, self.size)
-        result = _step(self._env, concatenate(self.action_space, actions, empty))
+        result = self._call(_step, concatenate(self.action_space, actions, empty))
         observations, rewards, terminated, truncated, infos = result
         self._latest = self._separate(observations, infos)
         if self._began_unmasked and not holds_mask(self.observation_space):
@@ -276,7 +280,7 @@ class VectorBatch:
             return iter(())
         if self._mode == AutoresetMode.DISABLED:
             options = {"reset_mask": np.isin(np.arange(self.size), ended)}
-            self._latest = self._separate(*_reset(self._env, options=options))
+            self._latest = self._separate(*self._call(_reset, options=options))
         return (self._latest[index] for index in ended)
 
     def close(self) -> None:
@@ -285,6 +289,10 @@ class VectorBatch:
                 self._env.close(terminate=True)
         elif self._owned:
             self._env.close()
+
+    def _call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        with ragged_infos(self._env.unwrapped) if self._is_ragged else contextlib.nullcontext():
+            return function(self._env, *arguments, **keywords)
 
     def _separate(self, observations: Any, infos: Mapping[str, Any]) -> list[Start]:
         try:

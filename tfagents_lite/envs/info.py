@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Collection, Iterator, Mapping
@@ -145,3 +146,25 @@ def info_of(infos: Any, index: int) -> dict[str, Any]:
         elif isinstance(values, np.ndarray | list | tuple) and len(values) > index:
             own[key] = values[index]
     return own
+
+
+@contextlib.contextmanager
+def ragged_infos(core: Any) -> Iterator[None]:
+    """Meanwhile, one of Gymnasium's vector environments takes info whose arrays differ in length.
+
+    It would stack them, and fail on the masks of a `Pick`. It has no public way to change that.
+    """
+    add_info = core._add_info
+
+    def add(infos: dict[str, Any], own: Mapping[str, Any], index: int) -> Any:
+        for key, value in own.items():
+            held = infos.get(key)
+            if isinstance(held, np.ndarray) and held.ndim > 1 and held.shape[1:] != np.shape(value):
+                infos[key] = np.fromiter(held, object)
+        return add_info(infos, own, index)
+
+    core._add_info = add
+    try:
+        yield
+    finally:
+        del core._add_info

@@ -34,6 +34,8 @@ class Input:
     options: Sequence[int] = ()  # of each one-hot choice
     is_set: bool = False  # these are the rows of a set, or the nodes of a graph
     graph: str = ""  # the key of that graph
+    # If an action may name these rows: each of its parts' options, or 0 where it is no Discrete.
+    named_by: Sequence[int] = ()
 
     @property
     def is_map(self) -> bool:

@@ -28,6 +28,40 @@ class RowDense(keras.layers.Dense):
 
 
 @keras.saving.register_keras_serializable("tfagents_lite")
+class OptionDense(keras.layers.Layer):
+    """A head for a `Discrete` action whose options may name the rows of sets.
+
+    Pooled features cannot tell one row from another. So to a dense layer's outputs for option j
+    this adds a linear function of row j, and another of row j - 1, for an action whose option 0
+    names no row. Both start at zero, and learning finds which of them, if any, the action means.
+    """
+
+    def __init__(self, options: int, units: int, gain: float, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.options, self.units, self.gain = options, units, gain
+
+    def build(self, features_shape: Any, rows_shape: Any) -> None:
+        initializer = keras.initializers.Orthogonal(self.gain)
+        self.kernel = self.add_weight((features_shape[-1], self.units), initializer, name="kernel")
+        self.bias = self.add_weight((self.units,), "zeros", name="bias")
+        shape = 2 * sum(x[-1] for x in rows_shape), self.units // self.options
+        self.row_kernel = self.add_weight(shape, "zeros", name="row_kernel")
+
+    def call(self, features: tf.Tensor, rows: list[tf.Tensor]) -> tf.Tensor:
+        """Each of `rows` is `[N, capacity, width]`, and zero where there is no row."""
+        named = []
+        for x in rows:
+            x = tf.pad(x, [[0, 0], [1, max(self.options - x.shape[1], 0)], [0, 0]])
+            named += [x[:, 1 : self.options + 1], x[:, : self.options]]
+        joined = tf.reshape(tf.concat(named, -1), [-1, self.row_kernel.shape[0]])
+        scores = tf.reshape(tf.matmul(joined, self.row_kernel), [-1, self.units])
+        return tf.matmul(features, self.kernel) + self.bias + scores
+
+    def compute_output_shape(self, features_shape: Any, rows_shape: Any) -> tuple[int, ...]:
+        return features_shape[0], self.units
+
+
+@keras.saving.register_keras_serializable("tfagents_lite")
 class Pool(keras.layers.Layer):
     """The mean and the maximum of the rows that are present, and the logarithm of their number."""
 

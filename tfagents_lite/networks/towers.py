@@ -7,10 +7,11 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from gymnasium.spaces import Discrete
 
 from tfagents_lite.networks.cells import Cells
-from tfagents_lite.networks.sets import PerItem, RowDense, condition
-from tfagents_lite.networks.trunks import HEAD_GAIN, Trunks, head, resize
+from tfagents_lite.networks.sets import OptionDense, PerItem, RowDense, condition
+from tfagents_lite.networks.trunks import HEAD_GAIN, Trunks, head, only_present, option_head, resize
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.declared import Position
 
@@ -26,11 +27,13 @@ class Tower(keras.layers.Layer):
         trunks: Trunks,
         memory: Cells | None,
         positions: Sequence[Any],
-        picks: Sequence[str] = (),
+        acts: bool = True,
     ) -> None:
         super().__init__(dtype="float32")
         inputs = trunks.symbolic_inputs()
         features, grid, rows = trunks.features(inputs)
+        self.named = tuple(trunks.named(rows) if acts else ())
+        picks = [*trunks.picks, *self.named] if acts else []
         # FullyConv scores each cell of a position by a 1x1 convolution of its map.
         cell_logits = [
             keras.layers.Reshape((-1,), dtype="float32")(head(1, POLICY_GAIN)(resize(grid, size)))
@@ -51,13 +54,21 @@ class Tower(keras.layers.Layer):
         self.built = True
 
     def run(self, inputs: Any, state: Any, ends: Any, training: bool) -> tuple[Any, ...]:
-        """The features, the next state, the logits of positions, and the rows of picks."""
+        """The features, the next state, the logits of positions, and the rows to choose from."""
         features, *others = tf.nest.flatten(self.trunk(inputs, training=training))
         cell_logits, rows = others[: self.scored_positions], others[self.scored_positions :]
         if self.memory:
             features, state = self.memory(features, state, ends)
             rows = [recall([x, features]) for recall, x in zip(self.recalls, rows, strict=True)]
+        if self.named:  # and so there is no pick
+            rows = [only_present(x, inputs, key) for x, key in zip(rows, self.named, strict=True)]
         return features, state, cell_logits, rows
+
+    def build_head(self, layer: keras.Layer) -> None:
+        if isinstance(layer, OptionDense):
+            layer.build((None, self.width), [(None, None, width) for width in self.row_widths])
+        else:
+            layer.build((None, self.row_widths[0] if isinstance(layer, RowDense) else self.width))
 
 
 class RecurrentNetwork(keras.Model):
@@ -66,12 +77,13 @@ class RecurrentNetwork(keras.Model):
     def __init__(self, trunks: Trunks, cells: Cells, heads: Mapping[str, int | PerItem]) -> None:
         super().__init__(dtype="float32")
         trunks.check_heads(heads)
-        self.tower, self._names = Tower(trunks, cells, [], trunks.picks), tuple(heads)
+        self.tower, self._names = Tower(trunks, cells, []), tuple(heads)
         self._picks = tuple(trunks.picks)
-        self.heads = [head(size, HEAD_GAIN, f"{name}_head") for name, size in heads.items()]
-        for layer in self.heads:
-            is_per_item = isinstance(layer, RowDense)
-            layer.build((None, self.tower.row_widths[0] if is_per_item else self.tower.width))
+        self.heads = []
+        for name, size in heads.items():
+            layer = trunks.head_for_options(name, heads) if self.tower.named else None
+            self.heads.append(layer or head(size, HEAD_GAIN, f"{name}_head"))
+            self.tower.build_head(self.heads[-1])
         self.built = True
 
     def call(
@@ -80,10 +92,7 @@ class RecurrentNetwork(keras.Model):
         if state is None:
             state = tf.zeros([tf.shape(tf.nest.flatten(inputs)[0])[0], self.tower.state_size])
         features, state, _, rows = self.tower.run(inputs, state, ends, training)
-        outputs = (
-            _per_item(layer, rows[0]) if isinstance(layer, RowDense) else layer(features)
-            for layer in self.heads
-        )
+        outputs = (_apply(layer, features, rows) for layer in self.heads)
         present = {"present": inputs[f"{self._picks[0]}_present"]} if self._picks else {}
         return {**dict(zip(self._names, outputs, strict=True)), **present, "state": state}
 
@@ -103,11 +112,12 @@ class ActorCriticNetwork(keras.Model):
         super().__init__(dtype="float32")
         choices = [leaf for leaf in actions.leaves if leaf.sizes]
         positions = [c.space.nvec.tolist() for c in choices if isinstance(c.space, Position)]
-        self.actor = Tower(trunks, make_memory(), positions, trunks.picks)
-        self.critic = None if shared else Tower(trunks, make_memory(), [])
+        self.actor = Tower(trunks, make_memory(), positions)
+        self.critic = None if shared else Tower(trunks, make_memory(), [], acts=False)
         self.state_size = self.actor.state_size * (1 if shared else 2)
         # What each action leaf takes from the dense head: a width, or else its own logits.
-        own = {Position: "cells"} if self.actor.scored_positions else {}
+        own: dict[type, str] = {Position: "cells"} if self.actor.scored_positions else {}
+        own |= {Discrete: "options"} if self.actor.named else {}
         self._sources = tuple(
             "rows" if c.table else own.get(type(c.space), sum(c.sizes)) for c in choices
         ) + (sets_of_means * actions.continuous,) * bool(actions.continuous)
@@ -117,9 +127,13 @@ class ActorCriticNetwork(keras.Model):
         self.value_head = head(1)
         for layer in (self.policy_head, self.value_head):
             layer.build((None, self.actor.width))
-        self.pick_heads = [head(PerItem(), POLICY_GAIN) for _ in self.actor.row_widths]
-        for layer, width in zip(self.pick_heads, self.actor.row_widths, strict=True):
+        self.pick_heads = [head(PerItem(), POLICY_GAIN) for _ in trunks.picks]
+        for layer, width in zip(self.pick_heads, self.actor.row_widths, strict=False):
             layer.build((None, width))
+        options = [n for n in trunks.named_by if n and self.actor.named]
+        self.option_heads = [option_head(n, n, POLICY_GAIN) for n in options]
+        for layer in self.option_heads:
+            self.actor.build_head(layer)
         self.log_std = None
         if actions.continuous:
             start = keras.initializers.Constant(initial_log_std)
@@ -129,7 +143,7 @@ class ActorCriticNetwork(keras.Model):
     @property
     def policy_variables(self) -> list[keras.Variable]:
         own = [] if self.log_std is None else [self.log_std]
-        layers = [self.actor, self.policy_head, *self.pick_heads]
+        layers = [self.actor, self.policy_head, *self.pick_heads, *self.option_heads]
         return [*own, *(weight for layer in layers for weight in layer.weights)]
 
     def call(
@@ -148,7 +162,11 @@ class ActorCriticNetwork(keras.Model):
 
     def _policy(self, features: tf.Tensor, cell_logits: list[Any], rows: list[Any]) -> tf.Tensor:
         output, start, parts = self.policy_head(features), 0, []
-        own = {"cells": iter(cell_logits), "rows": map(_per_item, self.pick_heads, rows)}
+        own = {
+            "cells": iter(cell_logits),
+            "rows": map(_per_item, self.pick_heads, rows),
+            "options": (layer(features, rows) for layer in self.option_heads),
+        }
         for source in self._sources if cell_logits or rows else [output.shape[1]]:
             if isinstance(source, str):
                 parts.append(next(own[source]))
@@ -157,6 +175,12 @@ class ActorCriticNetwork(keras.Model):
         if self.log_std is not None:
             parts.append(tf.zeros_like(output[:, :1]) + self.log_std)
         return tf.concat(parts, -1)
+
+
+def _apply(layer: keras.Layer, features: tf.Tensor, rows: list[tf.Tensor]) -> tf.Tensor:
+    if isinstance(layer, OptionDense):
+        return layer(features, rows)
+    return _per_item(layer, rows[0]) if isinstance(layer, RowDense) else layer(features)
 
 
 def _per_item(layer: RowDense, rows: tf.Tensor) -> tf.Tensor:

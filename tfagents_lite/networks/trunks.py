@@ -14,7 +14,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.custom import CustomNetwork
 from tfagents_lite.networks.inputs import Input
 from tfagents_lite.networks.planes import PlaneEncoder
-from tfagents_lite.networks.sets import PerItem, Pool, RowDense, encode_sets
+from tfagents_lite.networks.sets import OptionDense, PerItem, Pool, RowDense, encode_sets
 
 DEFAULT_HIDDEN = (64, 64)
 Stack = Sequence[tuple[int, int, int]]  # filters, kernel and stride
@@ -29,6 +29,10 @@ def head(units: int | PerItem, gain: float = 1.0, name: str | None = None) -> la
     kind, units = (RowDense, units.units) if isinstance(units, PerItem) else (layers.Dense, units)
     initializer = keras.initializers.Orthogonal(gain)
     return kind(units, kernel_initializer=initializer, dtype="float32", name=name)
+
+
+def option_head(options: int, units: int, gain: float, name: str | None = None) -> OptionDense:
+    return OptionDense(options, units, gain, dtype="float32", name=name)
 
 
 class Features(NamedTuple):
@@ -97,13 +101,33 @@ class Trunks:
         self.check_heads(heads)
         inputs, outputs = self.symbolic_inputs(), {}
         flat, _, rows = self.features(inputs)
+        named = [only_present(rows[key], inputs, key) for key in self.named(rows)]
         for name, size in heads.items():
+            if named and (layer := self.head_for_options(name, heads)):
+                outputs[name] = layer(flat, named)
+                continue
             x = rows[self.picks[0]] if isinstance(size, PerItem) else flat
             x = head(size, HEAD_GAIN, f"{name}_head")(x)
             outputs[name] = layers.Flatten(dtype="float32")(x) if len(x.shape) > 2 else x
         for key in self.picks:
             outputs["present"] = layers.Identity(dtype="float32")(inputs[f"{key}_present"])
         return keras.Model(inputs, outputs)
+
+    @property
+    def named_by(self) -> Sequence[int]:
+        return next((field.named_by for field in self._fields if field.named_by), ())
+
+    def named(self, rows: Mapping[str, Any]) -> list[str]:
+        """Those of these sets whose rows a `Discrete` action may name."""
+        fields = {} if isinstance(self.inputs, Input) else self.inputs
+        return [key for key in rows if fields[key].named_by]
+
+    def head_for_options(self, name: str, heads: Mapping[str, Any]) -> OptionDense | None:
+        """If the action is one `Discrete`, the widest heads have outputs for each option."""
+        options, *others = self.named_by
+        if others or heads[name] % options or heads[name] < max(heads.values()):
+            return None
+        return option_head(options, heads[name], HEAD_GAIN, f"{name}_head")
 
     def check_heads(self, heads: Mapping[str, int | PerItem]) -> None:
         if len(self.picks) != any(isinstance(size, PerItem) for size in heads.values()):
@@ -153,6 +177,10 @@ class Trunks:
             )
         key = sets.pop()
         return Features(Pool(dtype="float32")(x, inputs[f"{key}_present"]), None, {key: x})
+
+
+def only_present(rows: Any, inputs: Mapping[str, Any], key: str) -> Any:
+    return keras.ops.cast(rows, "float32") * keras.ops.expand_dims(inputs[f"{key}_present"], -1)
 
 
 def _encode(fields: list[Input], tensors: list[Any], stack: Stack | None) -> tuple[Any, Any]:

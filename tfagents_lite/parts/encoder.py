@@ -18,7 +18,7 @@ from tfagents_lite.networks.inputs import Input
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.normalizers import ADVICE, Background, Moments
 from tfagents_lite.parts.state import Stateful
-from tfagents_lite.spaces import tensors
+from tfagents_lite.spaces import sets, tensors
 from tfagents_lite.spaces.fields import Field
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations, encode_field, one_hot
@@ -170,15 +170,23 @@ class Encoder(FieldEncoder):
     def named_state(self) -> Mapping[str, Any]:
         return {**super().named_state(), "rows": self._rows}
 
-    def inputs(self, extra: Mapping[str, int]) -> Any:
-        """The description of what `__call__` returns, given extra vectors of these widths."""
+    def inputs(self, extra: Mapping[str, int], names_rows: bool = False) -> Any:
+        """The description of what `__call__` returns, given extra vectors of these widths.
+
+        With `names_rows`, a `Discrete` action may name a row of any set, and not only of `items`.
+        """
+        options = sets.discrete_options(self.codec.actions)
+        can_name = any(options) and not any(self.codec.actions.picks)
         added = [(key, Input((width,))) for key, width in extra.items()]
         for field in self.codec.sets:
             first, *edges = field.tables
             for table in field.tables:
                 if table.features:
                     shape, graph = (None, self._rows[table.key]._width), field.key * len(edges)
-                    added.append((table.key, Input(shape, is_set=table is first, graph=graph)))
+                    is_named = can_name and table is first and (names_rows or table.is_padded)
+                    named_by = options if is_named else ()
+                    rows = Input(shape, is_set=table is first, graph=graph, named_by=named_by)
+                    added.append((table.key, rows))
                 added.append((f"{table.key}_present", Input((None,))))
             added += [(f"{field.key}_links", Input((None, 2)))] * len(edges)
         described = {field.key: _describe(field) for field in self._fields}

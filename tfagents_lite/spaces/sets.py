@@ -201,21 +201,30 @@ def check_items(value: Any) -> str:
     return value
 
 
+def discrete_options(actions: ActionCodec) -> list[int]:
+    """For each part of the action, its number of options if it is a plain `Discrete`, or else 0."""
+    return [int(x.space.n) if type(x.space) is spaces.Discrete else 0 for x in actions.leaves]
+
+
 def padded_tables(space: Any, actions: ActionCodec) -> list[str]:
-    """The values of `items` that fit: tables with as many rows as one action has options."""
-    options = [leaf.sizes[0] for leaf in actions.leaves if type(leaf.space) is spaces.Discrete]
+    """The values of `items` that fit: tables with a row for each of one action's options, or for
+    all of them but one, which may wait."""
+    options = discrete_options(actions)
     parts = space.items() if isinstance(space, spaces.Dict) else [("observation", space)]
     tables = ((k, x) for k, x in parts if type(x) is spaces.Box and len(x.shape) > 1)
-    fits = [key for key, table in tables if options.count(table.shape[0]) == 1]
+    lengths = {key: table.shape[0] for key, table in tables}
+    fits = [key for key, n in lengths.items() if options.count(n) == 1]
+    fits += [key for key, n in lengths.items() if n not in options and n + 1 in options and n > 1]
     return fits if actions.usage is None else []
 
 
 def declare(space: Any, actions: ActionCodec, items: str) -> Any:
-    """The space with the table `items` as a set, from which the action that fits it now picks."""
+    """The space with the table `items` as a set, from which an action of its length now picks."""
     if items not in (fitting := padded_tables(space, actions)):
         raise SettingError(
             f"items={items!r} must name a Box [rows, features] of the observation, with as many "
-            f"rows as one Discrete action has options. In {space} and {actions.space}, "
+            f"rows as one Discrete action has options, or one fewer. "
+            f"In {space} and {actions.space}, "
             + (f"that is {' or '.join(map(repr, fitting))}." if fitting else "there is none.")
         )
     is_dict = isinstance(space, spaces.Dict)

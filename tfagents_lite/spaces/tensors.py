@@ -70,7 +70,7 @@ def rows(codec: Codec, table: Table, floats: tf.Tensor) -> tuple[tf.Tensor, tf.T
     held = floats[:, table.columns.start + 1 : table.columns.stop]
     held = tf.reshape(held, [-1, table.capacity, table.width])
     present = _below(table.capacity, _count(table, floats))
-    if table.is_padded and codec.mask_source:
+    if table.is_padded and codec.mask_source and table.key in codec.actions.picks:
         start = sum(codec.actions.sizes[: codec.actions.picks.index(table.key)])
         is_legal = floats[:, codec.mask_columns][:, start : start + table.capacity] > 0
         present *= tf.cast(is_legal | (tf.reduce_max(tf.abs(held), -1) > 0), tf.float32)

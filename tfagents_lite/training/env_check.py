@@ -23,6 +23,7 @@ from tfagents_lite.policies.evaluating import evaluate
 from tfagents_lite.policies.policy import NO_WEIGHTS, Actor, Policy
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces import sets
+from tfagents_lite.spaces.fields import Field
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.training.sources.collector import Collector
 
@@ -177,12 +178,7 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
         if field.kind == "planes" and (stored % 1 > 0)[:, np.isfinite(high)].any():
             findings.append(f'{field.label} has fractions in a categorical plane. Use "scalar".')
     actions = layout.codec.actions
-    for key in sets.padded_tables(codec.input_space, actions):
-        if not any(field.key == key and field.kind == "image" for field in codec.fields):
-            findings.append(
-                f"{key!r} has one row for each option of the action. If those rows are items to "
-                f"pick from, pass items={key!r} to the agent, which then learns from all alike."
-            )
+    findings += _advice_on_sets(codec, blocks[0])
     can_vary = any(not leaf.sizes and (leaf.low < leaf.high).any() for leaf in actions.leaves)
     if not can_vary and max(actions.sizes, default=1) == 1:
         findings.append(f"{actions.space} has one action, so there is nothing to choose. Widen it.")
@@ -202,3 +198,23 @@ def _findings(layout: Layout, rows: list[np.ndarray]) -> list[str]:
             "expect exploration to be hard."
         )
     return findings
+
+
+def _advice_on_sets(codec: Codec, floats: np.ndarray) -> Iterator[str]:
+    """Where the number of rows suggests that an action names one of them."""
+    options = sets.discrete_options(codec.actions)
+    space = codec.input_space
+    for key in sets.padded_tables(space, codec.actions):
+        if (table := Field(key, key, space[key] if codec.is_nested else space)).kind != "image":
+            is_exact = table.shape[0] in options
+            yield (
+                f"{key!r} has one row for each option of the action{' but one' * (not is_exact)}. "
+                f"If those rows are items to pick from, pass items={key!r} to the agent, which "
+                "then learns from all alike."
+            )
+    for field in () if any(codec.actions.picks) else codec.sets:
+        if (most := int(field.tables[0].counts(floats).max(initial=0))) > 1 and most in options:
+            yield (
+                f"{field.tables[0].label} has up to {most} rows, and the action as many options. "
+                "If it names one of them, make it a tfl.spaces.Pick, which serves any number."
+            )
