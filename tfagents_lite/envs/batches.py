@@ -332,10 +332,10 @@ class LivesBatch(VectorBatch):
         yield from super().restart([i for i in ended if i not in self._alive])
 
 
-Batch = EnvList | VectorBatch | ParallelBatch
+EnvBatch = EnvList | VectorBatch | ParallelBatch
 
 
-def batch_of(envs: Sequence[Any], owned: bool) -> Batch:
+def batch_of(envs: Sequence[Any], owned: bool) -> EnvBatch:
     """Plain environments, or games."""
     kind = games.kind_of(envs[0])
     if kind == games.PARALLEL:
@@ -343,7 +343,7 @@ def batch_of(envs: Sequence[Any], owned: bool) -> Batch:
     return EnvList([*map(Seat, envs)] if kind else envs, owned)
 
 
-def as_batch(env: Any, owned: bool, whole_games: bool = False) -> Batch:
+def as_batch(env: Any, owned: bool, whole_games: bool = False) -> EnvBatch:
     """One environment or one vector environment. `close` closes it only if it is `owned`."""
     native.require_usable(env)
     if not isinstance(env, VectorEnv):

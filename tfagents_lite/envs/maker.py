@@ -19,7 +19,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from tfagents_lite.envs import arcade, lending, native, steering
-from tfagents_lite.envs.batches import Batch, as_batch, batch_of, require_distinct
+from tfagents_lite.envs.batches import EnvBatch, as_batch, batch_of, require_distinct
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.tasks.built_in import BUILT_IN, make_built_in
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
@@ -155,7 +155,7 @@ class EnvMaker:
         """Whether returns on both compare. In a game, those depend on the other players."""
         return self.recipe() == other.recipe() and not self.game
 
-    def batch(self, size: int) -> Batch:
+    def batch(self, size: int) -> EnvBatch:
         """The environments to train on."""
         self.require()
         if self.factory is None:
@@ -197,7 +197,7 @@ class EnvMaker:
         """The one environment of a source that is not trained on."""
         return self.instance if self._spare is None else self._spare
 
-    def only_batch(self) -> Batch:
+    def only_batch(self) -> EnvBatch:
         return as_batch(self.first_product(), owned=self.factory is not None)
 
     def _open(self, copy: int) -> Any:
@@ -213,7 +213,7 @@ def _recipe(env: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any]) -> tup
     return *((k, v if isinstance(v, plain) else id(v)) for k, v in given), *map(id, wrappers)
 
 
-def discover_codec(batch: Batch, seed: int) -> Codec:
+def discover_codec(batch: EnvBatch, seed: int) -> Codec:
     """The encoding for a batch. It takes one reset to see whether `info` holds masks."""
     # Refuse unusable spaces before any of the environment's code runs.
     Codec(batch.observation_space, batch.action_space, None)

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from tfagents_lite.envs import arcade
-from tfagents_lite.envs.batches import Batch
+from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.envs.maker import Absent, EnvMaker, discover_codec
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.errors import SettingError, TrainingWarning, callers_level
@@ -15,7 +15,7 @@ from tfagents_lite.spaces.observations import Codec
 
 def open_envs(
     env: Any, source: EnvMaker, values: dict[str, Any]
-) -> tuple[Codec, Batch | TensorBatch | None]:
+) -> tuple[Codec, EnvBatch | TensorBatch | None]:
     """The environment's encoding, and its batch if this process is to step one."""
     if isinstance(env, Absent):
         return env.codec, None
@@ -36,7 +36,7 @@ def open_envs(
     return codec, None if values["workers"] else batch
 
 
-def _hint_at_preprocessing(env_id: str, batch: Batch) -> None:
+def _hint_at_preprocessing(env_id: str, batch: EnvBatch) -> None:
     spec = getattr(batch.envs[0], "spec", None)
     is_ale = str(getattr(spec, "entry_point", "")).startswith("ale_py")
     if spec and is_ale and spec.kwargs.get("obs_type") != "ram":

@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from tfagents_lite.data.dataset import Dataset, dataset_of
 from tfagents_lite.data.steps import FINAL, Steps, concatenate, from_columns
-from tfagents_lite.envs.batches import Batch
+from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.policies import propensities
@@ -73,7 +73,7 @@ class _Transcript(Watcher):
         self.episodes: list[Steps] = []
         self._codec: Codec | None = None
 
-    def start(self, envs: Batch, observation: Any, info: Mapping[str, Any]) -> None:
+    def start(self, envs: EnvBatch, observation: Any, info: Mapping[str, Any]) -> None:
         self._codec = self._codec or codec_for(
             envs.observation_space, envs.action_space, MASK_KEY in info
         )
@@ -82,7 +82,7 @@ class _Transcript(Watcher):
         self._taken: list[tuple[Any, ...]] = []
         self._see(observation, info, False)
 
-    def step(self, envs: Batch, action: Any, result: Sequence[Any]) -> None:
+    def step(self, envs: EnvBatch, action: Any, result: Sequence[Any]) -> None:
         observation, reward, terminated, truncated, info = result
         self._see(observation, info, terminated or truncated)
         self._taken.append((action, copy.copy(reward), bool(terminated)))

@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tfagents_lite.envs.batches import Batch, EnvList, Start
+from tfagents_lite.envs.batches import EnvBatch, EnvList, Start
 from tfagents_lite.envs.info import Measures, number
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
@@ -32,10 +32,10 @@ class Watcher:
 
     draws = False  # whether the environment must render pictures
 
-    def start(self, envs: Batch, observation: Any, info: Mapping[str, Any]) -> None:
+    def start(self, envs: EnvBatch, observation: Any, info: Mapping[str, Any]) -> None:
         """After a reset."""
 
-    def step(self, envs: Batch, action: Any, result: Sequence[Any]) -> None:
+    def step(self, envs: EnvBatch, action: Any, result: Sequence[Any]) -> None:
         """`result` is what Gymnasium's `step` returns."""
 
     def glance(self, game: Any) -> None:
@@ -109,7 +109,7 @@ def _tensor_rounds(policy: Any, maker: EnvMaker, episodes: Episodes) -> Rounds:
 
 
 def _host_rounds(
-    envs: Batch,
+    envs: EnvBatch,
     make_player: Callable[[int], Player],
     episodes: Episodes,
     name: str,
@@ -241,7 +241,7 @@ class _Single(EnvList):
 
 
 class _Watched:
-    def __init__(self, envs: Batch, watcher: Watcher) -> None:
+    def __init__(self, envs: EnvBatch, watcher: Watcher) -> None:
         self._envs, self._watcher, self.restart = envs, watcher, envs.restart
 
     def reset(self, seeds: Sequence[int], options: Any) -> Iterator[Start]:

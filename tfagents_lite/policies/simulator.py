@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfagents_lite.envs import lending, native
-from tfagents_lite.envs.batches import Batch, as_batch
+from tfagents_lite.envs.batches import EnvBatch, as_batch
 from tfagents_lite.envs.maker import EnvMaker
 
 
@@ -18,7 +18,7 @@ class Simulator:
         self.maker = maker
 
     @contextlib.contextmanager
-    def open(self, render: bool = False) -> Iterator[Batch]:
+    def open(self, render: bool = False) -> Iterator[EnvBatch]:
         with self._opened(render) as env:
             yield as_batch(env, owned=False, whole_games=True)
 

@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from tfagents_lite.envs import native
-from tfagents_lite.envs.batches import Batch
+from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.errors import EnvError, SettingError, first_line, import_extra
 from tfagents_lite.policies.episodes import Episodes
 from tfagents_lite.policies.playing import Watcher, play
@@ -68,10 +68,10 @@ class _Camera(Watcher):
         self._open_writer = open_writer
         self._add: AddFrame | None = None
 
-    def start(self, envs: Batch, observation: Any, info: Mapping[str, Any]) -> None:
+    def start(self, envs: EnvBatch, observation: Any, info: Mapping[str, Any]) -> None:
         self._shoot(envs.envs[0], observation)
 
-    def step(self, envs: Batch, action: Any, result: Sequence[Any]) -> None:
+    def step(self, envs: EnvBatch, action: Any, result: Sequence[Any]) -> None:
         self._shoot(envs.envs[0], result[0])
 
     def glance(self, game: Any) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.data.layout import REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
-from tfagents_lite.envs.batches import Batch, EnvList
+from tfagents_lite.envs.batches import EnvBatch, EnvList
 from tfagents_lite.envs.maker import EnvMaker, discover_codec
 from tfagents_lite.envs.players.match import game_in
 from tfagents_lite.envs.players.seat import seats_in
@@ -50,7 +50,7 @@ def check_env(
         batch = TensorBatch(source.tensor_env, 13, source.name)
         batch.require_compilable()
         impurity = batch.impurity
-        envs: Batch = EnvList([source.tensor_env.as_gymnasium()], owned=True)
+        envs: EnvBatch = EnvList([source.tensor_env.as_gymnasium()], owned=True)
     else:
         envs = source.batch(1)
     with contextlib.closing(envs):

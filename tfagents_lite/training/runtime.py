@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfagents_lite import optimizers
 from tfagents_lite.data.layout import Layout, Plan
-from tfagents_lite.envs.batches import Batch
+from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.tensor_batch import TensorBatch
@@ -48,7 +48,7 @@ class Runtime:
         self,
         agent: Algorithm,
         maker: EnvMaker,
-        envs: Batch | TensorBatch | None,
+        envs: EnvBatch | TensorBatch | None,
         training: TrainingState,
     ) -> None:
         self.agent, self.maker, self.training = agent, maker, training
@@ -220,7 +220,7 @@ class Runtime:
         named = {f"weights/{index}_{weight.name}": weight for index, weight in weights}
         return {name: value.numpy() for name, value in {**self.context.samples, **named}.items()}
 
-    def _open(self, envs: Batch | TensorBatch | None) -> Source | TensorCollector:
+    def _open(self, envs: EnvBatch | TensorBatch | None) -> Source | TensorCollector:
         plan, maker = self.plan, self.maker
 
         def model_for(codec: Codec, rows: int) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfagents_lite.envs import lending, native, steering
-from tfagents_lite.envs.batches import Batch, as_batch
+from tfagents_lite.envs.batches import EnvBatch, as_batch
 from tfagents_lite.envs.copying import NotCopyable, Snapshot, has_own_close
 from tfagents_lite.envs.maker import EnvMaker, discover_codec
 from tfagents_lite.envs.steering import OBSERVATION_STATISTICS, Request
@@ -26,7 +26,7 @@ class AgentSimulator(Simulator):
         self._runtime = runtime
 
     @contextlib.contextmanager
-    def open(self, render: bool = False) -> Iterator[Batch]:
+    def open(self, render: bool = False) -> Iterator[EnvBatch]:
         self.maker.require()
         with self._choose(render) as env:
             self._check(env)

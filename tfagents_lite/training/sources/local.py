@@ -11,7 +11,7 @@ import numpy as np
 
 from tfagents_lite.data.layout import Plan
 from tfagents_lite.envs import lending, steering
-from tfagents_lite.envs.batches import Batch, EnvList, is_broken
+from tfagents_lite.envs.batches import EnvBatch, EnvList, is_broken
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players.seat import seats_in
 from tfagents_lite.parts.state import Stateful
@@ -26,7 +26,7 @@ class LocalSource(Stateful):
         self,
         plan: Plan,
         maker: EnvMaker,
-        envs: Batch | None,
+        envs: EnvBatch | None,
         actor: Callable[[Any], Any],
         past: Opponents | None,
     ) -> None:
@@ -37,7 +37,7 @@ class LocalSource(Stateful):
     def named_state(self) -> Mapping[str, Any]:
         return {"past": self.past}
 
-    def envs(self) -> Batch:
+    def envs(self) -> EnvBatch:
         if self._envs and is_broken(self._envs.envs[0]):
             self.close()
         self._envs = self._envs or self._maker.batch(self.plan.n_envs)
