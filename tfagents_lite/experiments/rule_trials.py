@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.envs.batches import Batch
+from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments.rule_space import Parameters, RuleSpace
@@ -118,12 +118,12 @@ def _unfinished(spent: Budget) -> SettingError:
 
 
 class _Opened(Simulator):
-    def __init__(self, maker: EnvMaker, envs: Batch) -> None:
+    def __init__(self, maker: EnvMaker, envs: EnvBatch) -> None:
         super().__init__(maker)
         self._envs = envs
 
     @contextlib.contextmanager
-    def open(self, render: bool = False) -> Iterator[Batch]:
+    def open(self, render: bool = False) -> Iterator[EnvBatch]:
         yield self._envs
 
 
