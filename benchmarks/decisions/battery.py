@@ -31,7 +31,7 @@ SPREAD = np.stack([0.15 * _PRICES, 0.08 + 0.5 * _bump(13, 3)], 1)
 
 
 def look_ahead(
-    observation: Any, action_mask: Any = None, cheap: float = 0.65, dear: float = 0.85
+    observation: Any, action_mask: Any = None, cheap: float = 0.55, dear: float = 0.89
 ) -> np.ndarray:
     """Store spare sun, fill up when power is cheap, and cover the load when it is dear.
 
