@@ -160,6 +160,6 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     flags = f"--agent={Tally.__module__}:Tally --env={env} --steps=10 --run_eagerly --limits=cost:1"
     assert "168" in run(f"tune {flags} {cases} --trials=1 --seeds=1 --processes=0")
     out = run("train --flagfile=best.flags --log_dir=r --episodes=100")
-    assert "cost 0 (limit 1); limits kept" in out
+    assert "cost 0 (limit 1: kept)" in out
     out = run(f"evaluate r --env={env} {cases} --limits=cost:-1")
-    assert "limits NOT kept" in out and "280  {'day': 10}" in out
+    assert "(limit -1: cannot tell, but about" in out and "280  {'day': 10}" in out

@@ -64,10 +64,9 @@ def describe(result: Evaluation) -> str:
         f"{tally if len(result.outcomes) else ''}",
         *(f"mean {key} {_mean(found):.5g}" for key, found in result.info.items()),
         *(
-            f"{key} {result.costs[key].mean():.5g} (limit {x:g})"
-            for key, x in result.limits.items()
+            f"{key} {found.mean:.5g} (limit {result.limits[key]:g}: {found.words})"
+            for key, found in result.limit_verdicts.items()
         ),
-        *["limits kept" if result.keeps_limits else "limits NOT kept"] * bool(result.limits),
     ]
     return "; ".join(parts)
 
