@@ -42,7 +42,7 @@ class Stubborn(tfl.DQN):
         (tfl.A2C, {"workers": 12}, {"n_envs": 12}),
         (tfl.A2C, {"optimizer": "natural"}, {"learning_rate": None}),
         (tfl.A2C, {"overlap": True}, {}),
-        (tfl.PPO, {"overlap": True}, {"target_kl": None}),
+        (tfl.PPO, {"overlap": True}, {}),
         (tfl.DQN, {"target_norm": "running"}, {"normalize_rewards": False}),
         (tfl.SAC, {"batch_norm": True}, {"unit_norm": True}),
         (Worded, {"limits": {"cost": 1}}, {"bonus": None, "curiosity": None}),

@@ -8,8 +8,8 @@ import pytest
 
 import tfagents_lite as tfl
 from tests.training.clockwork import episode_ends
+from tfagents_lite.cli.commands.plot import group_by_settings
 from tfagents_lite.cli.main import COMMANDS, main
-from tfagents_lite.cli.plot import group_by_settings
 from tfagents_lite.settings import presets
 
 CLOCK = "--env=tests.training.clockwork:Clock"

@@ -5,7 +5,7 @@ import pytest
 import tfagents_lite as tfl
 from tfagents_lite.cli import hyperparameters, parsing
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.experiments.cells import built_in_agents
+from tfagents_lite.experiments.running.cells import built_in_agents
 from tfagents_lite.settings.declaring import resolve
 
 

@@ -1,3 +1,6 @@
+import functools
+import types
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -8,8 +11,8 @@ from tfagents_lite.agents.core.agent import runtime_of
 from tfagents_lite.cli.main import main
 from tfagents_lite.data.layout import FIRST, REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
 from tfagents_lite.envs.maker import EnvMaker, discover_codec, is_safe_id
-from tfagents_lite.envs.players.seat import Opponent
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
+from tfagents_lite.policies.policy import Policy
 from tfagents_lite.training.acting import self_play
 from tfagents_lite.training.sources.collector import Collector
 
@@ -24,8 +27,11 @@ def always(code):
 def collect(env, size, length, actor, opponent=None):
     batch = EnvMaker(env).batch(size)
     layout = Layout(codec := discover_codec(batch, 0), 0, ())
+    program = types.SimpleNamespace(state_size=0, noise_size=0, actor=lambda *_: opponent)
     for seat in batch.envs if opponent else ():
-        seat.draw = lambda _: Opponent(codec, lambda _: opponent, 0, 0)
+        seat.draw = lambda generator: functools.partial(
+            Policy, codec, program, np.zeros(0), False, generator
+        )
     rows = Collector(Plan("game", layout, length, range(size), size, 0, 0), batch, actor).collect(
         0, restart=True
     )

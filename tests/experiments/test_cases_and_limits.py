@@ -10,7 +10,7 @@ from tests.training.clockwork import LENGTH, RETURN, Clock, Tally
 from tfagents_lite.cli import hyperparameters, parsing, values
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments import runs
+from tfagents_lite.experiments.running import runs
 from tfagents_lite.settings import checks
 
 QUICK = {"steps": 10, "seeds": 2, "processes": 0, "verbose": False}

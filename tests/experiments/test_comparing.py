@@ -14,9 +14,9 @@ import pytest
 import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.errors import LoadError, SettingError, TrainingWarning, WorkerError
-from tfagents_lite.experiments import executors
-from tfagents_lite.experiments.cells import make_cells
-from tfagents_lite.experiments.runs import Run
+from tfagents_lite.experiments.running import executors
+from tfagents_lite.experiments.running.cells import make_cells
+from tfagents_lite.experiments.running.runs import Run
 from tfagents_lite.settings import presets
 
 QUICK = {"steps": 10, "episodes": 2, "processes": 0, "verbose": False, "run_eagerly": True}

@@ -15,8 +15,8 @@ from scipy import stats
 import tfagents_lite as tfl
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
-from tfagents_lite.experiments import rule_search
-from tfagents_lite.experiments.rule_space import RuleSpace
+from tfagents_lite.experiments.rules import rule_search
+from tfagents_lite.experiments.rules.rule_space import RuleSpace
 
 HERE = "tests.experiments.test_rule_tuning"
 

@@ -17,9 +17,9 @@ from benchmarks.decisions.sourcing import Sourcing
 from tests.training.clockwork import Clock
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning
+from tfagents_lite.experiments.running.spending import Account, Budget
 from tfagents_lite.experiments.solving import candidates, probing
 from tfagents_lite.experiments.solving.task import Task
-from tfagents_lite.experiments.spending import Account, Budget
 
 KEY = "<b>cost"
 

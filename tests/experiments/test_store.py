@@ -13,7 +13,7 @@ import pytest
 import tfagents_lite as tfl
 from tests.training.clockwork import Clock, Tally
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.experiments.runs import Run
+from tfagents_lite.experiments.running.runs import Run
 
 QUICK = {"steps": 10, "episodes": 1, "seeds": 1, "processes": 0, "verbose": False}
 CODE = """

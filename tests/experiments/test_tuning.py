@@ -16,7 +16,8 @@ import tfagents_lite as tfl
 from tests.training.clockwork import RETURN, Clock, Tally
 from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError, TrainingWarning
-from tfagents_lite.experiments import cells, runs, search, tuning
+from tfagents_lite.experiments import search, tuning
+from tfagents_lite.experiments.running import cells, runs
 from tfagents_lite.experiments.search_space import Space
 from tfagents_lite.settings import checks
 

@@ -11,7 +11,6 @@ from gymnasium.wrappers import TimeLimit
 import tfagents_lite as tfl
 from tests.envs.probes import Sampler, Scribe, TensorWalk, Walk, assert_same
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
-from tfagents_lite.policies import playing
 
 
 class Scheduled(Walk):
@@ -72,7 +71,7 @@ def test_short_episodes_get_no_head_start_in_a_tensorflow_environment(agent):
 
 
 def test_an_endless_episode_stops_at_a_stated_cap(agent, monkeypatch):
-    monkeypatch.setattr(playing, "DEFAULT_MAX_STEPS", 50)
+    monkeypatch.setattr("tfagents_lite.policies.episodes.DEFAULT_MAX_STEPS", 50)
     with pytest.warns(TrainingWarning, match="1 of 2 episodes had not ended after max_steps=50"):
         assert sorted(agent.evaluate(Scheduled(-1, 3), episodes=2).lengths) == [3, 50]
     slow = gymnasium.make(gymnasium.envs.registration.EnvSpec("Slow-v0", lambda: Scheduled(-1)), 70)

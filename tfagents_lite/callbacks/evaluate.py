@@ -18,6 +18,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.policies.episodes import Episodes
 from tfagents_lite.policies.players import is_agent, playable
 from tfagents_lite.policies.playing import check_opponent
+from tfagents_lite.policies.policy import Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.settings import checks
 from tfagents_lite.system import files, seeding
@@ -138,18 +139,18 @@ class Evaluate(Callback):
             if self._stop_at is not None and rank[1] >= self._sign * self._stop_at:
                 self.agent.stop_training = True
 
-    def _play(self, weights: np.ndarray | None = None) -> Evaluation:
-        """Of the agent's policy, or of the one with these weights."""
+    def _play(self, policy: Policy | None = None) -> Evaluation:
+        """Of the agent's policy, or of another."""
         # Not a seed that a user would type, so that the best is not chosen on the final test.
         own = seeding.derive(self.agent.seed, seeding.Stream.EVALUATION)
         seed, options = own if self._seed is None else self._seed, dict(self._options)
         if isinstance(key := self._monitor, str) and key not in (self.agent.limits or ()):
             given = self.agent.info_keys if options["info_keys"] is None else options["info_keys"]
             options["info_keys"] = {key: "last", **reductions(given)}
-        if weights is None:
+        if policy is None:
             return self.agent.evaluate(self._env, seed=seed, **options)
         runtime, explore = runtime_of(self.agent), bool(options.pop("explore"))
-        policy = runtime.emitter.policy_of(weights)._anew(explore, runtime.generator)
+        policy = policy._anew(explore, runtime.generator)
         return score(runtime, policy, self._env, seed=seed, **options)
 
     def _measure(self, result: Evaluation) -> float:
@@ -167,8 +168,8 @@ class Evaluate(Callback):
         """The file decides: a killed run may have saved it after its last checkpoint."""
         runtime, target = runtime_of(self.agent), files.local_path(path).resolve()
         latest = files.unplaced(target) if files.unplaced(target).exists() else target
-        weights = restoring.shipped_weights(runtime, latest)
-        held = (-math.inf, -math.inf) if weights is None else self._rank(self._play(weights))
+        policy = restoring.saved_policy(runtime, latest)
+        held = (-math.inf, -math.inf) if policy is None else self._rank(self._play(policy))
         self.best = self._sign * (held[1] if held[0] == 0 else -math.inf)
         if rank > held:
             keep(runtime, path, lambda to: self.agent.save(to, replay=False))

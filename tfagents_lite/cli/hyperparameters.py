@@ -10,7 +10,7 @@ from absl import flags
 
 from tfagents_lite import schedules
 from tfagents_lite.cli import parsing, values
-from tfagents_lite.experiments import cells
+from tfagents_lite.experiments.running import cells
 from tfagents_lite.programs.starting import import_tensorflow_quietly
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import FOREIGN_NAMES, Setting

@@ -57,7 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _as_a_command():
             if name.replace("_", "-") in _NEED_TENSORFLOW:
                 import_tensorflow_quietly()
-            command = importlib.import_module(f"tfagents_lite.cli.{name.replace('-', '_')}")
+            module = name.replace("-", "_")
+            command = importlib.import_module(f"tfagents_lite.cli.commands.{module}")
             return command.run(CommandLine(command.__doc__ or "", rest)) or 0
     except HelpWanted as wanted:
         print(wanted)

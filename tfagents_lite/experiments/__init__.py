@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tfagents_lite.experiments.curves import plot_runs
     from tfagents_lite.experiments.estimating.estimate import Estimate, estimate
     from tfagents_lite.experiments.report import Comparison, Scores
-    from tfagents_lite.experiments.rule_tuning import TunedRule, tune_rule
+    from tfagents_lite.experiments.rules.rule_tuning import TunedRule, tune_rule
     from tfagents_lite.experiments.solving.solution import Solution
     from tfagents_lite.experiments.solving.solve import solve
     from tfagents_lite.experiments.tuned import Score, Tuning
@@ -39,14 +39,14 @@ _HOMES = {
     "Score": "tuned",
     "Scores": "report",
     "Solution": "solving.solution",
-    "TunedRule": "rule_tuning",
+    "TunedRule": "rules.rule_tuning",
     "Tuning": "tuned",
     "compare": "comparing",
     "estimate": "estimating.estimate",
     "plot_runs": "curves",
     "solve": "solving.solve",
     "tune": "tuning",
-    "tune_rule": "rule_tuning",
+    "tune_rule": "rules.rule_tuning",
 }
 
 if not TYPE_CHECKING:

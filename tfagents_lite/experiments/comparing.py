@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments.cells import by_environment, make_cells
-from tfagents_lite.experiments.executors import Executor, Job
 from tfagents_lite.experiments.report import Comparison
-from tfagents_lite.experiments.store import Store, claimed
+from tfagents_lite.experiments.running.cells import by_environment, make_cells
+from tfagents_lite.experiments.running.executors import Executor, Job
+from tfagents_lite.experiments.running.store import Store, claimed
 from tfagents_lite.settings import checks
 
 

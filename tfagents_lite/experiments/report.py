@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.experiments import statistics
-from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.runs import Result
+from tfagents_lite.experiments.running.cells import Cell
+from tfagents_lite.experiments.running.runs import Result
 from tfagents_lite.experiments.tables import Table
 from tfagents_lite.training.reporting import plots
 

@@ -17,10 +17,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.errors import LoadError, SettingError
-from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.runs import DIVERGED, Run
+from tfagents_lite.experiments.running.cells import Cell
+from tfagents_lite.experiments.running.runs import DIVERGED, Run
+from tfagents_lite.experiments.running.spending import Budget
 from tfagents_lite.experiments.search_space import Space
-from tfagents_lite.experiments.spending import Budget
 from tfagents_lite.system import seeding
 from tfagents_lite.training.hooks import Logs
 

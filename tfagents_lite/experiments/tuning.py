@@ -16,11 +16,11 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from tfagents_lite.errors import SettingError, TrainingWarning, import_extra
-from tfagents_lite.experiments import migrations, store
-from tfagents_lite.experiments.cells import Cell, agent_class, make_cells
-from tfagents_lite.experiments.executors import Executor, Job
-from tfagents_lite.experiments.identity import Sample, fingerprint
 from tfagents_lite.experiments.report import Comparison
+from tfagents_lite.experiments.running import migrations, store
+from tfagents_lite.experiments.running.cells import Cell, agent_class, make_cells
+from tfagents_lite.experiments.running.executors import Executor, Job
+from tfagents_lite.experiments.running.identity import Sample, fingerprint
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve

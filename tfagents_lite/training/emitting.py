@@ -69,9 +69,7 @@ class Emitter:
 
     def policy_of(self, weights: np.ndarray) -> Policy:
         """The greedy policy of any weights in the layout of `ModelWeights`."""
-        choosing = self._acting.choosing
-        vector = choosing.vector(self.layout.values(weights))
-        return Policy(choosing.codec, self._acting, vector, False, np.random.default_rng(0))
+        return self._acting.policy(self.layout.values(weights))
 
     def values(self) -> Values:
         """Each variable that a policy may read, with the value that users get."""

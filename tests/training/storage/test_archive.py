@@ -59,7 +59,7 @@ def test_round_trip(path):
 def test_numpy_alone_reads_the_file(path):
     with np.load(path, allow_pickle=False) as file:
         np.testing.assert_array_equal(file["matrix"], ARRAYS["matrix"])
-        assert json.loads(file["agent.json"])["version"] == 3
+        assert json.loads(file["agent.json"])["version"] == 4
 
 
 def test_every_truncation_is_refused(path):

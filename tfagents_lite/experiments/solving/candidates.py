@@ -6,7 +6,7 @@ import dataclasses
 import math
 from typing import Any
 
-from tfagents_lite.experiments.cells import agent_class
+from tfagents_lite.experiments.running.cells import agent_class
 from tfagents_lite.experiments.solving.probing import Probe
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.spaces.actions import ActionCodec

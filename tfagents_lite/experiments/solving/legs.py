@@ -14,10 +14,8 @@ import numpy as np
 from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.errors import DivergenceError
-from tfagents_lite.experiments.runs import DIVERGED, Result, Run
-from tfagents_lite.experiments.solving.probing import quietly
-from tfagents_lite.experiments.solving.series import Series
-from tfagents_lite.experiments.spending import (
+from tfagents_lite.experiments.running.runs import DIVERGED, Result, Run
+from tfagents_lite.experiments.running.spending import (
     NOTHING,
     Account,
     Alarm,
@@ -27,6 +25,8 @@ from tfagents_lite.experiments.spending import (
     OutOfTime,
     enforced,
 )
+from tfagents_lite.experiments.solving.probing import quietly
+from tfagents_lite.experiments.solving.series import Series
 from tfagents_lite.training.health import is_clearly_above
 from tfagents_lite.training.hooks import Logs
 from tfagents_lite.training.sources.worker import Failure

@@ -20,9 +20,9 @@ import numpy as np
 from tfagents_lite._version import __version__
 from tfagents_lite.errors import MissingExtraError, import_extra
 from tfagents_lite.evidence import significant
+from tfagents_lite.experiments.running.spending import Budget, Overspent, enforced
 from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.referee import NAMES
-from tfagents_lite.experiments.spending import Budget, Overspent, enforced
 from tfagents_lite.experiments.tables import Table
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.system import files

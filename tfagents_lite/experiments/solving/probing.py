@@ -16,8 +16,14 @@ import numpy as np
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
 from tfagents_lite.errors import SettingError, TrainingWarning
+from tfagents_lite.experiments.running.spending import (
+    Account,
+    Budget,
+    OutOfSteps,
+    Overspent,
+    enforced,
+)
 from tfagents_lite.experiments.solving.task import Task
-from tfagents_lite.experiments.spending import Account, Budget, OutOfSteps, Overspent, enforced
 from tfagents_lite.policies.collecting import collect
 from tfagents_lite.policies.evaluating import evaluate
 from tfagents_lite.spaces import sets

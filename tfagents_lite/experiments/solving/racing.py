@@ -11,15 +11,15 @@ import numpy as np
 
 from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.errors import WorkerError, first_line
-from tfagents_lite.experiments.executors import Executor, Job
-from tfagents_lite.experiments.runs import Result
+from tfagents_lite.experiments.running.executors import Executor, Job
+from tfagents_lite.experiments.running.runs import Result
+from tfagents_lite.experiments.running.spending import NOTHING, Account, Budget, Meter
 from tfagents_lite.experiments.solving.candidates import Candidate, survivors
 from tfagents_lite.experiments.solving.legs import GRACE, Leg
 from tfagents_lite.experiments.solving.probing import PATIENCE, Probe
 from tfagents_lite.experiments.solving.referee import Referee
 from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.experiments.solving.series import MOST_EPISODES, Series, batch_size
-from tfagents_lite.experiments.spending import NOTHING, Account, Budget, Meter
 from tfagents_lite.system import seeding
 
 LONGEST_LEG, SHORTEST_LEG = 60.0, 4.0  # seconds; a kill loses no more than one leg

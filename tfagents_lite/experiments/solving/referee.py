@@ -11,6 +11,7 @@ import numpy as np
 
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.evidence import FEWEST_EPISODES
+from tfagents_lite.experiments.running.spending import NOTHING, Budget
 from tfagents_lite.experiments.solving.probing import Probe
 from tfagents_lite.experiments.solving.series import (
     ENDLESS,
@@ -21,7 +22,6 @@ from tfagents_lite.experiments.solving.series import (
     batch_size,
 )
 from tfagents_lite.experiments.solving.task import Task
-from tfagents_lite.experiments.spending import NOTHING, Budget
 from tfagents_lite.policies.evaluating import evaluate
 from tfagents_lite.policies.scores import Evaluation
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from tfagents_lite.errors import LoadError, SettingError
-from tfagents_lite.experiments import documents, migrations, store
-from tfagents_lite.experiments.identity import Sample, fingerprint
-from tfagents_lite.experiments.runs import Result
+from tfagents_lite.experiments.running import documents, migrations, store
+from tfagents_lite.experiments.running.identity import Sample, fingerprint
+from tfagents_lite.experiments.running.runs import Result
+from tfagents_lite.experiments.running.spending import Account
 from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.probing import persistently
 from tfagents_lite.experiments.solving.task import Task
-from tfagents_lite.experiments.spending import Account
 
 ROSTER = "race.json"
 _ENTRY = ("label", "agent", "settings", "warm_steps", "fade_steps", "is_out")

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.experiments.running.spending import NOTHING, Account, Budget, Overspent, enforced
 from tfagents_lite.experiments.solving.probing import quietly
-from tfagents_lite.experiments.spending import NOTHING, Account, Budget, Overspent, enforced
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.system import seeding
 

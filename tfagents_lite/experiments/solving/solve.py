@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from tfagents_lite.envs.maker import check_cases
 from tfagents_lite.errors import SettingError, first_line
-from tfagents_lite.experiments import store
-from tfagents_lite.experiments.cells import TASK_SETTINGS, agent_class, loaded
-from tfagents_lite.experiments.executors import Executor, free_on_ray
+from tfagents_lite.experiments.running import store
+from tfagents_lite.experiments.running.cells import TASK_SETTINGS, agent_class, loaded
+from tfagents_lite.experiments.running.executors import Executor, free_on_ray
+from tfagents_lite.experiments.running.spending import Account, Budget, Overspent, enforced
 from tfagents_lite.experiments.solving import candidates, probing
 from tfagents_lite.experiments.solving.probing import PATIENCE
 from tfagents_lite.experiments.solving.racing import Race
@@ -22,7 +23,6 @@ from tfagents_lite.experiments.solving.referee import Referee, Scoring
 from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.experiments.solving.solution import Solution
 from tfagents_lite.experiments.solving.task import Task
-from tfagents_lite.experiments.spending import Account, Budget, Overspent, enforced
 from tfagents_lite.policies.collecting import collect
 from tfagents_lite.policies.players import playable
 from tfagents_lite.settings import checks

@@ -11,8 +11,8 @@ import gymnasium
 
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments.cells import Cell, FixedPolicy, make_cells
-from tfagents_lite.experiments.spending import Meter
+from tfagents_lite.experiments.running.cells import Cell, FixedPolicy, make_cells
+from tfagents_lite.experiments.running.spending import Meter
 
 
 @dataclasses.dataclass(frozen=True)

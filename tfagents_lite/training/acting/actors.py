@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.errors import MissingExtraError, SettingError, TrainingWarning, first_line
-from tfagents_lite.policies.policy import Actor, in_pieces
+from tfagents_lite.policies.policy import Actor, Policy, in_pieces
 from tfagents_lite.programs.compiling import Call
 from tfagents_lite.programs.litert import LiteRTActor, LiteRTModel, import_litert, split_output
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system.limits import cores
-from tfagents_lite.training.acting.choosing import Choosing
+from tfagents_lite.training.acting.choosing import Choosing, Values
 from tfagents_lite.training.acting.compiled_play import CompiledPlay
 from tfagents_lite.training.acting.conversion import convert
 from tfagents_lite.training.acting.weights import HeldCall
@@ -53,6 +53,11 @@ class Acting:
         self._models: dict[Hashable, LiteRTModel] = {}
         self._calls: dict[Hashable, HeldCall] = {}
         self._training_actors: dict[Hashable, LiteRTActor | TensorFlowActor] = {}
+
+    def policy(self, values: Values) -> Policy:
+        """The greedy one with these values in the place of their variables."""
+        choosing, generator = self.choosing, np.random.default_rng(0)
+        return Policy(choosing.codec, self, choosing.vector(values), False, generator)
 
     def actor(self, weights: np.ndarray, codec: Codec, rows: int | None, explore: bool) -> Actor:
         """For a policy."""

@@ -45,7 +45,8 @@ class PastCopies(Stateful):
         """Before each rollout, with the weights that act in it. Those are empty for a large one."""
         choosing = self._acting().choosing
         present = weights.copy() if len(weights) else choosing.read()
-        self._policies[None] = self._policy(present)
+        generator = np.random.default_rng(0)  # each game brings its own
+        self._policies[None] = Policy(choosing.codec, self._acting(), present, True, generator)
         self._times = self._times or self._taken.numpy().tolist()
         latest = max(self._times)
         if latest < 0 or steps - latest >= max(MIN_GAP, steps // (2 * COPIES)):
@@ -70,12 +71,8 @@ class PastCopies(Stateful):
             then = [(w, self._stacks[name][slot].numpy()) for name, w in self._weights.items()]
             choosing = self._acting().choosing
             now = choosing.values(self._policies[None]._weights)  # such as today's exploration
-            self._policies[slot] = self._policy(choosing.vector([*now, *then]))
+            self._policies[slot] = self._acting().policy([*now, *then])
         return self._policies[slot]
-
-    def _policy(self, weights: np.ndarray) -> Policy:
-        acting = self._acting()
-        return Policy(acting.choosing.codec, acting, weights, True, np.random.default_rng(0))
 
 
 def vacancy(times: Sequence[int], now: int) -> int:

@@ -19,6 +19,7 @@ from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.networks import layers
 from tfagents_lite.parts.state import Kind, State, find_state
 from tfagents_lite.parts.updater import Updater
+from tfagents_lite.policies.policy import Policy
 from tfagents_lite.training.controllers.shipping import Shipping
 from tfagents_lite.training.reporting.history import TABLES, History
 from tfagents_lite.training.runtime import Runtime
@@ -101,18 +102,22 @@ def is_own_past(runtime: Runtime, path: Any) -> bool:
     return bool(header) and all(own.get(leg, 0) >= n for leg, n in header["lineage"].items())
 
 
-def shipped_weights(runtime: Runtime, path: Any) -> np.ndarray | None:
-    """Those that users get from the file, if it is of the agent's run."""
+def saved_policy(runtime: Runtime, path: Any) -> Policy | None:
+    """The greedy policy that users get from the file, if it is of the agent's run."""
     header, arrays = _read_same_run(runtime, path)
     if not header:
         return None
-    if SHIPPED in arrays:
-        return arrays[SHIPPED] if arrays[SHIPPED].size == runtime.emitter.layout.size else None
-    # Before version 4, the file's variables held them.
-    layout, names = runtime.emitter.layout, {id(s.keras_variable): s.name for s in runtime.state}
-    parts = [arrays.get(f"state/{names[id(w)]}", w.numpy()).ravel() for w in layout.variables]
-    weights = np.concatenate(parts, dtype=layout.dtype)
-    return weights if weights.size == layout.size else None
+    values = [
+        (state.keras_variable, stored)
+        for state in runtime.state
+        if (stored := arrays.get(f"state/{state.name}")) is not None
+        and state.keras_variable is not None
+        and stored.shape == state.variable.shape
+    ]
+    layout = runtime.emitter.layout
+    if SHIPPED in arrays and arrays[SHIPPED].size == layout.size:  # before version 4, those held it
+        values += layout.values(arrays[SHIPPED])
+    return runtime.acting.policy(values)
 
 
 def _restore_shipping(

@@ -19,7 +19,7 @@ from tfagents_lite.errors import (
     import_extra,
 )
 from tfagents_lite.evidence import Difference, significant
-from tfagents_lite.experiments.spending import Budget
+from tfagents_lite.experiments.running.spending import Budget
 from tfagents_lite.policies.episodes import Episodes
 from tfagents_lite.policies.playing import check_opponent
 from tfagents_lite.policies.scores import Evaluation
@@ -99,9 +99,9 @@ def tune_rule(
     began = time.monotonic()
     import_extra("cmaes", "tune")
     import_extra("optuna", "tune")
-    from tfagents_lite.experiments import rule_search
-    from tfagents_lite.experiments.rule_space import RuleSpace
-    from tfagents_lite.experiments.rule_trials import Trials
+    from tfagents_lite.experiments.rules import rule_search
+    from tfagents_lite.experiments.rules.rule_space import RuleSpace
+    from tfagents_lite.experiments.rules.rule_trials import Trials
 
     budget, ranges = _budget(steps, minutes), RuleSpace(rule, space)
     like = Episodes(1, [seed], sys.maxsize, None, opponent, limits=limits)  # the budget cuts them

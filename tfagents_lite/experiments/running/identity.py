@@ -20,8 +20,8 @@ import gymnasium
 import numpy as np
 
 from tfagents_lite.envs.maker import EnvMaker
-from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.source_code import is_users, source_of
+from tfagents_lite.experiments.running.cells import Cell
+from tfagents_lite.experiments.running.source_code import is_users, source_of
 from tfagents_lite.policies.evaluating import evaluate
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments.rule_space import Parameters, RuleSpace
-from tfagents_lite.experiments.spending import NOTHING, Alarm, Budget, Overspent
+from tfagents_lite.experiments.rules.rule_space import Parameters, RuleSpace
+from tfagents_lite.experiments.running.spending import NOTHING, Alarm, Budget, Overspent
 from tfagents_lite.policies.episodes import Episodes
 from tfagents_lite.policies.playing import play
 from tfagents_lite.policies.scores import Evaluation

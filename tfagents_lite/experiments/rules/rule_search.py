@@ -10,9 +10,9 @@ import cmaes
 import numpy as np
 
 from tfagents_lite.evidence import FEWEST_EPISODES, NORMAL_BOUND, allowance
-from tfagents_lite.experiments.rule_space import Parameters, RuleSpace
-from tfagents_lite.experiments.rule_trials import Trials, joined
-from tfagents_lite.experiments.spending import Budget, Overspent
+from tfagents_lite.experiments.rules.rule_space import Parameters, RuleSpace
+from tfagents_lite.experiments.rules.rule_trials import Trials, joined
+from tfagents_lite.experiments.running.spending import Budget, Overspent
 from tfagents_lite.policies.scores import Evaluation
 
 FIRST_SPREAD = 0.25  # of each range

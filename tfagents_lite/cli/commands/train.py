@@ -20,9 +20,9 @@ from tfagents_lite import agents
 from tfagents_lite.agents.core.agent import Agent, runtime_of
 from tfagents_lite.callbacks import Callback, Checkpoint, Evaluate, StopAtReturn
 from tfagents_lite.cli import cluster, hyperparameters, parsing, saved
-from tfagents_lite.cli.evaluate import describe
+from tfagents_lite.cli.commands.evaluate import describe
 from tfagents_lite.errors import SettingError
-from tfagents_lite.experiments.cells import agent_class
+from tfagents_lite.experiments.running.cells import agent_class
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.system import files
 from tfagents_lite.training.reporting.progress import verbosity

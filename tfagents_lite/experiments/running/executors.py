@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 
 from tfagents_lite import errors
-from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.runs import Run
+from tfagents_lite.experiments.running.cells import Cell
+from tfagents_lite.experiments.running.runs import Run
 from tfagents_lite.programs.starting import import_tensorflow_quietly
 from tfagents_lite.settings import checks
 from tfagents_lite.system import limits

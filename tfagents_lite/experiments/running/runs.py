@@ -18,8 +18,8 @@ import numpy as np
 from tfagents_lite._version import __version__
 from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.errors import DivergenceError, TrainingWarning
-from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.spending import Account, Budget
+from tfagents_lite.experiments.running.cells import Cell
+from tfagents_lite.experiments.running.spending import Account, Budget
 from tfagents_lite.policies.evaluating import Evaluation, evaluate
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training.reporting import plots

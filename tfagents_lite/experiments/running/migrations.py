@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.experiments import documents
-from tfagents_lite.experiments.cells import EPISODES, EPISODES_UNDER_LIMITS
-from tfagents_lite.experiments.runs import Result
+from tfagents_lite.experiments.running import documents
+from tfagents_lite.experiments.running.cells import EPISODES, EPISODES_UNDER_LIMITS
+from tfagents_lite.experiments.running.runs import Result
 
 _CANDIDATES = "candidates.json"
 

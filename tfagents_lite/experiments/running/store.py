@@ -15,11 +15,11 @@ import numpy as np
 
 from tfagents_lite import errors, schedules
 from tfagents_lite.envs.arcade import Atari
-from tfagents_lite.experiments import documents, migrations
-from tfagents_lite.experiments.cells import Cell
-from tfagents_lite.experiments.identity import Sample, fingerprint
-from tfagents_lite.experiments.runs import Result, Run
-from tfagents_lite.experiments.spending import Budget
+from tfagents_lite.experiments.running import documents, migrations
+from tfagents_lite.experiments.running.cells import Cell
+from tfagents_lite.experiments.running.identity import Sample, fingerprint
+from tfagents_lite.experiments.running.runs import Result, Run
+from tfagents_lite.experiments.running.spending import Budget
 from tfagents_lite.settings.declaring import resolve
 from tfagents_lite.system import files, interrupts
 

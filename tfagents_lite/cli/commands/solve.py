@@ -11,7 +11,7 @@ import time
 from tfagents_lite.cli import cluster, hyperparameters, parsing, values
 from tfagents_lite.errors import SettingError
 from tfagents_lite.experiments import solve
-from tfagents_lite.experiments.cells import TASK_SETTINGS
+from tfagents_lite.experiments.running.cells import TASK_SETTINGS
 from tfagents_lite.system import files
 
 

@@ -1,0 +1,1 @@
+"""One resumable run and one store, for `compare`, `tune` and `solve`."""
