@@ -119,3 +119,102 @@ class WideOrders(gymnasium.Env):
     @staticmethod
     def rule(observation: Any, level: float = 135.0) -> np.ndarray:
         return np.float32([max(level - observation[0], 0)])
+
+
+class Shift(gymnasium.Env):
+    """What the guard's tasks share: `length` steps, and one number to keep track of."""
+
+    length = 25
+    has_changed = False  # the guard sets this halfway; only some tasks heed it
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.level, self.clock = 0.0, 0
+        return self.look(), {}
+
+    def step(self, action: Any) -> Any:
+        reward, self.clock = float(self.work(action)), self.clock + 1
+        return self.look(), reward, False, self.clock >= self.length, {}
+
+    def look(self) -> np.ndarray:
+        """The level, and a new sign of what this step brings, from 0 to 1."""
+        self.sign = self.np_random.random()
+        return np.float32([self.level, self.sign])
+
+    def work(self, action: Any) -> float:
+        raise NotImplementedError
+
+
+class ChoiceShift(Shift):
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(3)
+
+
+class AmountShift(Shift):
+    observation_space, action_space = ChoiceShift.observation_space, spaces.Box(0, 1000, (1,))
+
+
+class Tills(ChoiceShift):
+    """Costs only: open 0 to 2 tills at 1 each. Each serves 3, and a waiting customer costs 0.3."""
+
+    def work(self, tills: int) -> float:
+        self.level = min(max(self.level + self.np_random.poisson(5 * self.sign) - 3 * tills, 0), 20)
+        return -tills - 0.3 * self.level
+
+
+class Press(ChoiceShift):
+    """Costs and a rare disaster: run, oil for 0.5 or overhaul for 3. A breakdown costs 40."""
+
+    def work(self, care: int) -> float:
+        self.level = (self.level + self.sign * (1, 0.4, 0)[care]) * (care < 2)
+        if self.np_random.random() < 0.002 * self.level**3:
+            self.level = 0.0
+            return -40
+        return -(0, 0.5, 3)[care]
+
+
+class Dam(ChoiceShift):
+    """Nothing but a rare disaster: lower, hold or raise the water. A step above 9 costs 50."""
+
+    def work(self, move: int) -> float:
+        self.level = max(self.level + move - 1.25, 0)
+        return -50 * (self.level > 9)
+
+
+class Courier(ChoiceShift):
+    """A rare prize of 1 for each step beyond 9, and on the other side a fine of 5 beyond −12."""
+
+    def work(self, move: int) -> float:
+        self.level += move - 1
+        return (self.level > 9) - 5 * (self.level < -12)
+
+
+class Lender(ChoiceShift):
+    """Mixed signs: lend 0 to 2 units. Each earns 1, or loses 4 if the borrower defaults."""
+
+    def work(self, units: int) -> float:
+        return units * (-4 if self.np_random.random() < 0.5 * self.sign else 1)
+
+
+class Carriers(ChoiceShift):
+    """A task that changes: each size of parcel has its best carrier, until they swap tariffs."""
+
+    def work(self, carrier: int) -> float:
+        best_size = (2 - carrier if self.has_changed else carrier) / 2
+        return self.np_random.normal(-1 - 4 * abs(self.sign - best_size), 0.5)
+
+
+class Advertiser(AmountShift):
+    """A wide action and mixed signs: spend up to 1,000, where 25 to 225 is best."""
+
+    def work(self, spent: np.ndarray) -> float:
+        return self.np_random.normal(10 + 20 * self.sign, 2) * np.sqrt(spent[0]) - spent[0]
+
+
+class Cistern(AmountShift):
+    """An action that saturates: pump up to 1,000 litres into room for 600, while power is cheap."""
+
+    def work(self, wanted: np.ndarray) -> float:
+        pumped = min(float(wanted[0]), 600 - self.level)
+        lacking = max(200 - self.level - pumped, 0)
+        self.level += pumped + lacking - 200
+        return -(self.sign * pumped + 1.5 * lacking) / 100

@@ -80,40 +80,43 @@ BITS = {
 }
 PLAIN = {"quantiles": None, "dueling": False, "prioritized": False, "n_step": 1}
 
+# All of their first returns are alike, so the default pays a bonus.
 TRAPS = [
-    ("DQN", "bsuite/deep_sea/20", 100_000),
-    ("PPO", "bsuite/deep_sea/14", 140_000),
-    ("DQN", "bsuite/swingup", 200_000),
-    ("PPO", "bsuite/swingup", 300_000),
-    ("PPO", "CliffWalking-v1", 100_000),
-    ("A2C", "CliffWalking-v1", 100_000),
-    ("PPO", "MountainCarContinuous-v0", 100_000),
-    ("SAC", "MountainCarContinuous-v0", 15_000),
-    ("TD3", "MountainCarContinuous-v0", 15_000),
+    ("PPO", "MountainCar-v0", 100_000),
     ("PPO", "MiniGrid-DoorKey-6x6-v0", 100_000),
     ("DQN", "MiniGrid-DoorKey-6x6-v0", 300_000),
-]
-NEW_TRAPS = [
     ("PPO", "FrozenLake8x8-v1", 200_000),
     ("PPO", "MiniGrid-Unlock-v0", 100_000),
     ("A2C", "MiniGrid-Empty-16x16-v0", 100_000),
+]
+# Trying costs more than doing nothing, so the bonus is given by hand.
+COSTLY_TRAPS = [
+    ("DQN", "bsuite/deep_sea/20", 100_000),
     ("DQN", "bsuite/deep_sea/30", 100_000),
+    ("PPO", "bsuite/deep_sea/14", 140_000),
+    ("DQN", "bsuite/swingup", 200_000),
+    ("PPO", "bsuite/swingup", 300_000),
+    ("PPO", "MountainCarContinuous-v0", 100_000),
+    ("SAC", "MountainCarContinuous-v0", 15_000),
+    ("TD3", "MountainCarContinuous-v0", 15_000),
 ]
 DEAR = [("DQN", "heating/1", 5000), ("SAC", "heating/1", 5000), ("TD3", "heating/1", 5000)]
 
 
-def ablated(cases: list[Any], seeds: tuple[int, int], episodes: int, **off: Any) -> list[Row]:
-    """Pairs of rows: the defaults, and then the same without one mechanism."""
+def ablated(
+    cases: list[Any], seeds: tuple[int, int], episodes: int, on: Any = None, **off: Any
+) -> list[Row]:
+    """Pairs of rows: the defaults or the settings in `on`, and then without one mechanism."""
     return [
         Row(agent, agent, env, steps, count, episodes, settings)
         for agent, env, steps in cases
-        for count, settings in zip(seeds, ({}, off), strict=True)
+        for count, settings in zip(seeds, (on or {}, off), strict=True)
     ]
 
 
 ABLATED = {
-    "traps": ablated(TRAPS, (5, 1), 10, curiosity=0),
-    "new_traps": ablated(NEW_TRAPS, (3, 1), 50, curiosity=0),
+    "traps": ablated(TRAPS, (3, 3), 50, curiosity=0),
+    "costly_traps": ablated(COSTLY_TRAPS, (3, 3), 10, {"curiosity": 10}, curiosity=0),
     "dear_steps": ablated(DEAR, (5, 3), 200, update_boost=None),
 }
 TABLES = {

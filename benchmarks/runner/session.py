@@ -46,3 +46,5 @@ def update(
         print(f"\n{title}\n{table}")
         if table and not options:
             tables.publish(title, table)
+    if faults := getattr(benchmark, "faults", lambda _: [])(records):
+        raise SystemExit("\n".join(faults))

@@ -27,26 +27,18 @@ class Control:
         self._runtime, self._state, self._has_simulator = runtime, runtime.training, has_simulator
 
     def steps_until_due(self) -> int:
-        state = self._state
-        period = min(state.shipping.period, curiosity.SAMPLE if state.curiosity.is_open else 2**62)
+        period = self._state.shipping.period
+        if self._state.curiosity.under(self._runtime.agent.curiosity).is_open:
+            period = min(period, curiosity.PERIOD)
         return period - self._runtime.steps % period
-
-    def observe(self, outcomes: np.ndarray) -> None:
-        runtime, state = self._runtime, self._state
-        if state.curiosity.is_open:
-            returns, size = self._episodes.column("return"), runtime.agent.curiosity
-            state.curiosity = state.curiosity.update(outcomes, runtime.steps, returns, size)
 
     def review(self, before: int) -> None:
         """After the steps since `before`."""
-        runtime, state, now = self._runtime, self._state, self._runtime.steps
+        state, now = self._state, self._runtime.steps
         if now // state.shipping.period > before // state.shipping.period:
             self._update_shipping()
-        if now // curiosity.SAMPLE > before // curiosity.SAMPLE:
-            with uninterrupted():
-                runtime.apply_controllers()
-                if state.curiosity.share:
-                    self._logged.extend({"steps": now, "curiosity": state.curiosity.share})
+        if now // curiosity.PERIOD > before // curiosity.PERIOD:
+            self._update_curiosity()
 
     @property
     def _episodes(self) -> Table:
@@ -55,6 +47,20 @@ class Control:
     @property
     def _logged(self) -> Table:
         return tables(self._runtime.recorder.history)["logged"]
+
+    def _update_curiosity(self) -> None:
+        runtime, state, column = self._runtime, self._state, self._episodes.column
+        bonus = state.curiosity.under(runtime.agent.curiosity)
+        if bonus.is_open:
+            returns, lengths = runtime.recorder.running
+            running = returns / np.maximum(lengths, 1)
+            episodes = curiosity.Episodes(column("return"), column("length"), running)
+            bonus = bonus.update(episodes, runtime.steps, runtime.agent.budget)
+        with uninterrupted():
+            state.curiosity = bonus
+            runtime.apply_controllers()
+            if weight := state.curiosity.weight:
+                self._logged.extend({"steps": runtime.steps, "curiosity": weight})
 
     def _update_shipping(self) -> None:
         runtime, state, now = self._runtime, self._state, self._runtime.steps

@@ -46,9 +46,6 @@ class Course:
     def advance(self, strides: int, interrupts: Interrupts) -> None:
         raise NotImplementedError
 
-    def observe(self, outcomes: np.ndarray) -> None:
-        """Those of the steps that were last recorded."""
-
     def review(self, before: int) -> None:
         """After a slice that began at this position, and before callbacks."""
 
@@ -197,11 +194,7 @@ class Training:
     def digest(self, last: bool = False) -> None:
         with self.interrupts:
             runtime = self._runtime
-            runtime.recorder.digest(runtime.metric_names, self._speed, last, self._observe)
-
-    def _observe(self, outcomes: np.ndarray, checksums: np.ndarray) -> None:
-        self._runtime.health.observe(outcomes, checksums)
-        self._course.observe(outcomes)
+            runtime.recorder.digest(runtime.metric_names, self._speed, last, runtime.health.observe)
 
     def _report(self, before: int, now: int, episodes: int, logs: Logs) -> None:
         self._check_health(at_end=False)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tfagents_lite.parts import Replay
 from tfagents_lite.system.interrupts import Interrupts
 from tfagents_lite.training import trials
@@ -67,9 +65,6 @@ class Rollouts(Course):
             self._runner.run(strides, interrupts)
         finally:
             self.runtime.note_rate()
-
-    def observe(self, outcomes: np.ndarray) -> None:
-        self._control.observe(outcomes)
 
     def review(self, before: int) -> None:
         self._control.review(before)

@@ -30,12 +30,10 @@ class TrainingState:
     def to_file(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Plain values for the header, and arrays by their names."""
         shipping, trial, bar = self.shipping, self.shipping.trial, self.shipping.bar
-        curiosity = dict(vars(self.curiosity))
         arrays = {
             "shipping/average": shipping.average,
             "shipping/best": shipping.best,
             "shipping/dipped": shipping.dipped,
-            "curiosity/sample": curiosity.pop("sample"),
         }
         if trial:
             arrays["shipping/trial"] = np.stack([trial.returns, *trial.costs.values()])
@@ -47,7 +45,7 @@ class TrainingState:
                 "trial": trial and {"at": trial.at, "costs": [*trial.costs]},
             },
             "multipliers": {key: dict(vars(x)) for key, x in self.multipliers.items()},
-            "curiosity": curiosity,
+            "curiosity": dict(vars(self.curiosity)),
         }
         return values, {name: array for name, array in arrays.items() if array is not None}
 
@@ -71,6 +69,6 @@ class TrainingState:
         typed = {
             "shipping": shipping,
             "multipliers": {key: Multiplier(**x) for key, x in values["multipliers"].items()},
-            "curiosity": Curiosity(**values["curiosity"], sample=arrays.get("curiosity/sample")),
+            "curiosity": Curiosity(**values["curiosity"]),
         }
         return cls(**{**values, **typed})

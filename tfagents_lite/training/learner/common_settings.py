@@ -12,7 +12,16 @@ from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces import sets
+from tfagents_lite.training.controllers.curiosity import AUTO
 from tfagents_lite.training.learner.defaults import Defaulting
+
+
+def _check_curiosity(value: Any) -> float | str | None:
+    try:
+        is_auto = isinstance(value, str) and value == AUTO
+        return value if is_auto else checks.optional(checks.number())(value)
+    except checks.Wanted as wanted:
+        raise checks.Wanted(f"{AUTO!r}, {wanted}") from None
 
 
 class AgentSettings(Defaulting):
@@ -146,10 +155,10 @@ class AgentSettings(Defaulting):
         check=checks.optional(checks.integer()),
         live=False,
     )
-    curiosity: float | None = setting(
-        default=10.0,
-        help="the bonus for novelty, in everyday rewards, while those are no guide; 0 for none",
-        check=checks.optional(checks.number()),
+    curiosity: float | str | None = setting(
+        default=AUTO,
+        help="a novelty bonus: 'auto' while returns are all alike; a size, such as 10; 0 for none",
+        check=_check_curiosity,
         live=True,
     )
     shipped: str = setting(

@@ -18,7 +18,7 @@ from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.system.interrupts import Interrupts
-from tfagents_lite.training.controllers.curiosity import Curiosity
+from tfagents_lite.training.controllers.curiosity import AUTO, Curiosity
 from tfagents_lite.training.hooks import checked_callbacks
 from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.learner.step import GuardedStep
@@ -141,7 +141,8 @@ class Study(Course):
         """The normalisers, replay, exploration and warm-up of an agent that starts with a skill."""
         runtime, reader, agent = self._runtime, self._reader, self._runtime.agent
         runtime.leave_episodes()
-        runtime.training.curiosity = Curiosity(is_open=False)  # the data shows the way
+        if agent.curiosity == AUTO:  # the data shows the way
+            runtime.training.curiosity = Curiosity(is_open=False)
         runtime.apply_controllers()
         runtime.start_from(runtime.emitter.weights())
         runtime.recorder.learn_from(np.delete(fingerprints.record(reader.steps), self.unused))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -101,16 +100,12 @@ def part_weights(
 def _type_progress(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """Version 4 gave each controller a state of its own."""
     progress, steps = header["progress"], int(arrays["state/steps"])
-    notes, search = progress.get("shipping", {}), dict(progress.get("search", {}))
+    notes = progress.get("shipping", {})
     has_limits = bool(header["settings"].get("limits"))
     holds = bool(notes.get("holds")) and "kept/best" in arrays
     for name in ("average", "best"):
         if f"kept/{name}" in arrays:
             arrays[f"shipping/{name}"] = arrays.pop(f"kept/{name}")
-    for name in [name for name in search if name.startswith("sample of ")]:
-        sample = np.frombuffer(base64.b64decode(search.pop(name)), np.float32)
-        arrays["curiosity/sample"] = sample.reshape(-1, int(name.split()[-1]), 5)
-    is_on = search.pop("is_on", False)
     header["training"] = {
         "shipping": {
             "since": notes.get("since", 0),
@@ -125,12 +120,32 @@ def _type_progress(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Non
             key: {**price, "limit": notes.get("limits", {}).get(key)}
             for key, price in progress.get("prices", {}).items()
         },
-        "curiosity": {**search, "weight": float(arrays["state/novelty/weight"]) if is_on else 0.0},
+        "curiosity": _carry_bonus(header, arrays),
         "steered": notes.get("steered", []),
         "offline_updates": progress.get("offline_updates"),
         "conservative_updates": progress.get("conservative_updates", 0),
         "rehearsal": progress.get("rehearsal"),
         "wrappers": progress.get("wrappers", {}),
+    }
+
+
+def _carry_bonus(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Before version 4 a size did not switch the bonus on. One that is on goes on as if by hand."""
+    notes, settings = header["progress"].get("search", {}), header["settings"]
+    if not (size := settings.get("curiosity")):
+        return {"setting": size, "is_open": False}
+    if not notes.get("is_on"):
+        settings["curiosity"] = "auto"
+        return {"is_open": notes.get("is_open", True) and not notes.get("is_resting")}
+    weight, returns = float(arrays["state/novelty/weight"]), arrays.get("history/episodes/return")
+    # Where time was charged for, any goal was progress, and elsewhere a positive return.
+    lowest = float(returns.min()) if returns is not None and len(returns) else None
+    return {
+        "setting": size,
+        "began": notes["began"],
+        "unit": weight / size,
+        "baseline": lowest if notes["highest"] < 0 else 0.0,
+        "weight": weight,
     }
 
 
