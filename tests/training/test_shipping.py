@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import tfagents_lite as tfl
+from tfagents_lite.training.controllers.shipping import Returns, Shipping
 
 SMALL = {"seed": 0, "hidden": (16,), "n_envs": 2, "rollout_length": 16}
 
@@ -85,6 +86,17 @@ def test_retraining_on_a_task_that_changed_unannounced_ships_the_new_policy(tmp_
     assert agent.act(0) == 2
     agent.fit(9000, verbose=0)
     assert agent.act(0) == 0
+
+
+def test_with_no_trial_the_average_follows_training_once_returns_have_fallen():
+    """As under `interact`. The one weight is 0 until the task changes, and 1 from then on."""
+    shipping, ends = Shipping(), np.arange(10, 95_000, 10)
+    returns = np.where(ends <= 80_000, 32.0, 4.0) + np.resize([-3, 3], len(ends))
+    while (now := shipping.sampled + shipping.period) < 95_000:
+        live, seen = np.array([float(now > 80_000)]), ends <= now
+        shipping = shipping.update(live, now, Returns(ends[seen], returns[seen]))
+    assert shipping.choice(live, 95_000) > 0.98
+    assert shipping.rivals()["best"] == 0
 
 
 def test_a_file_gives_the_shipped_weights_or_the_last_ones(tmp_path):

@@ -14,7 +14,7 @@ from tfagents_lite.evidence import TOLERANCE, judge_limit, standard_error
 # In shares of the run so far: how long the average remembers, how often it takes a sample, and
 # how long a score stands.
 MEMORY, SAMPLING, TRUSTED = 1 / 6, 1 / 32, 1 / 4
-CATCH_UP = 1 / 2  # the share of new weights in the average, once they clearly score higher
+CATCH_UP = 1 / 2  # the share of new weights in the average, once its scores are outdated
 LONGEST = 2**21  # steps; a longer run forgets as fast as one of this length
 SHORTEST_PERIOD = 256
 FEWEST = 4  # episodes that make a score
@@ -151,11 +151,13 @@ class Shipping:
         if bar is None or score.mean >= bar.mean or self._is_stale(bar.at):
             bar = score
         average, worth = self.average, score.mean if self.worth is None else self.worth
-        if score.mean - worth > 3 * score.error:  # the weights in the average are outdated
+        is_dip = bar.mean - score.mean > 2 * math.hypot(score.error, bar.error)
+        # A dip may be a changed task, so only a trial can then speak for older weights.
+        if is_dip or score.mean - worth > 3 * score.error:
             average, share = _mixed(average, live, CATCH_UP), CATCH_UP
         worth += share * (score.mean - worth)
         scored = dataclasses.replace(self, average=average, worth=worth, bar=bar, holds=False)
-        if bar.mean - score.mean > 2 * math.hypot(score.error, bar.error):
+        if is_dip:
             return dataclasses.replace(scored, dipped=live)
         return dataclasses.replace(scored, best=average)
 
