@@ -106,6 +106,10 @@ def test_by_hand_it_is_paid_until_returns_beat_the_easy_way_out(first, easy, bet
     assert found == pytest.approx([2, 2, 0], rel=0.01)
 
 
+def test_by_hand_prizes_that_the_bonus_led_to_are_not_taken_for_a_bait():
+    assert bonuses(10.0, [], [90] * 64) == [5, 0]
+
+
 def test_by_hand_it_needs_no_ended_episode_and_is_gone_with_the_budget():
     assert bonuses(10.0, [], [], [], [], budget=2048) == [5, 2.5, 0, 0]
 

@@ -35,7 +35,7 @@ class Curiosity:
     setting: float | str | None = AUTO  # the one that all of this is for
     is_open: bool = True  # whether a bonus may yet be paid
     began: int = 0  # the step at which `unit` was measured
-    unit: float | None = None  # the size of a typical reward
+    unit: float | None = None  # a typical reward before any bonus, with its sign
     baseline: float | None = None
     weight: float = 0.0  # of the bonus, in the rewards' units
 
@@ -59,20 +59,20 @@ class Curiosity:
         if baseline is None or episodes.returns.min() < baseline:
             return Curiosity(is_open=False)
         unit = self.unit or _typical_reward(episodes)
-        weight = AUTO_SIZE * unit * _share(episodes, baseline, is_on=self.weight > 0)
+        weight = AUTO_SIZE * abs(unit) * _share(episodes, baseline, is_on=self.weight > 0)
         return Curiosity(unit=unit, baseline=baseline, weight=weight)
 
     def _by_hand(self, episodes: Episodes, steps: int, size: float, span: int) -> Curiosity:
         began, baseline = steps if self.unit is None else self.began, self.baseline
         if (left := 1 - (steps - began) / span) <= 0:
             return Curiosity(size, is_open=False)
+        is_on, unit = self.weight > 0 or self.unit is None, self.unit or _typical_reward(episodes)
         if baseline is None and len(episodes.returns) >= FEWEST:
             # Doing nothing saves every cost and taking a bait is easy, so neither is progress.
-            easy = BAIT * max(float(np.median(episodes.returns[:WINDOW])), 0.0)
+            easy = BAIT * max(unit, 0.0) * float(np.median(episodes.lengths[:WINDOW]))
             baseline = easy if (tie := _tie(episodes)) is None else tie
-        is_on, unit = self.weight > 0 or self.unit is None, self.unit or _typical_reward(episodes)
         share = 1.0 if baseline is None else _share(episodes, baseline, is_on)
-        return Curiosity(size, True, began, unit, baseline, size * unit * share * left)
+        return Curiosity(size, True, began, unit, baseline, size * abs(unit) * share * left)
 
 
 def _tie(episodes: Episodes) -> float | None:
@@ -92,4 +92,4 @@ def _share(episodes: Episodes, baseline: float, is_on: bool) -> float:
 def _typical_reward(episodes: Episodes) -> float:
     """Of the first episodes, which explored the most. A median, which one prize does not move."""
     means = episodes.returns[:WINDOW] / episodes.lengths[:WINDOW]
-    return float(np.median(np.abs(means if len(means) else episodes.running))) or ZERO_UNIT
+    return float(np.median(means if len(means) else episodes.running)) or -ZERO_UNIT

@@ -143,7 +143,7 @@ def _carry_bonus(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> di
     return {
         "setting": size,
         "began": notes["began"],
-        "unit": weight / size,
+        "unit": -weight / size,  # it was paid only where typical rewards were costs or 0
         "baseline": lowest if notes["highest"] < 0 else 0.0,
         "weight": weight,
     }
