@@ -53,6 +53,20 @@ def test_a_cost_that_is_not_finite_is_an_error(make, bad):
         Scribe(env, limits={"kpi/wear": 9}).fit(1, verbose=0)
 
 
+def test_compiled_code_refuses_a_cost_of_nan_too():
+    env = TensorCostly(lambda time: {"wear": tf.where(time == 1, math.nan, 1.0)})
+    agent = Scribe(env, limits={"wear": 9})
+    for call in (
+        agent.evaluate,
+        lambda: agent.fit(1, verbose=0),
+        lambda: tfl.evaluate(stay, env, limits={"wear": 9}),
+    ):
+        with pytest.raises(EnvError, match=r"step \d+: info\['wear'\] is NaN"):
+            call()
+    with pytest.raises(EnvError, match="'waer', which never appeared"):
+        agent.evaluate(limits={"waer": 9})
+
+
 def test_a_step_without_the_key_costs_nothing_and_other_keys_may_be_nan():
     env = Costly(lambda time: {"cost": 2.0, "fill": 3.0} if time == 2 else {"fill": math.nan})
     result = tfl.evaluate(stay, env, episodes=2, limits={"cost": 9}, info_keys={"fill": "mean"})

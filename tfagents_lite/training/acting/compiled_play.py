@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.data.layout import INFO, REWARD, TERMINATED, TRUNCATED, Layout, Plan
+from tfagents_lite.envs.info import ALIAS
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.policies.episodes import CUT, LENGTH, MEASURES, RETURN, Episodes, Rounds
@@ -52,7 +53,8 @@ class CompiledPlay:
         choosing, size = self._choosing, episodes.tensor_copies
         envs = TensorBatch(maker.instance, size, maker.name, episodes.info_keys)
         envs.codec = fitted(choosing.codec, envs.codec, envs.name)
-        layout = Layout(envs.codec, choosing.state_size, episodes.info_keys)
+        costs = [ALIAS + key for key in episodes.limits]
+        layout = Layout(envs.codec, choosing.state_size, episodes.info_keys, costs)
         noise_size = choosing.noise_size * explore
         plan = Plan(envs.name, layout, STEPS_PER_CALL, range(size), size, 0, noise_size)
         codec = choosing.codec.resized(envs.codec.capacities)

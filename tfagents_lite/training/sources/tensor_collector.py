@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfagents_lite.data.layout import FIRST, REWARD, Plan
 from tfagents_lite.envs import steering
+from tfagents_lite.envs.info import label
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, SettingError
@@ -108,6 +109,7 @@ class TensorCollector(Stateful):
             outcome = [after.rewards, after.terminated, after.truncated, tf.ones([size]), first]
             measured, measures = self._measure(after.info, now.measures, first)
             found = dict(zip(plan.layout.info_keys, after.info, strict=True))
+            found |= dict.fromkeys(self.envs.missing, tf.zeros([size]))  # no key, no cost
             costs = [found[key] for key in plan.layout.cost_keys]
             columns = [tf.cast(x, tf.float32)[:, None] for x in (*costs, *outcome, *measured)]
             both = [*before, *after.observations]
@@ -135,6 +137,7 @@ class TensorCollector(Stateful):
         observed = floats[..., : layout.action.start]
         sound = tf.reduce_all((observed >= self._low) & (observed <= self._high))
         sound &= tf.reduce_all(tf.math.is_finite(floats[..., layout.outcome.start + REWARD]))
+        sound &= tf.reduce_all(tf.math.is_finite(floats[..., layout.costs]))
         if layout.codec.mask_source:
             sound &= tf.reduce_all(
                 self.envs.has_legal_action(floats[..., layout.codec.mask_columns])
@@ -143,14 +146,15 @@ class TensorCollector(Stateful):
 
     def find_fault(self, floats: np.ndarray, steps: int) -> EnvError | None:
         """What `screen` objects to, in words."""
-        plan, codec = self.plan, self.plan.layout.codec
+        plan, layout, codec = self.plan, self.plan.layout, self.plan.layout.codec
         for index, row in enumerate(floats.reshape(-1, floats.shape[-1])):
             observed = row[: plan.layout.action.start].reshape(2, -1)
-            reward = row[plan.layout.outcome][REWARD]
+            numbers = dict(zip(map(label, layout.cost_keys), row[layout.costs], strict=True))
+            numbers["reward"] = row[layout.outcome][REWARD]
             if fault := codec.find_fault(observed):
                 problem = fault[1]
-            elif not np.isfinite(reward):
-                problem = f"reward is {'NaN' if np.isnan(reward) else reward}"
+            elif name := next((k for k, x in numbers.items() if not np.isfinite(x)), None):
+                problem = f"{name} is {'NaN' if np.isnan(numbers[name]) else numbers[name]}"
             elif codec.mask_source and not self.envs.has_legal_action(row[codec.mask_columns]):
                 problem = "action_mask leaves no legal action, but the episode has not ended"
             else:
