@@ -1,6 +1,7 @@
 """A `Discrete` action that names a row, and sets in Gymnasium's vector environments."""
 
 import functools
+import json
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import tfagents_lite as tfl
 from tests.agents.test_picking import Jobs
+from tests.fixtures.make_fixtures import FOLDER
 from tests.training.storage.sampled_env import shake
 from tests.training.storage.test_export_formats import assert_exports_act_alike
 from tfagents_lite.errors import TrainingWarning
@@ -76,6 +78,20 @@ def test_items_serve_an_action_that_may_wait(name, wait):
     agent = getattr(tfl, name)(env, items="offers", hidden=(16,), seed=0)
     agent.fit(15_000, verbose=0)
     assert agent.evaluate(episodes=200).mean > 0.7  # always to wait earns 0.25
+
+
+@pytest.mark.long
+def test_a_discrete_action_learns_to_name_a_node():
+    agent = tfl.PPO(Ring, hidden=(16,), seed=0)
+    agent.fit(15_000, verbose=0)
+    assert agent.evaluate(episodes=200).mean > 0.7  # chance is 1 in 6
+
+
+def test_an_agent_of_format_3_goes_on_seeing_only_the_pooled_graph():
+    agent = tfl.load(FOLDER.parent / "version_3/graph/a2c.agent", Ring)
+    expected = json.loads((FOLDER.parent / "version_3/graph/a2c.json").read_text())
+    found = agent.action_probabilities(Ring().reset(seed=0)[0])
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 @pytest.mark.long

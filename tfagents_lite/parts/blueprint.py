@@ -45,8 +45,9 @@ class Blueprint:
         names = "hidden", "activation", "layer_norm", "unit_norm"
         layers = {name: settings[name] for name in names}
         picks = [key for key in self.codec.actions.picks if key]
+        names_rows = bool(self.codec.sets) and self.facts.setdefault("names_rows", True)
         trunks = Trunks(
-            encoder.inputs(extra),
+            encoder.inputs(extra, names_rows),
             **layers,
             custom=self.custom,
             on_trunk=self._keep_trunk,

@@ -74,6 +74,7 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
         header["optional"] += [name.removeprefix("state/") for name in past]
     if header["version"] < 4:
         _type_progress(header, arrays)
+        header["facts"]["names_rows"] = False  # a Discrete action saw only pooled sets
     for name in [name for name in arrays if name.startswith("state/envs/episodes/")]:
         if arrays[name].dtype == np.int32:
             arrays[name] = arrays[name].astype(np.int64)
