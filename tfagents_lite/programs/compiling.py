@@ -161,8 +161,13 @@ def quiet_conversion() -> Iterator[None]:
 
 
 def to_litert(concrete: Any, owner: tf.Module | None = None) -> bytes:
-    with quiet_conversion():
-        return tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert()
+    try:
+        with quiet_conversion():
+            return tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner).convert()
+    except Exception as error:
+        if "xf64>" not in str(error):
+            raise
+        raise ValueError("it computes in float64: give NumPy constants dtype=np.float32") from error
 
 
 def shared_litert(concrete: Any, specs: Sequence[tf.TensorSpec]) -> bytes:

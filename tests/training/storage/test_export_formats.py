@@ -17,6 +17,7 @@ FORMATS = ("policy.onnx", "policy.tflite", "saved_model")
 VECTOR, UNIT = spaces.Box(-3, 3, (4,)), spaces.Box(-1, 1, (2,))
 WIDE = spaces.Box(-np.inf, np.inf, (3,))  # nothing is clipped, so a wrong feature shows
 SERIES, IMAGE = spaces.Box(-3, 3, (6, 4)), spaces.Box(0, 255, (12, 12, 3), np.uint8)
+RAMP = np.linspace(0, 1, 432).reshape(12, 12, 3)
 TIMES = spaces.Box(1.7e9, 1.7e9 + 4, (2,), np.float64)
 
 
@@ -29,14 +30,14 @@ def flat(action):
 
 def assert_exports_act_alike(agent, observations, folder, formats=FORMATS):
     """Returns the agent's actions."""
-    own = np.concatenate([*map(flat, map(agent.policy(), observations))])
+    own = [*map(flat, map(agent.policy(), observations))]
     for name in formats:
         agent.export(folder / name)
         policy = tfl.load_policy(folder / name)
         actions = [*map(policy, observations)]
         found = np.concatenate([*map(flat, actions)])
-        np.testing.assert_allclose(found, own, rtol=1e-3, atol=1e-3, err_msg=name)
-    return own.reshape(len(observations), -1)
+        np.testing.assert_allclose(found, np.concatenate(own), rtol=1e-3, atol=1e-3, err_msg=name)
+    return own
 
 
 def side_by_side(*makers):
@@ -112,7 +113,7 @@ NETWORKS = {
         layers.UpSampling2D, lambda: layers.Resizing(5, 5),
         chain(lambda: layers.Conv2D(2, 5), layers.BatchNormalization, layers.ReLU),
     ]),
-    "constants": (IMAGE, [lambda: lambda x: x * np.linspace(0, 1, 432).reshape(IMAGE.shape)]),
+    "constants": (IMAGE, [lambda: lambda x: x * RAMP.astype(np.float32)]),
     "embedding": (spaces.Discrete(7, start=2), [lambda: layers.Embedding(7, 3)]),
     "embeddings": (spaces.MultiDiscrete([3, 5]), [
         lambda: layers.Embedding(5, 3), lambda: layers.CategoryEncoding(5, "one_hot"),
@@ -128,7 +129,16 @@ def test_the_usual_layers(case, name, tmp_path):
     seen, makers = NETWORKS[case]
     agent = shake(tfl.A2C(tfl.External(seen, WIDE), network=side_by_side(*makers), seed=0))
     actions = assert_exports_act_alike(agent, samples(seen, 12), tmp_path, [name])
-    assert actions.std(0).min() > 0.01
+    assert np.std(actions, 0).min() > 0.01
+
+
+@pytest.mark.long
+def test_a_float64_constant_is_exported_or_named_as_the_cause(tmp_path):
+    network = side_by_side(lambda: lambda x: x * RAMP)
+    agent = shake(tfl.A2C(tfl.External(IMAGE, WIDE), network=network, actor="tensorflow", seed=0))
+    assert_exports_act_alike(agent, samples(IMAGE, 4), tmp_path, ["policy.onnx", "saved_model"])
+    with pytest.raises(ValueError, match=r"float64: give NumPy constants dtype=np\.float32"):
+        agent.export(tmp_path / "policy.tflite")
 
 
 def test_bounded_actions_from_gelu_an_embedding_and_unix_times(tmp_path):

@@ -30,13 +30,15 @@ class Choosing:
     """
 
     def __init__(self, agent: Algorithm, compiler: Compiler) -> None:
-        self.agent, self.compiler, self.codec = agent, compiler, agent.part_context.codec
+        self.agent, self.codec = agent, agent.part_context.codec
         self.state_size = agent.state_size
         held = [s.keras_variable for s in state_of(agent) if s.keras_variable is not None]
         held.append(agent.part_context.settings.now)
         self.noise_size = 2**24
         measured = compiler.shared("measure", lambda: self._measure(held))
         self.noise_size, places, self.reads_only_weights = measured
+        # A program that only handles the weights asks for none of the settings that chose them.
+        self.compiler = compiler.including(measured)
         self.weights: list[keras.Variable] = sorted((held[place] for place in places), key=size_of)
         self.size = sum(map(size_of, self.weights))
         self._read: Call | None = None
@@ -117,7 +119,7 @@ class Choosing:
             [(w, tf.cast(_transposed(x, _order(w, -1)), w.dtype)) for w, x in pairs]
         )
 
-    def _measure(self, held: list[keras.Variable]) -> tuple[int, list[int], bool]:
+    def _measure(self, held: list[keras.Variable]) -> tuple[int, tuple[int, ...], bool]:
         """The noise that `choose` takes, which of `held` it reads, and whether only those."""
         noises: list[Noise] = []
 
@@ -126,7 +128,7 @@ class Choosing:
             return self.choose(self.codec, inputs[:-2], inputs[-2], noises[-1])
 
         needed = graphs.read_captures(trace(choose, self.specs(self.codec, 1, True)).graph)
-        places = [place for place, weight in enumerate(held) if id(weight.value.handle) in needed]
+        places = tuple(i for i, weight in enumerate(held) if id(weight.value.handle) in needed)
         return noises[-1].used, places, len(places) == len(needed)
 
 
