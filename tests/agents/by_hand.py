@@ -25,6 +25,7 @@ ACTOR_CRITIC = {
     "entropy_weight": 0.0,
     "normalize_advantages": False,
     "target_kl": None,
+    "shared_luck": False,
 }
 NSTEP = {
     **TABLE,

@@ -29,6 +29,7 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     gae_lambda: float = 0.9
     normalize_observations: bool = True
     normalize_rewards: bool = True
+    shared_luck: bool = True
     # Once play is perfect, advantages vanish, and Adam would follow any bonus that was left.
     entropy_weight: float | Schedule = Linear(0.002, 0.0, 100_000)
     target_kl: float | None = setting(
@@ -86,6 +87,7 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             **model.entropy_metrics(entropy),
+            **model.luck_metrics(),
             "explained_variance": ops.explained_variance(values, targets, rollout.valid),
             **stepped,
         }

@@ -32,6 +32,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     normalize_advantages: bool = True
     normalize_observations: bool = True
     normalize_rewards: bool = True
+    shared_luck: bool = True
     entropy_weight: float | Schedule = InverseTime(0.02, 100_000)
     initial_std: float = 0.6
     epochs: int = setting(
@@ -104,6 +105,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             **metrics,
             "updates": self._updater.count() - before,  # without the one that target_kl refused
             **model.entropy_metrics(metrics["entropy"]),
+            **model.luck_metrics(),
             "explained_variance": ops.explained_variance(old.values, normalized, rollout.valid),
         }
 

@@ -23,6 +23,7 @@ REWARD, TERMINATED, TRUNCATED, VALID, FIRST, INFO = range(6)
 # A report is a vector: whether the update was kept, a checksum of the observations, the metrics.
 KEPT, CHECKSUM, METRICS = range(3)
 REPORT_SIZE = 32
+SIBLINGS = 4  # neighbouring environments that can share their luck
 
 
 def check_info_keys(value: Any) -> Any:
@@ -115,6 +116,7 @@ class Plan:
     n_envs: int
     seed: int
     noise_size: int
+    shares_luck: bool = False  # within each group of `SIBLINGS` copies
 
     @property
     def steps(self) -> int:

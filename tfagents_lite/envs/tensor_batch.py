@@ -139,10 +139,13 @@ class TensorBatch:
         choices = tf.split(mask, self.codec.actions.mask_sizes, -1)
         return tf.reduce_min([tf.reduce_max(choice, -1) for choice in choices], 0) > 0
 
-    def step(self, state: Any, elapsed: tf.Tensor, codes: tf.Tensor, random: Random) -> Stepped:
+    def step(
+        self, state: Any, elapsed: tf.Tensor, codes: tf.Tensor, random: Random, siblings: int = 1
+    ) -> Stepped:
+        """Groups of so many `siblings` meet the same draws in the step, and not in resets."""
         actions = self.codec.actions
         action = tree.join(actions.space, (tensors.decode_leaf(x, codes) for x in actions.leaves))
-        with self._calling("step"):
+        with self._calling("step"), random._in_groups(self.size, siblings):
             result = self.env.step(state, action, random)
             if not isinstance(result, tuple | list) or len(result) != 3:
                 raise EnvError("it must return (state, rewards, terminated)")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class Random:
         key = tf.cast(key, tf.uint64) if tf.is_tensor(key) else np.uint64(key)
         self._origin = tf.cast(counter, tf.uint64) * seeding.COUNTER_STRIDE + key
         self._used = 0
+        self._rows: np.ndarray | None = None
 
     def uniform(self, shape: Sequence[int], low: Any = 0.0, high: Any = 1.0) -> tf.Tensor:
         """Float32 values between `low` and `high`."""
@@ -38,10 +40,23 @@ class Random:
         scaled = self._bits(shape, np.uint64(32)) * tf.cast(high, tf.uint64)
         return tf.cast(tf.bitwise.right_shift(scaled, np.uint64(32)), tf.int32)
 
+    @contextlib.contextmanager
+    def _in_groups(self, count: int, size: int) -> Iterator[None]:
+        """For a while, a draw for `count` environments is the same in each `size` neighbours."""
+        self._rows = np.arange(count) // size * size
+        try:
+            yield
+        finally:
+            self._rows = None
+
     def _bits(self, shape: Sequence[int], dropped: np.uint64) -> tf.Tensor:
         start, self._used = self._used, self._used + math.prod(shape)
         positions = np.arange(start, self._used, dtype=np.uint64) * seeding.POSITION_STRIDE
-        x = self._origin + positions.reshape(tuple(shape))
+        grid, rows = positions.reshape(tuple(shape)), self._rows
+        # With two axes of that length, either could be the environments'.
+        if rows is not None and grid.shape[:1] == rows.shape and len(rows) not in grid.shape[1:]:
+            grid = grid[rows]
+        x = self._origin + grid
         x = seeding.scramble(x, tf.bitwise.bitwise_xor, tf.bitwise.right_shift)
         return tf.bitwise.right_shift(x, dropped)
 

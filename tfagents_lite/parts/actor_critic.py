@@ -17,6 +17,7 @@ from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.memory import Memory
 from tfagents_lite.parts.part import Owner, Part
+from tfagents_lite.parts.siblings import SiblingBaseline
 from tfagents_lite.parts.values import ValueScale
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
@@ -47,6 +48,12 @@ class ActorCritic(Part):
     value_weight: float = setting(default=0.5, help="of the value loss", check=checks.number())
     normalize_advantages: bool = setting(
         default=False, help="standardise advantages within each rollout", check=checks.flag
+    )
+    shared_luck: bool = setting(
+        default=False,
+        help="common random numbers: groups of four environments meet the same draws in steps",
+        check=checks.flag,
+        live=False,
     )
     epsilon: float | Schedule = setting(
         default=0.0,
@@ -95,6 +102,8 @@ class ActorCritic(Part):
             trunks, self._actions, shared, Memory(agent).cells, start, means
         )
         self.scale = ValueScale(agent, [self.network.value_head])
+        context.blueprint.shares_luck = self.shared_luck and context.settings["n_envs"] > 1
+        self._siblings = SiblingBaseline() if context.blueprint.shares_luck else None
         # The policy's state is the network's memory followed by the encoded last action.
         context.blueprint.state_size = self.network.state_size + self._extra.get("last_action", 0)
 
@@ -103,7 +112,7 @@ class ActorCritic(Part):
         return self.part_context.codec.actions
 
     def named_state(self) -> Mapping[str, Any]:
-        return {"network": self.network, "scale": self.scale}
+        return {"network": self.network, "scale": self.scale, "siblings": self._siblings}
 
     def check_settings(self, given: Collection[str]) -> None:
         if self.epsilon and not self._actions.sizes:
@@ -163,7 +172,8 @@ class ActorCritic(Part):
         return self.scale.denormalize(values)
 
     def advantages(self, rollout: Rollout, errors: tf.Tensor) -> tf.Tensor:
-        """Targets less values, standardised if `normalize_advantages` is on."""
+        """Targets less values and shared luck, standardised if `normalize_advantages` is on."""
+        errors = self._siblings(errors, rollout.valid) if self._siblings else errors
         is_wanted = self.normalize_advantages and errors.shape.num_elements() > 1
         errors = standardize(errors, rollout.valid) if is_wanted else errors
         return tf.stop_gradient(self._once_rewarded(errors))
@@ -199,6 +209,10 @@ class ActorCritic(Part):
         else:
             relative = entropy / most
         return {"entropy": entropy, "relative_entropy": relative}
+
+    def luck_metrics(self) -> Metrics:
+        """How much of its siblings' advantage a step loses."""
+        return {"luck_coefficient": self._siblings.coefficient()} if self._siblings else {}
 
     def _sets_of_means(self) -> int:
         """How much to order depends on from whom: amounts follow a small first choice."""

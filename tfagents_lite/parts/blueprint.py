@@ -16,7 +16,7 @@ from tfagents_lite.parts.encoder import Encoder
 from tfagents_lite.parts.settings import Settings
 from tfagents_lite.spaces.observations import Codec
 
-_FIXED = ("rollout_length", "state_size", "state_is_noise", "calls_python")
+_FIXED = ("rollout_length", "state_size", "state_is_noise", "calls_python", "shares_luck")
 
 
 class Blueprint:
@@ -30,6 +30,7 @@ class Blueprint:
         self.rollout_length = self.state_size = 0
         self.state_is_noise = False  # so that greedy play needs no state
         self.calls_python = False  # whether learning leaves XLA on its way
+        self.shares_luck = False  # whether groups of environments meet the same random draws
         self._first_trunk: tuple[Any, Any] | None = None  # its symbolic inputs and features
 
     def __setattr__(self, name: str, value: Any) -> None:

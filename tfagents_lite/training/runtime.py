@@ -61,8 +61,8 @@ class Runtime:
         self.acting = Acting(Choosing(agent, compiler_for(agent)))
         length, size = context.blueprint.rollout_length, agent.n_envs
         layout = Layout(self.codec, agent.state_size, agent.info_keys, context.cost_keys)
-        noise = self.acting.noise_size
-        self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise)
+        noise, luck = self.acting.noise_size, context.blueprint.shares_luck
+        self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise, luck)
         self._require_memory(self.plan)
         self.health = Health(lambda: agent.gamma, bool(context.cost_keys))
         self.recorder, self.warn = Recorder(self.plan), self.health.warn

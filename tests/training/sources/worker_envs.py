@@ -183,3 +183,25 @@ def experience_and_weights(agent, steps):
     agent.fit(steps, verbose=0)
     del source.collect
     return np.array(rollouts), np.concatenate([w.ravel() for w in agent.network.get_weights()])
+
+
+class Dice(gymnasium.Env):
+    """Shows a level that `reset` drew, and pays a draw plus a little for the action."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length=3):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.time = np.float32([self.np_random.random()]), 0
+        return self.level, {}
+
+    def step(self, action):
+        self.time += 1
+        return self.level, self.pay(action), self.time == self.length, False, {}
+
+    def pay(self, action):
+        return self.np_random.random() + 0.01 * action

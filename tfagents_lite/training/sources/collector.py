@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.data.layout import INFO, TRUNCATED, Plan
-from tfagents_lite.envs.batches import Start
+from tfagents_lite.data.layout import INFO, SIBLINGS, TRUNCATED, Plan
+from tfagents_lite.envs.batches import EnvList, Start
 from tfagents_lite.envs.info import ABSENT, LARGEST, Measures, cost_of, number
+from tfagents_lite.envs.luck import SharedLuck
 from tfagents_lite.errors import EnvError
 from tfagents_lite.policies.policy import Actor
 from tfagents_lite.spaces.observations import MASK_KEY
@@ -40,6 +41,9 @@ class Collector:
         self._flags: list[float] = []  # the outcomes that are not in the rows yet
         self.steps = self.filled = 0  # before this rollout, and of each copy in it
         self.measures = Measures(layout.info_keys, size)
+        self._luck = None
+        if plan.shares_luck and isinstance(envs, EnvList):
+            self._luck = SharedLuck(envs.envs, [c // SIBLINGS for c in plan.copies], plan.seed)
 
     def _hold(self, rows: list[np.ndarray], current: tuple[np.ndarray, ...]) -> None:
         layout, size = self.plan.layout, len(self.plan.copies)
@@ -71,7 +75,7 @@ class Collector:
             if self._codec.float_width:  # what a player who has not joined yet is shown
                 self._current[0][:] = 0
                 self._current[0][:, self._codec.mask_columns] = 1
-            self.start(self._envs.reset(self._seeds(steps)))
+            self.start(self._reset(self._seeds(steps), steps))
         return self.proceed()
 
     def proceed(self) -> list[np.ndarray] | None:
@@ -81,7 +85,7 @@ class Collector:
             if self.actor is None:
                 return None
             if ended := self.add(envs.step(self.choose(noise))):
-                self._resetting -= self._begin(envs.restart(ended))
+                self._resetting -= self._begin(self._restart(ended))
         return self.rows()
 
     def clear(self, steps: int) -> None:
@@ -104,7 +108,7 @@ class Collector:
 
     def restart_first(self, steps: int) -> None:
         """Start a new episode in the first of a list of environments, which was lent out."""
-        self._begin(self._envs.reset(self._seeds(steps)[:1]))
+        self._begin(self._reset(self._seeds(steps)[:1], steps))
         self.measures.take(0)
         self._state[0] = 0
         self._starting.add(0)
@@ -212,6 +216,14 @@ class Collector:
     def _seeds(self, steps: int) -> list[int]:
         path = (self.plan.seed, seeding.Stream.ENVIRONMENTS)
         return [seeding.derive(*path, copy, steps) % 2**31 for copy in self.plan.copies]
+
+    def _reset(self, seeds: Sequence[int], steps: int) -> Iterable[Start]:
+        starts = self._envs.reset(seeds)
+        return self._luck.around(starts, range(len(seeds)), steps, seeds) if self._luck else starts
+
+    def _restart(self, ended: Sequence[int]) -> Iterable[Start]:
+        starts, steps = self._envs.restart(ended), self.steps + self.filled * self.plan.n_envs
+        return self._luck.around(starts, ended, steps) if self._luck else starts
 
     def _begin(self, starts: Iterable[Start]) -> set[int]:
         begun = set()

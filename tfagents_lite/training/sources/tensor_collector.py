@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfagents_lite.data.layout import FIRST, REWARD, Plan
+from tfagents_lite.data.layout import FIRST, REWARD, SIBLINGS, Plan
 from tfagents_lite.envs import steering
 from tfagents_lite.envs.info import label
 from tfagents_lite.envs.tensor_batch import TensorBatch
@@ -55,7 +55,13 @@ class TensorCollector(Stateful):
     def key(self) -> Hashable:
         """All that `collect` depends on beyond the agent; None if the environment is the user's."""
         plan, env = self.plan, self.envs.key
-        return env and (env, plan.length, plan.noise_size, *plan.layout.info_keys.items())
+        return env and (
+            env,
+            plan.length,
+            plan.noise_size,
+            plan.shares_luck,
+            *plan.layout.info_keys.items(),
+        )
 
     def variables(self) -> list[tf.Variable]:
         return [self._keys, *tf.nest.flatten(self.episodes)]
@@ -96,7 +102,7 @@ class TensorCollector(Stateful):
 
     def collect(self, choose: Callable[..., Any], counter: tf.Tensor) -> list[tf.Tensor]:
         plan = self.plan
-        size = plan.n_envs
+        size, siblings = plan.n_envs, SIBLINGS if plan.shares_luck else 1
 
         def step(t: tf.Tensor, now: _UnderWay, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
             time = counter + tf.cast(t, tf.int64)
@@ -104,7 +110,9 @@ class TensorCollector(Stateful):
             before = self.envs.observe(now.env)
             noise = Noise(uniforms) if plan.noise_size else None
             codes, policy = choose(before, now.policy, noise)
-            after = self.envs.step(now.env, now.elapsed, codes, Random(self._keys[0], time))
+            after = self.envs.step(
+                now.env, now.elapsed, codes, Random(self._keys[0], time), siblings
+            )
             first = tf.equal(now.elapsed, 0)
             outcome = [after.rewards, after.terminated, after.truncated, tf.ones([size]), first]
             measured, measures = self._measure(after.info, now.measures, first)

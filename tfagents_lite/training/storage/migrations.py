@@ -35,6 +35,7 @@ _ABSENT = {
     "recurrent": None,
     "recurrent_units": [64],
     "sequence_length": 16,
+    "shared_luck": False,
     "shipped": "latest",
     "stacked_frames": False,
     "steps_per_call": None,
