@@ -117,6 +117,8 @@ class _ActorCritic:
     """of the value loss"""
     normalize_advantages: bool = ...
     """standardise advantages within each rollout"""
+    shared_luck: bool = ...
+    """common random numbers: groups of four environments meet the same draws in steps"""
     epsilon: float | Schedule = ...
     """floor on the policy: this share of each discrete choice is uniform"""
     initial_std: float = ...
@@ -191,6 +193,15 @@ class _Sequences:
     """with memory, a batch is made of runs of this many steps"""
     burn_in: int = ...
     """with memory, steps before each run that only freshen the stored state"""
+
+@dataclass(kw_only=True, eq=False)
+class _Saturation:
+    bound_weight: float = ...
+    """penalty on a continuous action's mean for passing its bounds"""
+    action_decay: float | Schedule = ...
+    """penalty on the mean of a bounded action with two signs, for its distance from 0"""
+    std_speed: float = ...
+    """multiplies the optimizer's steps on the log standard deviation"""
 
 @dataclass(kw_only=True, eq=False)
 class _ActionNoise:
@@ -276,7 +287,7 @@ class A2C(_Checked, a2c.A2C, _A2C, _Returns, _ActorCritic, _Memory, _AgentSettin
 class DQN(_Checked, dqn.DQN, _DQN, _Replay, _EpsilonGreedy, _Target, _Quantiles, _Memory, _Sequences, _AgentSettings, _Env):
     """Q-learning from replay, for discrete actions or a grid over bounded continuous ones."""
 
-class PPO(_Checked, ppo.PPO, _PPO, _Returns, _ActorCritic, _Memory, _AgentSettings, _Env):
+class PPO(_Checked, ppo.PPO, _PPO, _Returns, _ActorCritic, _Saturation, _Memory, _AgentSettings, _Env):
     """Several epochs of minibatch steps on a clipped objective. Serves every action space."""
 
 class SAC(_Checked, sac.SAC, _SAC, _Replay, _ActionNoise, _Quantiles, _AgentSettings, _Env):

@@ -12,12 +12,13 @@ from tfagents_lite.agents.core.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.schedules import InverseTime, Piecewise, Schedule
+from tfagents_lite.parts.saturation import Saturation
+from tfagents_lite.schedules import InverseTime, Linear, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
 
-class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
+class PPO(Agent, include=(parts.Returns, parts.ActorCritic, Saturation, parts.Memory)):
     """Several epochs of minibatch steps on a clipped objective. Serves every action space."""
 
     gamma: float = 0.995
@@ -35,6 +36,10 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
     shared_luck: bool = True
     entropy_weight: float | Schedule = InverseTime(0.02, 100_000)
     initial_std: float = 0.6
+    std_speed: float = 5.0
+    bound_weight: float = 1.0
+    # It is needed while the noise is wide, and would bias the final policy.
+    action_decay: float | Schedule = Linear(0.3, 0.0, 200_000)
     epochs: int = setting(
         default=10, help="passes over each rollout", check=checks.integer(), search=[3, 6, 10]
     )
@@ -61,7 +66,7 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
 
     def build(self) -> None:
         self._model, self._returns = parts.ActorCritic(self), parts.Returns(self)
-        self.network = self._model.network
+        self.network, self._saturation = self._model.network, Saturation(self)
         self._updater = parts.Updater(
             self, self.network, optimizer=self.optimizer, accumulate=self.accumulate
         )
@@ -121,9 +126,11 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
             value_loss = batch.mean(ops.squared(values, targets))
             entropy = batch.mean(policy.entropy())
             loss = policy_loss + self.value_weight * value_loss - self._model.entropy_bonus(entropy)
+            loss += self._saturation.penalty(policy, batch)
         moved = batch.mean(_kl_estimates(log_probs - old_log_probs))
         is_wanted = self._is_near(moved) if self.target_kl is not None else None
-        norm = self.minimize(tape, loss, only_if=is_wanted)
+        with self._saturation.pacing(self.network.log_std):
+            norm = self.minimize(tape, loss, only_if=is_wanted)
         return {
             "loss": loss,
             "policy_loss": policy_loss,

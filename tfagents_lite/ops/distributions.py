@@ -60,7 +60,7 @@ class ActionDistribution:
             self._logits.append(logits if floor is None else _mix_uniform(logits, legal, floor))
         if continuous:
             means, log_std = parameters[..., start:-continuous], parameters[..., -continuous:]
-            self._means = unflatten_last(means, means.shape[-1] // continuous, continuous)
+            self.means = unflatten_last(means, means.shape[-1] // continuous, continuous)
             self._std = tf.exp(tf.clip_by_value(log_std, *LOG_STD_RANGE))
 
     def sample(self, noise: Noise | None) -> tf.Tensor:
@@ -95,7 +95,7 @@ class ActionDistribution:
         pairs = zip(self._factors(), other._factors(), strict=True)
         terms = [p.kl_divergence(q) for p, q in pairs]
         if self._continuous:  # those factors are centred, so the means' distance is still to add
-            gaps = 0.5 * tf.square((self._means - other._means) / other._std[..., None, :])
+            gaps = 0.5 * tf.square((self.means - other.means) / other._std[..., None, :])
             shares = self._function_probabilities()[..., None] if gaps.shape[-2] > 1 else 1.0
             terms[-1] += tf.reduce_sum(shares * gaps, -2)
         return self._total(terms, self._function_probabilities)
@@ -112,10 +112,10 @@ class ActionDistribution:
 
     def _mean(self, codes: Any) -> tf.Tensor:
         """Of the amounts, given the first choice in `codes`."""
-        if (count := self._means.shape[-2]) == 1:
-            return self._means[..., 0, :]
+        if (count := self.means.shape[-2]) == 1:
+            return self.means[..., 0, :]
         is_chosen = tf.cast(codes[..., :1] == np.arange(count, dtype=np.float32), tf.float32)
-        return tf.reduce_sum(is_chosen[..., None] * self._means, -2)
+        return tf.reduce_sum(is_chosen[..., None] * self.means, -2)
 
     def _factors(self, mean: Any = 0.0) -> list[Any]:
         factors = [tfp.distributions.Categorical(logits=logits) for logits in self._logits]

@@ -14,8 +14,10 @@ from tfagents_lite.spaces.observations import Codec
 
 # How agents behaved before they had these settings, as a file would spell it.
 _ABSENT = {
+    "action_decay": 0.0,
     "advantage_learning": 0.0,
     "batch_norm": False,
+    "bound_weight": 0.0,
     "budget": None,
     "burn_in": 8,
     "curiosity": None,
@@ -38,6 +40,7 @@ _ABSENT = {
     "shared_luck": False,
     "shipped": "latest",
     "stacked_frames": False,
+    "std_speed": 1.0,
     "steps_per_call": None,
     "target_choice_entropy": None,
     "unit_norm": False,
