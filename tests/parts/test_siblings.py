@@ -3,6 +3,8 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tfagents_lite as tfl
+from tests.parts.rollouts import rollout
 from tfagents_lite.parts.siblings import SiblingBaseline
 
 
@@ -38,3 +40,10 @@ def test_a_step_loses_the_mean_of_the_others_that_are_real_and_nothing_of_its_ow
     values, valid = np.float32([[1, 2, 4, 100, 7]]), np.float32([[1, 1, 1, 0, 1]])
     expected = [1 - share * 3, 2 - share * 2.5, 4 - share * 1.5, 7]
     assert_allclose(correct(baseline, values, valid)[valid > 0], expected, atol=1e-5)
+
+
+def test_what_is_left_of_standardised_advantages_is_not_scaled_up_again():
+    model, values = tfl.PPO("CartPole-v1", hidden=(), normalize_rewards=False)._model, advantages(9)
+    before, after = (np.var(model.advantages(rollout(values), tf.constant(values))) for _ in "12")
+    assert before == pytest.approx(1, abs=1e-3)
+    assert after == pytest.approx((1 + 9 / 28) / 10, abs=0.02)

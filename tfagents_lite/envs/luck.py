@@ -8,7 +8,7 @@ Episodes that begin together thus share it, and all others are independent.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class SharedLuck:
         self._cores = [getattr(env, "unwrapped", env) for env in envs]
         self._groups, self._seed = groups, seed
         self._given: dict[int, int] = {}  # the seed of each one's latest seeded reset
-        self._own: dict[int, tuple[np.random.PCG64, Mapping[str, Any]]] = {}
+        self._own: dict[int, tuple[np.random.PCG64, Any]] = {}
 
     def around(
         self, resets: Iterable[Start], indices: Sequence[int], steps: int, seeds: Sequence[int] = ()
@@ -50,7 +50,7 @@ class SharedLuck:
         return bits if isinstance(bits, np.random.PCG64) else None
 
 
-def _stream(seed: int, group: int, steps: int) -> dict[str, Any]:
+def _stream(seed: int, group: int, steps: int) -> Any:
     """A state for PCG64. Seeding one would take longer than a cheap environment's step."""
     digest = hashlib.blake2b(b"%d %d %d" % (seed, group, steps), digest_size=32).digest()
     state, increment = divmod(int.from_bytes(digest, "little"), 2**128)

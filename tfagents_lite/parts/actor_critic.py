@@ -172,10 +172,11 @@ class ActorCritic(Part):
         return self.scale.denormalize(values)
 
     def advantages(self, rollout: Rollout, errors: tf.Tensor) -> tf.Tensor:
-        """Targets less values and shared luck, standardised if `normalize_advantages` is on."""
-        errors = self._siblings(errors, rollout.valid) if self._siblings else errors
+        """Targets less values, standardised if `normalize_advantages` is on, less shared luck."""
         is_wanted = self.normalize_advantages and errors.shape.num_elements() > 1
         errors = standardize(errors, rollout.valid) if is_wanted else errors
+        # Afterwards: scaled up again, they would drown the entropy bonus and end exploration early.
+        errors = self._siblings(errors, rollout.valid) if self._siblings else errors
         return tf.stop_gradient(self._once_rewarded(errors))
 
     def entropy_bonus(self, entropy: tf.Tensor) -> tf.Tensor:
