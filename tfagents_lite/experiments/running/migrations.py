@@ -28,6 +28,8 @@ def agrees(stored: Mapping[str, Any], name: str, wanted: Any) -> bool:
     version = stored.get("format", 1)
     if version < 3 and name == "episodes" and stored.get("limits"):  # the default, then and now
         return (stored[name], wanted) == (EPISODES, EPISODES_UNDER_LIMITS)
+    if version < 3 and name == "curiosity":  # likewise
+        return (stored.get(name), wanted) == (10, "auto")
     # Format 1 spelled out the bytecode or the state of what is now only named.
     return version == 1 and bool(stored.get(name)) and '"<' in json.dumps(wanted)
 
