@@ -32,7 +32,7 @@ def measure(task: str, **budget: Any) -> dict[str, Any]:
     env, stated = functools.partial(tasks.make, task), {}
     if task in decisions.PROBLEMS:
         env = decisions.PROBLEMS[task]
-        stated = {"baseline": env().rule, "limits": env.limit and {"cost": env.limit}}
+        stated = {"baseline": env().plain_rule, "limits": env.limit and {"cost": env.limit}}
     result = tfl.solve(env, verbose=1, **budget, **stated)
     scores = {name: score.mean for name, score in result.scores.items()}
     spent = {"seconds": result.seconds, "used": result.steps}

@@ -13,7 +13,7 @@ import numpy as np
 from tfagents_lite.experiments import statistics
 from tfagents_lite.experiments.running.cells import Cell
 from tfagents_lite.experiments.running.runs import Result
-from tfagents_lite.experiments.tables import Table
+from tfagents_lite.experiments.tables import TextTable
 from tfagents_lite.training.reporting import plots
 
 
@@ -122,7 +122,7 @@ class Comparison(Mapping[tuple[str, str], Scores]):
     def __repr__(self) -> str:
         keys = list({key: None for cell in self.values() for key in cell.info})
         costs = list({key: None for cell in self.values() for key in cell.limits})
-        table = Table(
+        table = TextTable(
             _row(*key, self[key], costs, keys) for key in (self.ranked() if costs else self)
         )
         notes = list(self._notes())

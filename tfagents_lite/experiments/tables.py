@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable, Mapping
 
 
-class Table:
+class TextTable:
     """Each row maps a column's heading to its cell. A cell that a row lacks is blank."""
 
     def __init__(self, rows: Iterable[Mapping[str, str]]) -> None:

@@ -13,7 +13,7 @@ from tfagents_lite.training import trials
 from tfagents_lite.training.controllers import curiosity
 from tfagents_lite.training.controllers.multiplier import Multiplier
 from tfagents_lite.training.controllers.shipping import FEWEST, Contest, Returns, Shipping, Trial
-from tfagents_lite.training.reporting.history import INFO_PREFIX, Table, tables
+from tfagents_lite.training.reporting.history import INFO_PREFIX, Columns, tables
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.trials import MOST
 
@@ -41,11 +41,11 @@ class Control:
             self._update_curiosity()
 
     @property
-    def _episodes(self) -> Table:
+    def _episodes(self) -> Columns:
         return tables(self._runtime.recorder.history)["episodes"]
 
     @property
-    def _logged(self) -> Table:
+    def _logged(self) -> Columns:
         return tables(self._runtime.recorder.history)["logged"]
 
     def _update_curiosity(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfagents_lite.data.layout import REWARD, TERMINATED, VALID
 from tfagents_lite.errors import TrainingWarning, callers_level
-from tfagents_lite.training.reporting.history import History, Table, tables
+from tfagents_lite.training.reporting.history import Columns, History, tables
 from tfagents_lite.training.reporting.progress import significant
 
 # Steps per environment before a lack of something counts: at the end of `fit`, and during it.
@@ -89,7 +89,7 @@ class Health:
             self._given.add(symptom)
             warnings.warn(f"{symptom} {advice}", TrainingWarning, stacklevel=callers_level())
 
-    def _check_constant_reward(self, reward: float, episodes: Table, at_end: bool) -> None:
+    def _check_constant_reward(self, reward: float, episodes: Columns, at_end: bool) -> None:
         # A constant reward still says something if episodes end sooner or later.
         self._returns_vary = self._returns_vary or len(np.unique(episodes.column("return"))) > 1
         if self._returns_vary:
@@ -105,7 +105,7 @@ class Health:
                 f"It is constant at {reward:g}. Explore more, or reward progress to the goal.",
             )
 
-    def _check_progress(self, episodes: Table) -> None:
+    def _check_progress(self, episodes: Columns) -> None:
         """The first episodes stand for random play."""
         if self._is_priced or len(episodes) < 4 * RECENT:
             return
@@ -122,7 +122,7 @@ class Health:
                 "observation shows what the reward depends on.",
             )
 
-    def _check_q_values(self, metrics: Table, episodes: Table) -> None:
+    def _check_q_values(self, metrics: Columns, episodes: Columns) -> None:
         if not len(highest := metrics.column("max_q", -1)):
             return
         size = np.abs([*highest, *metrics.column("mean_q", -1)]).max()
@@ -141,7 +141,7 @@ class Health:
                 "learning_rate or tau, or keep layer_norm and the target network on.",
             )
 
-    def _check_entropy(self, metrics: Table, episodes: Table) -> None:
+    def _check_entropy(self, metrics: Columns, episodes: Columns) -> None:
         recent = metrics.column("relative_entropy", -3)
         if len(recent) < 3 or not recent.max() < 0.01 or len(episodes) < 40:
             return

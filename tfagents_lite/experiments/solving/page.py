@@ -23,7 +23,7 @@ from tfagents_lite.evidence import significant
 from tfagents_lite.experiments.running.spending import Budget, Overspent, enforced
 from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.referee import NAMES
-from tfagents_lite.experiments.tables import Table
+from tfagents_lite.experiments.tables import TextTable
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.system import files
 
@@ -120,7 +120,7 @@ def film(agent: Agent) -> Iterator[str]:
 
 
 def _table(rows: Sequence[Mapping[str, str]]) -> str:
-    return f'<div class="wide">{Table(rows).html()}</div>'
+    return f'<div class="wide">{TextTable(rows).html()}</div>'
 
 
 def _chart(lines: Lines, across: str, style: str) -> str:

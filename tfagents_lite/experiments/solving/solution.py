@@ -15,7 +15,7 @@ from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.recipe import recipe
 from tfagents_lite.experiments.solving.referee import NAMES
 from tfagents_lite.experiments.solving.task import Task
-from tfagents_lite.experiments.tables import Table
+from tfagents_lite.experiments.tables import TextTable
 from tfagents_lite.policies.scores import Evaluation
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class Solution:
 
     def __repr__(self) -> str:
         state = ", and was still improving" * self.winner.is_improving
-        table = [Table(rows).text(), self._caption] if (rows := self.rows()) else []
+        table = [TextTable(rows).text(), self._caption] if (rows := self.rows()) else []
         return "\n".join([
             self.verdict,
             *table,

@@ -23,7 +23,7 @@ INFO_PREFIX = "info/"
 SETTINGS_FILE = "settings.json"
 
 
-class Table:
+class Columns:
     """Named float columns of equal length; NaN fills the gaps."""
 
     def __init__(self, columns: Mapping[str, Any] | None = None) -> None:
@@ -68,7 +68,7 @@ class History:
     """Episodes, metrics and evaluations, as NumPy arrays in order of time."""
 
     def __init__(self, tables: Mapping[str, Mapping[str, Any]] | None = None) -> None:
-        self._tables = {name: Table((tables or {}).get(name)) for name in TABLES}
+        self._tables = {name: Columns((tables or {}).get(name)) for name in TABLES}
 
     @classmethod
     def read(cls, log_dir: str | os.PathLike[str]) -> History:
@@ -137,6 +137,6 @@ def read_settings(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def tables(history: History) -> dict[str, Table]:
+def tables(history: History) -> dict[str, Columns]:
     """Write access, for the package's own use."""
     return history._tables
