@@ -19,7 +19,15 @@ TASKS = ("Tills", "Press", "Dam", "Courier", "Lender", "Carriers", "Advertiser",
 STEPS = {"PPO": 20_480, "DQN": 4096}
 SEEDS, EPISODES = (400, 401, 402), 100
 # Each setting's value with its mechanism off. An agent that lacks the setting skips it.
-OFF = {"curiosity": 0, "shipped": "latest", "update_boost": None}
+OFF = {
+    "curiosity": 0,
+    "shipped": "latest",
+    "update_boost": None,
+    "shared_luck": False,
+    "bound_weight": 0.0,
+    "action_decay": 0.0,
+    "std_speed": 1.0,
+}
 ERRORS, NEGLIGIBLE = 2.0, 0.05  # standard errors; a share of what learning gains over random play
 
 

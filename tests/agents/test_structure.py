@@ -89,14 +89,15 @@ REPLAY = {f"replay/{key}" for key in ("added", "cursors", "observations", "steps
 PRIORITIES = {"replay/priorities/levels", "replay/priorities/highest"}
 CRITICS = {"critics", "critic_updater/optimizer"}
 HELD = "observations next_observations actions rewards terminated truncated valid"
+LUCK = "siblings/sums"
 SUMS = {"updater/sums", "updater/pending"}
 
 
 @pytest.mark.parametrize(
     ("cls", "settings", "own"),
     [
-        (tfl.A2C, {"target_kl": 0.1, "accumulate": 2}, {"policy_scale/scale", *SUMS}),
-        (tfl.PPO, {"accumulate": 2}, SUMS),
+        (tfl.A2C, {"target_kl": 0.1, "accumulate": 2}, {"policy_scale/scale", LUCK, *SUMS}),
+        (tfl.PPO, {"accumulate": 2}, {LUCK, *SUMS}),
         (tfl.DQN, {"prioritized": True}, {"target/weights", *REPLAY, *PRIORITIES}),
         (
             tfl.NStepQ,

@@ -9,7 +9,7 @@ from tests.agents import by_hand
 from tests.agents.known_envs import Scripted, random_steps, together
 from tests.parts.rollouts import owner, rollout
 from tfagents_lite.ops.distributions import ActionDistribution
-from tfagents_lite.parts.saturation import Saturation
+from tfagents_lite.parts.policy_gradient.saturation import Saturation
 from tfagents_lite.spaces.observations import Codec
 
 # Of two signs, with 0 at the code −0.5; of one sign; and unbounded.

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tfagents_lite as tfl
 from tests.parts.rollouts import rollout
-from tfagents_lite.parts.siblings import SiblingBaseline
+from tfagents_lite.parts.policy_gradient.siblings import SiblingBaseline
 
 
 def advantages(luck, seed=0):

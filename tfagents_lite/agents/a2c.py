@@ -50,7 +50,12 @@ class A2C(Agent, include=(parts.Returns, parts.ActorCritic, parts.Memory)):
         self._kappa = parts.PolicyScale(self.network.policy_variables) if self.target_kl else None
 
     def named_state(self) -> Mapping[str, Any]:
-        return {"popart": self._model.scale, "policy_scale": self._kappa, "updater": self._updater}
+        return {
+            "popart": self._model.scale,
+            "siblings": self._model.siblings,
+            "policy_scale": self._kappa,
+            "updater": self._updater,
+        }
 
     def choose(
         self, observations: Observations, state: tf.Tensor, noise: Noise | None

@@ -12,13 +12,12 @@ from tfagents_lite.agents.core.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.parts.saturation import Saturation
 from tfagents_lite.schedules import InverseTime, Linear, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
 
-class PPO(Agent, include=(parts.Returns, parts.ActorCritic, Saturation, parts.Memory)):
+class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Saturation, parts.Memory)):
     """Several epochs of minibatch steps on a clipped objective. Serves every action space."""
 
     gamma: float = 0.995
@@ -66,13 +65,17 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, Saturation, parts.Me
 
     def build(self) -> None:
         self._model, self._returns = parts.ActorCritic(self), parts.Returns(self)
-        self.network, self._saturation = self._model.network, Saturation(self)
+        self.network, self._saturation = self._model.network, parts.Saturation(self)
         self._updater = parts.Updater(
             self, self.network, optimizer=self.optimizer, accumulate=self.accumulate
         )
 
     def named_state(self) -> Mapping[str, Any]:
-        return {"popart": self._model.scale, "updater": self._updater}
+        return {
+            "popart": self._model.scale,
+            "siblings": self._model.siblings,
+            "updater": self._updater,
+        }
 
     def choose(
         self, observations: Observations, state: tf.Tensor, noise: Noise | None

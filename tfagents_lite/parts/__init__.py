@@ -7,6 +7,7 @@ from tfagents_lite.parts.exploration import ActionNoise, EpsilonGreedy
 from tfagents_lite.parts.memory import Memory
 from tfagents_lite.parts.normalizers import Moments
 from tfagents_lite.parts.part import Part
+from tfagents_lite.parts.policy_gradient.saturation import Saturation
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.replay import Replay
 from tfagents_lite.parts.replay.sequences import Sequences
@@ -18,5 +19,5 @@ from tfagents_lite.spaces.tensors import Observations
 __all__ = [
     "ActionNoise", "ActorCritic", "Batch", "EpsilonGreedy", "Memory", "Metrics", "Moments",
     "Observations", "OneStepDelay", "Part", "PolicyScale", "Quantiles", "Replay", "Returns",
-    "Sequences", "Target", "Updater", "ValueScale",
+    "Saturation", "Sequences", "Target", "Updater", "ValueScale",
 ]  # fmt: skip

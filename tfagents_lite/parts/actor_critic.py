@@ -17,7 +17,7 @@ from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.memory import Memory
 from tfagents_lite.parts.part import Owner, Part
-from tfagents_lite.parts.siblings import SiblingBaseline
+from tfagents_lite.parts.policy_gradient.siblings import SiblingBaseline
 from tfagents_lite.parts.values import ValueScale
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
@@ -103,7 +103,7 @@ class ActorCritic(Part):
         )
         self.scale = ValueScale(agent, [self.network.value_head])
         context.blueprint.shares_luck = self.shared_luck and context.settings["n_envs"] > 1
-        self._siblings = SiblingBaseline() if context.blueprint.shares_luck else None
+        self.siblings = SiblingBaseline() if context.blueprint.shares_luck else None
         # The policy's state is the network's memory followed by the encoded last action.
         context.blueprint.state_size = self.network.state_size + self._extra.get("last_action", 0)
 
@@ -112,7 +112,7 @@ class ActorCritic(Part):
         return self.part_context.codec.actions
 
     def named_state(self) -> Mapping[str, Any]:
-        return {"network": self.network, "scale": self.scale, "siblings": self._siblings}
+        return {"network": self.network, "scale": self.scale, "siblings": self.siblings}
 
     def check_settings(self, given: Collection[str]) -> None:
         if self.epsilon and not self._actions.sizes:
@@ -176,7 +176,7 @@ class ActorCritic(Part):
         is_wanted = self.normalize_advantages and errors.shape.num_elements() > 1
         errors = standardize(errors, rollout.valid) if is_wanted else errors
         # Afterwards: scaled up again, they would drown the entropy bonus and end exploration early.
-        errors = self._siblings(errors, rollout.valid) if self._siblings else errors
+        errors = self.siblings(errors, rollout.valid) if self.siblings else errors
         return tf.stop_gradient(self._once_rewarded(errors))
 
     def entropy_bonus(self, entropy: tf.Tensor) -> tf.Tensor:
@@ -213,7 +213,7 @@ class ActorCritic(Part):
 
     def luck_metrics(self) -> Metrics:
         """How much of its siblings' advantage a step loses."""
-        return {"luck_coefficient": self._siblings.coefficient()} if self._siblings else {}
+        return {"luck_coefficient": self.siblings.coefficient()} if self.siblings else {}
 
     def _sets_of_means(self) -> int:
         """How much to order depends on from whom: amounts follow a small first choice."""

@@ -1,0 +1,1 @@
+"""Remedies for a policy gradient that is noisy, or that vanishes."""
