@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import tfagents_lite as tfl
 from tfagents_lite.errors import EnvError, SettingError
+from tfagents_lite.policies import exported
 
 pytest.importorskip("sklearn")
 LINE, THREE, FOUR = spaces.Box(-1, 1, ()), spaces.Discrete(3), spaces.Discrete(4)
@@ -160,13 +161,14 @@ def test_longer_episodes_that_the_logs_cannot_judge():
     assert tfl.estimate(lambda _: 0, endless, max_steps=50).mean == pytest.approx(50, rel=1e-3)
 
 
-def test_an_agent_is_not_judged_on_what_it_learnt_from(tmp_path):
+def test_an_agent_is_not_judged_on_what_it_learnt_from(tmp_path, monkeypatch):
     data = skewed(rows=600)
     rest, held = data.split(0.5)
     agent = tfl.A2C(tfl.External(LINE, THREE), hidden=(), seed=0, run_eagerly=True)
     agent.imitate(rest, 1, verbose=0, fade_steps=0, validation_split=0)
     agent.save(tmp_path / "a.agent")
-    for policy in (agent, agent.policy(), tfl.load(tmp_path / "a.agent")):
+    agent.export(export := tmp_path / "a.tflite")
+    for policy in (agent, agent.policy(), tfl.load(tmp_path / "a.agent"), export):
         assert "learnt from" in tfl.estimate(policy, rest).reason
         whole, fresh = tfl.estimate(policy, data), tfl.estimate(policy, held)
         assert (whole.left_out, whole.episodes, fresh.left_out) == (300, 300, 0)
@@ -185,8 +187,14 @@ def test_an_agent_is_not_judged_on_what_it_learnt_from(tmp_path):
     )
     by_global = eval("lambda x: max(model.act(x) for _ in [0])", {"model": agent})
     partial = functools.partial(lambda model, x: model.act(x), agent)
-    for policy in (agent, agent.act, lambda x: agent.act(x), by_global, partial, Guarded()):
+    wrapped = [lambda x: agent.act(x), lambda x: agent.action_probabilities(x).argmax()]
+    for policy in (agent, agent.act, *wrapped, by_global, partial, Guarded()):
         assert "learnt from" in tfl.estimate(policy, rounded).reason
+    assert tfl.estimate(lambda x, unused=agent: 0, rounded).left_out == 0
+
+    monkeypatch.setattr(exported, "MOST_FINGERPRINTS", 10)
+    agent.export(export)
+    assert "pass the agent" in tfl.estimate(export, rest).reason
 
 
 def test_refusals():

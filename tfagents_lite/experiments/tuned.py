@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.errors import import_extra
+from tfagents_lite.evidence import significant
 from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.experiments.statistics import student_interval
 from tfagents_lite.training.reporting import plots
-from tfagents_lite.training.reporting.progress import significant
 
 _OVER = "No settings kept the limits on every fresh seed. These came closest.\n"
 _UNSURE = "These episodes cannot tell whether the limits are kept. `finals` says how many would.\n"

@@ -16,6 +16,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from tfagents_lite.errors import SettingError, TrainingWarning, import_extra
+from tfagents_lite.evidence import significant
 from tfagents_lite.experiments.report import Comparison
 from tfagents_lite.experiments.running import migrations, store
 from tfagents_lite.experiments.running.cells import Cell, agent_class, make_cells
@@ -24,7 +25,6 @@ from tfagents_lite.experiments.running.identity import Sample, fingerprint
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
-from tfagents_lite.training.reporting.progress import significant
 
 if TYPE_CHECKING:
     from tfagents_lite.agents.core.agent import Agent

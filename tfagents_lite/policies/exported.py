@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import functools
 import importlib
@@ -31,6 +32,7 @@ from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system.files import local_path
 from tfagents_lite.system.quiet import quiet_stderr
 
+MOST_FINGERPRINTS = 100_000  # of logged rows, which take a megabyte
 VERSION = 3  # 2 added the `noise` input, and 3 the centre and sets
 METADATA_NAME = b"tfagents_lite"
 DESCRIPTION_FILE = "assets.extra/tfagents_lite.json"
@@ -96,6 +98,12 @@ def onnx_output(name: str) -> str:
     return "next_state" if name == "state" else name
 
 
+def spell_fingerprints(learnt_from: np.ndarray) -> str | None:
+    if len(learnt_from) > MOST_FINGERPRINTS:
+        return None
+    return base64.b64encode(learnt_from.astype("<u8").tobytes()).decode()
+
+
 def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Policy:
     """An exported policy, to be called like `agent.policy()`. `seed` seeds its exploration.
 
@@ -112,12 +120,14 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Pol
             raise ValueError("a newer release wrote it; upgrade tfagents_lite")
         codec, state_size = rebuild_codec(description["spaces"]), int(description["state_size"])
         explores, noise_size = "noise_size" in description, int(description.get("noise_size", 0))
+        spelled = description.get("learnt_from", "")
+        learnt_from = None if spelled is None else np.frombuffer(base64.b64decode(spelled), "<u8")
     except MissingExtraError:
         raise
     except Exception as error:
         raise LoadError(f"{path} is not a usable exported policy: {first_line(error)}") from error
     program = _Exported(path, codec, run, any_batch, state_size, noise_size, explores)
-    return Policy(codec, program, NO_WEIGHTS, explores, np.random.default_rng(seed))
+    return Policy(codec, program, NO_WEIGHTS, explores, np.random.default_rng(seed), learnt_from)
 
 
 @dataclasses.dataclass

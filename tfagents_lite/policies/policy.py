@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfagents_lite.errors import SettingError
-from tfagents_lite.policies import batching
+from tfagents_lite.policies import batching, witness
 from tfagents_lite.spaces.observations import Codec
 
 # (observation blocks, state, noise) -> (action codes, state)
@@ -45,7 +45,7 @@ class Policy:
         weights: np.ndarray,
         explore: bool,
         generator: np.random.Generator,
-        learnt_from: np.ndarray = NO_EPISODES,
+        learnt_from: witness.LearntFrom = NO_EPISODES,
     ) -> None:
         self._codec, self._program, self._weights = codec, program, weights
         self._explore, self._generator = explore, generator
@@ -95,6 +95,7 @@ class Policy:
         return self._actors[key]
 
     def _codes(self, codec: Codec, blocks: Sequence[np.ndarray], explore: bool) -> np.ndarray:
+        witness.note(self.learnt_from)
         rows, state, program = len(blocks[0]), self._state, self._program
         if state is None:
             state = np.zeros((rows, program.state_size), np.float32)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfagents_lite.policies import witness
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.programs.compiling import Call
 from tfagents_lite.training.acting.actors import Acting
@@ -58,6 +59,11 @@ class Emitter:
             weights = state.shipping.choice(weights, steps) if is_best and not shipment else weights
         self._latest = causes, weights
         return weights
+
+    def viewed_weights(self) -> np.ndarray:
+        """`weights`, for values or probabilities, by which a user's function may choose."""
+        witness.note(self._recorder.learnt_from)
+        return self.weights()
 
     def policy(self, explore: bool, generator: np.random.Generator) -> Policy:
         weights = self.weights()

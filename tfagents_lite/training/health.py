@@ -10,8 +10,8 @@ import numpy as np
 
 from tfagents_lite.data.layout import REWARD, TERMINATED, VALID
 from tfagents_lite.errors import TrainingWarning, callers_level
+from tfagents_lite.evidence import significant
 from tfagents_lite.training.reporting.history import Columns, History, tables
-from tfagents_lite.training.reporting.progress import significant
 
 # Steps per environment before a lack of something counts: at the end of `fit`, and during it.
 PATIENCE_AT_END, PATIENCE = 1_000, 50_000

@@ -287,7 +287,8 @@ class Agent(Algorithm):
         `max_items` is the most rows that it takes in a set: by default at least 256.
         """
         choosing, values = self._runtime.acting.choosing, self._runtime.emitter.values()
-        exporting.export(choosing, values, path, bool(explore), max_items)
+        learnt_from = self._runtime.recorder.learnt_from
+        exporting.export(choosing, values, learnt_from, path, bool(explore), max_items)
         if OBSERVATION_STATISTICS in self._runtime.maker.statistics_names:
             self._runtime.warn(
                 "An exported policy needs observations that have passed NormalizeObservation.",
@@ -364,11 +365,11 @@ class Agent(Algorithm):
 
     def _view(self, name: str, observation: Any, mask: Any, need_mask: bool = False) -> np.ndarray:
         emitter = self._runtime.emitter
-        return emitter.views.one(name, emitter.weights(), observation, mask, need_mask)
+        return emitter.views.one(name, emitter.viewed_weights(), observation, mask, need_mask)
 
     def _views(self, name: str, batch: Any, masks: Any, need_mask: bool = False) -> np.ndarray:
         emitter = self._runtime.emitter
-        return emitter.views.batch(name, emitter.weights(), batch, masks, need_mask)
+        return emitter.views.batch(name, emitter.viewed_weights(), batch, masks, need_mask)
 
     def _simulator(self, env: Any, env_kwargs: Any = None, wrappers: Any = None) -> Simulator:
         return AgentSimulator(self._runtime, self._runtime.maker.variant(env, env_kwargs, wrappers))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.data.steps import FINAL, Steps
-from tfagents_lite.policies import players
-from tfagents_lite.policies.policy import Policy
+from tfagents_lite.policies import players, witness
+from tfagents_lite.policies.policy import NO_EPISODES, Policy
 from tfagents_lite.spaces import columns, tree
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import MASK_KEY
 
 MEMORY_ROWS = 2000  # enough to see whether a policy's memory matters
+WATCHED_ROWS = 200  # enough to see which agents a function calls
 DRAWS, MOST_DRAWS = 16, 500_000  # of a policy that samples: the fewest a row, and the most in all
 
 
@@ -94,6 +95,15 @@ def drawn(
     wanted = max(DRAWS, int(are_counted * DRAWS / max(matched, 1 / 64)))
     seeds = range(seed + 1, seed + min(wanted, MOST_DRAWS // len(rows)))
     return np.stack([first, *(chosen(policy, steps, rows, x, recalls)[0] for x in seeds)]), memories
+
+
+def learnt_from(policy: Any, steps: Steps, seed: int) -> witness.LearntFrom:
+    """The fingerprints of every agent and `Policy` that has a part in its actions."""
+    rows = np.flatnonzero(steps.kinds != FINAL)
+    with witness.watching() as called:
+        chosen(policy, steps, np.random.default_rng(seed).permutation(rows)[:WATCHED_ROWS], seed)
+    known = [found for found in called.values() if found is not None]
+    return np.concatenate([NO_EPISODES, *known]) if len(known) == len(called) else None
 
 
 def is_recurrent(policy: Any) -> bool:

@@ -14,10 +14,11 @@ from tfagents_lite.data import fingerprints
 from tfagents_lite.data.dataset import Dataset, steps_of
 from tfagents_lite.data.steps import FINAL, LOST, TERMINATED, Steps
 from tfagents_lite.errors import SettingError, import_extra
-from tfagents_lite.experiments.estimating import choices, fitted_q, learnt, models
-from tfagents_lite.experiments.estimating.table import Table, table_of
+from tfagents_lite.experiments.estimating import choices, fitted_q, models
+from tfagents_lite.experiments.estimating.table import StepTable, table_of
 from tfagents_lite.experiments.estimating.weights import Weights, weigh
 from tfagents_lite.policies import propensities
+from tfagents_lite.policies.policy import NO_EPISODES
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces import columns
 from tfagents_lite.system import seeding
@@ -27,6 +28,7 @@ MOST_STEPS, MOST_VALUES = 200_000, 5_000_000  # that fitted Q evaluation learns 
 SPLITS, SPLITS_BOUND = 5, 2.57  # into halves, and Student's 97.5% quantile for so many
 LEAST_RANGE = 0.1  # of returns, as a share of their mean, which shows that not all go alike
 LEARNT = "the agent learnt from these episodes, so hold some out with Dataset.split"
+FORGOTTEN = "the export learnt from more rows than it can recognise, so pass the agent itself"
 NO_ENDS = (
     "the logs do not show why episodes stop, so give from_arrays terminations= where they are over "
     "(all ones if each row stands alone), or pass max_steps= if the logs only cut them short"
@@ -90,7 +92,8 @@ def estimate(
         raise SettingError("estimate needs a data set with rewards.")
     seed = seeding.derive(seed, seeding.Stream.ACTING)  # or its draws might be those of the logs
     player = choices.playable(policy, bool(explore), seed)
-    is_seen = fingerprints.are_in(steps, learnt.fingerprints_of([policy, player]))
+    learnt_from = choices.learnt_from(player, steps, seed)
+    is_seen = fingerprints.are_in(steps, NO_EPISODES if learnt_from is None else learnt_from)
     starts, lengths = steps.episodes()
     is_ended = steps.kinds[starts + lengths - 1] == TERMINATED
     limit = _time_limit(lengths, is_ended)
@@ -102,6 +105,8 @@ def estimate(
         left_out=int(is_seen.sum()),
         max_steps=max_steps or limit,
     )
+    if learnt_from is None:
+        return _untold(found, FORGOTTEN)
     if steps.is_loose and max_steps != 1:
         return _untold(found, LOOSE)
     # The log's own end cuts an episode or two. Where many stop early, they may have been over.
@@ -143,7 +148,7 @@ def _probabilities(policy: Any, steps: Steps) -> np.ndarray | None:
     return np.concatenate(found)
 
 
-def _judged(found: Estimate, table: Table, weights: Weights, unknown: float) -> Estimate:
+def _judged(found: Estimate, table: StepTable, weights: Weights, unknown: float) -> Estimate:
     effective = weights.effective
     found = dataclasses.replace(
         found, coverage=1 - unknown, effective_steps=effective, propensities=weights.source
@@ -211,7 +216,7 @@ def _one_step(
     return _bounded(found, values + corrections, table.rewards, matching, 1, error)
 
 
-def _lessons(table: Table, steps: Steps, horizon: int, random: Any) -> fitted_q.Lessons:
+def _lessons(table: StepTable, steps: Steps, horizon: int, random: Any) -> fitted_q.Lessons:
     starts, lengths = steps.episodes()
     # A task that stops at a fixed time need not show its clock, and may pay a last reward.
     finals = (starts + lengths - 1)[lengths == horizon]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.errors import import_extra
-from tfagents_lite.experiments.estimating.table import Table
+from tfagents_lite.experiments.estimating.table import StepTable
 
 RIDGE = 3e-3
 MOST_QUERIES = 200_000  # rows times draws, of a policy that samples
@@ -23,7 +23,7 @@ class Regression:
     """From targets on `rows` to predictions for the policy's actions, on average, on `queries`."""
 
     def __init__(
-        self, table: Table, rows: np.ndarray, queries: np.ndarray, trees: int, random: Any
+        self, table: StepTable, rows: np.ndarray, queries: np.ndarray, trees: int, random: Any
     ) -> None:
         sparse = import_extra("scipy.sparse", "estimate")
         tree = import_extra("sklearn.tree", "estimate").ExtraTreeRegressor
@@ -93,7 +93,7 @@ class Lessons:
 
 
 def first_values(
-    table: Table, lessons: Lessons, starts: np.ndarray, horizon: int, trees: int, random: Any
+    table: StepTable, lessons: Lessons, starts: np.ndarray, horizon: int, trees: int, random: Any
 ) -> np.ndarray:
     """The policy's return from each of `starts`."""
     rows, queries = lessons.rows, np.append(lessons.rows + 1, starts)
@@ -115,7 +115,7 @@ def first_values(
 
 
 def fates(
-    table: Table,
+    table: StepTable,
     rows: np.ndarray,
     starts: np.ndarray,
     horizon: int,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.errors import import_extra
-from tfagents_lite.experiments.estimating.table import Table
+from tfagents_lite.experiments.estimating.table import StepTable
 from tfagents_lite.spaces import columns
 
 FOLDS, MOST_ROWS = 3, 100_000  # a model learns from no more rows than this
@@ -38,7 +38,7 @@ def _folds(count: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(rows[:MOST_ROWS], np.flatnonzero(folds == fold)) for fold, rows in enumerate(others)]
 
 
-def _describer(table: Table, fit: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def _describer(table: StepTable, fit: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """From rows and codes to inputs, which say how near each code is to a linear logging rule's.
 
     Trees would blur such a rule.
@@ -65,7 +65,7 @@ def _describer(table: Table, fit: np.ndarray) -> Callable[[np.ndarray, np.ndarra
     )
 
 
-def match_probabilities(table: Table, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def match_probabilities(table: StepTable, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The logging policy's probability of each chosen action, and of each logged one.
 
     The first, `[draws, rows]`, is 0 where it is not seen to take the action.
@@ -98,7 +98,7 @@ def match_probabilities(table: Table, widths: np.ndarray) -> tuple[np.ndarray, n
     return chosen, np.maximum(found[-1], least) if len(table.chosen) > 1 else chosen[0]
 
 
-def doubly_robust(table: Table, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def doubly_robust(table: StepTable, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's q(s, π(s)) and w·(r − q(s, a)), with q from other rows (Dudík et al., 2011).
 
     q is the blend of boosted trees, two linear models and a constant that errs least where the
@@ -123,7 +123,7 @@ def doubly_robust(table: Table, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     return level + chosen @ shares, weights * (table.rewards - level - logged @ shares)
 
 
-def _linear(table: Table) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def _linear(table: StepTable) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """Two ridge regressions of the rewards. In the second, each action has slopes of its own."""
     options = [np.unique(column) for column in table.logged.T]
 

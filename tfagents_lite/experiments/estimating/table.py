@@ -16,7 +16,7 @@ MOST_FEATURES, MEMORY_FEATURES, SAMPLE = 128, 8, 2000
 
 
 @dataclasses.dataclass
-class Table:
+class StepTable:
     """For each logged row: features of its state, its action, and the policy's actions there."""
 
     states: np.ndarray
@@ -27,10 +27,12 @@ class Table:
     is_choice: np.ndarray  # for each column of an action
     kept: float  # the share of the observations' variance that `states` holds
 
-    def at(self, rows: np.ndarray) -> Table:
+    def at(self, rows: np.ndarray) -> StepTable:
         arrays = self.states, self.logged, self.rewards, self.ends
         states, logged, rewards, ends = (array[rows] for array in arrays)
-        return Table(states, logged, self.chosen[:, rows], rewards, ends, self.is_choice, self.kept)
+        return StepTable(
+            states, logged, self.chosen[:, rows], rewards, ends, self.is_choice, self.kept
+        )
 
     def some_draws(self, most_rows: int) -> np.ndarray:
         """As many of `chosen` as a model that takes `most_rows` has room for."""
@@ -42,13 +44,13 @@ class Table:
 
 def table_of(
     policy: Any, steps: Steps, rows: np.ndarray, seed: int, recalls: bool, are_counted: bool
-) -> Table:
+) -> StepTable:
     """A policy's memory follows from the observations, whoever acted, so it joins the state."""
     chosen, memories = choices.drawn(policy, steps, rows, seed, recalls, are_counted)
     states, kept = _features(steps.observations, rows, MOST_FEATURES)
     if memories.size:
         states = np.hstack([states, _features([memories], rows, MEMORY_FEATURES)[0]])
-    return Table(
+    return StepTable(
         states=states,
         logged=choices.codes(steps, [leaf[rows] for leaf in steps.actions]),
         chosen=chosen,

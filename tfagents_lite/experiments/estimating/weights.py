@@ -9,7 +9,7 @@ import numpy as np
 
 from tfagents_lite.data.steps import Steps
 from tfagents_lite.experiments.estimating import choices, models
-from tfagents_lite.experiments.estimating.table import Table
+from tfagents_lite.experiments.estimating.table import StepTable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Weights:
 
 
 def weigh(
-    steps: Steps, table: Table, own: np.ndarray | None, logged: np.ndarray | None = None
+    steps: Steps, table: StepTable, own: np.ndarray | None, logged: np.ndarray | None = None
 ) -> Weights:
     """`own` and `logged` are the two policies' probabilities of the logged actions, if known."""
     actions = steps.codec.actions

@@ -42,6 +42,7 @@ class _Subject(NamedTuple):
 def export(
     choosing: Choosing,
     values: Values,
+    learnt_from: np.ndarray,
     path: str | os.PathLike[str],
     explore: bool = False,
     max_items: int | None = None,
@@ -54,6 +55,7 @@ def export(
         "spaces": describe_codec(codec),
         "state_size": choosing.state_size,
         **({"noise_size": choosing.noise_size} if explore else {}),
+        "learnt_from": exported.spell_fingerprints(learnt_from),
     })  # fmt: skip
     if (suffix := target.suffix.lower()) in (".tflite", ".onnx"):
         content = (_onnx_file if suffix == ".onnx" else _litert_file)(subject, description)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.errors import LoadError
+from tfagents_lite.evidence import significant
 from tfagents_lite.system.files import local_path
 from tfagents_lite.training.reporting import csv_files, plots
-from tfagents_lite.training.reporting.progress import significant
 
 TABLES = ("episodes", "metrics", "evaluations", "logged")
 INFO_PREFIX = "info/"

@@ -8,15 +8,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from tfagents_lite.evidence import significant
 from tfagents_lite.settings import checks
 
 _FORMAT = "{n:,}/{total:,}{unit}{postfix}, {rate_noinv_fmt}, {remaining} left"
 _COUNTER = "{n:,}{unit}{postfix}, {rate_noinv_fmt}"
-
-
-def significant(value: float) -> str:
-    """Four figures, or all before the point."""
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else str(float(f"{value:.4g}"))
 
 
 def verbosity(value: Any) -> Any:
