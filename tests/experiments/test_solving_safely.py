@@ -125,9 +125,11 @@ def test_rare_accidents_never_pass_for_a_kept_limit(seed):
 
 
 def test_a_broken_limit_comes_first_and_names_stay_text(tmp_path):
-    assert solve(steps=1000, limits=1, road={"cost": 0.1}).is_success
+    kept = solve(steps=1000, limits=1, road={"cost": 0.1})
+    assert kept.is_success and not any("limits" in text for text in kept.warnings)
     result = solve(steps=1000, limits=1, road={"cost": 3.0})
     assert result.verdict == f"The policy does not keep its limits: {KEY} was 6.0 (limit 1)."
+    assert not any("limits" in text for text in result.warnings)
     result.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "&lt;b&gt;cost" in page and KEY not in page and "http" not in page and "<svg" in page

@@ -22,6 +22,8 @@ from tfagents_lite.training.simulators import AgentSimulator, aside_from_trainin
 ENOUGH, MOST = 64, 4096  # episodes of a trial
 # The most episodes that trials play for each one of training: as it goes, and at its end.
 TRIAL_SHARE, FINAL_SHARE = 0.5, 0.25
+OVER_LIMITS = "The agent is over its limits."
+UNPROVEN = "Too few episodes show that the agent keeps its limits."
 
 
 def known_costs(runtime: Runtime) -> set[str]:
@@ -104,11 +106,10 @@ def _warn_unless_kept(runtime: Runtime, trial: Trial, subject: str) -> None:
     facts = f"{subject} {doubts}, over {len(trial.returns):,} episodes."
     if _overshoots(trial, limits) or trial.breaks(limits):
         advice = "Train for longer, or check that the limits can be kept."
-        message = f"The agent is over its limits. {facts} {advice}"
-        warnings.warn(message, TrainingWarning, callers_level())
+        warnings.warn(f"{OVER_LIMITS} {facts} {advice}", TrainingWarning, callers_level())
     elif doubts:
         advice = "agent.evaluate(episodes=...) plays more."
-        runtime.warn("Too few episodes show that the agent keeps its limits.", f"{facts} {advice}")
+        runtime.warn(UNPROVEN, f"{facts} {advice}")
 
 
 def _overshoots(trial: Trial, limits: Mapping[str, float]) -> bool:

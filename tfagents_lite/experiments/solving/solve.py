@@ -29,6 +29,7 @@ from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
 from tfagents_lite.system import limits, seeding
 from tfagents_lite.training.reporting.progress import verbosity
+from tfagents_lite.training.trials import OVER_LIMITS, UNPROVEN
 
 if TYPE_CHECKING:
     from tfagents_lite.agents.core.agent import Agent
@@ -88,7 +89,10 @@ def solve(
         call = _Call(stated, cases, folder, account, is_loud)
         winner = call.race(processes, backend)
         agent, scoring = call.score(winner)
-    notes = [*dict.fromkeys([*call.notes, *winner.warnings, *scoring.notes])]
+    # The final score has the last word on limits.
+    outdated = (OVER_LIMITS, UNPROVEN) if "policy" in scoring.scores else ()
+    from_training = [text for text in winner.warnings if not text.startswith(outdated)]
+    notes = [*dict.fromkeys([*call.notes, *from_training, *scoring.notes])]
     return Solution(
         agent,
         dataclasses.replace(stated, seed=call.roster.seed),
