@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfagents_lite.envs.info import advice_for_several, find, label, names
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, TrainingWarning, first_line
-from tfagents_lite.ops import Random
+from tfagents_lite.ops import Noise, Random
 from tfagents_lite.programs.compiling import Compiler, NotCompilable
 from tfagents_lite.programs.keys import is_data, key_of
 from tfagents_lite.programs.sharing import shared
@@ -44,9 +44,18 @@ class Stepped(NamedTuple):
     info: list[tf.Tensor]
 
 
+class Departure(NamedTuple):
+    """All that a rollout followed from, beside the policy. The functions take its step's index."""
+
+    state: Any
+    elapsed: tf.Tensor
+    random: Callable[[tf.Tensor], Random]
+    noise: Callable[[tf.Tensor], Noise | None]
+
+
 class TensorBatch:
     def __init__(self, env: TensorFlowEnv, size: int, name: str, info_keys: Any = ()) -> None:
-        self.env, self.size, self.name, self._info_keys = env, size, name, list(info_keys)
+        self.env, self.size, self.name, self.info_keys = env, size, name, list(info_keys)
         for attribute in ("observation_space", "action_space"):
             space = getattr(env, attribute, None)
             if not isinstance(space, gymnasium.Space):
@@ -69,8 +78,8 @@ class TensorBatch:
             source = "info"
         self.codec = Codec(space, env.action_space, source)
         with self._calling("info"):
-            info = env.info(state) if self._info_keys else {}
-        self.missing = {key for key in self._info_keys if find(info, key) is None}
+            info = env.info(state) if self.info_keys else {}
+        self.missing = {key for key in self.info_keys if find(info, key) is None}
         self.offered = {*names(info)}
         self.impurity = shared(self.key, self._find_impurity)  # which reports wrong shapes too
         self.codec.settle_on(tf.nest.map_structure(lambda x: np.asarray(x)[0], env.observe(state)))
@@ -85,7 +94,7 @@ class TensorBatch:
         if not is_ours or any(map(callable, attributes.values())):
             return None
         data = filter(is_data, map(key_of, attributes.items()))
-        return kind.__qualname__, *data, self.size, *self._info_keys
+        return kind.__qualname__, *data, self.size, *self.info_keys
 
     def require_compilable(self) -> None:
         """Raises if it is the environment, and not the agent, that XLA cannot compile."""
@@ -143,15 +152,21 @@ class TensorBatch:
         self, state: Any, elapsed: tf.Tensor, codes: tf.Tensor, random: Random, siblings: int = 1
     ) -> Stepped:
         """Groups of so many `siblings` meet the same draws in the step, and not in resets."""
-        actions = self.codec.actions
-        action = tree.join(actions.space, (tensors.decode_leaf(x, codes) for x in actions.leaves))
+        leaves = [tensors.decode_leaf(leaf, codes) for leaf in self.codec.actions.leaves]
+        return self.take(state, elapsed, leaves, random, siblings)
+
+    def take(
+        self, state: Any, elapsed: tf.Tensor, leaves: Any, random: Random, siblings: int = 1
+    ) -> Stepped:
+        """`step`, given each leaf of the actions in the environment's units."""
+        action = tree.join(self.codec.actions.space, iter(leaves))
         with self._calling("step"), random._in_groups(self.size, siblings):
             result = self.env.step(state, action, random)
             if not isinstance(result, tuple | list) or len(result) != 3:
                 raise EnvError("it must return (state, rewards, terminated)")
             moved = _like(state, result[0])
         with self._calling("info"):
-            info = self.env.info(moved) if self._info_keys else {}
+            info = self.env.info(moved) if self.info_keys else {}
         rewards = tf.cast(self._shaped("reward", result[1], ()), tf.float32)
         terminated = tf.cast(self._shaped("terminated", result[2], ()), tf.bool)
         truncated = (elapsed + 1 >= (self.env.max_episode_steps or math.inf)) & ~terminated
@@ -160,7 +175,7 @@ class TensorBatch:
         def choose(fresh: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
             return tf.where(tf.reshape(ended, [-1] + [1] * (old.shape.rank - 1)), fresh, old)
 
-        absent, found = tf.fill([self.size], math.nan), {k: find(info, k) for k in self._info_keys}
+        absent, found = tf.fill([self.size], math.nan), {k: find(info, k) for k in self.info_keys}
         logged = [
             tf.cast(self._shaped(label(k), absent if v is None else v, ()), tf.float32)
             for k, v in found.items()

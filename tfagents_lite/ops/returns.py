@@ -16,8 +16,9 @@ def discounted_returns(
     *,
     n_step: int | None = None,
     gae_lambda: float = 1.0,
+    differentiable: bool = False,
 ) -> tf.Tensor:
-    """n-step and λ-returns (Sutton and Barto, chapter 12), without gradient.
+    """n-step and λ-returns (Sutton and Barto, chapter 12), with a gradient if `differentiable`.
 
     All tensors are float `[T, B]`, with flags as 0 and 1. `next_values[t]` is the value of the
     observation that step t led to, before any reset. A return stops at a termination, and
@@ -29,7 +30,7 @@ def discounted_returns(
     )
     if rewards.shape.rank != 2:
         raise ValueError(f"Returns take [time, batch] tensors, not {rewards.shape}.")
-    length = rewards.shape[0]
+    length, finish = rewards.shape[0], (lambda x: x) if differentiable else tf.stop_gradient
     discounts = gamma * (1.0 - terminated)
     one_step = rewards + discounts * next_values
     # G[t] = own[t] + carry[t] * G[t + 1]
@@ -40,13 +41,13 @@ def discounted_returns(
         returns = one_step
         for _ in range(n_step - 1):
             returns = own + carry * _later(returns, 1)
-        return tf.stop_gradient(returns)
+        return finish(returns)
     # Doubling the reach each pass takes log2(T) vector operations and no loop in the graph.
     reach = 1
     while reach < length:
         own, carry = own + carry * _later(own, reach), carry * _later(carry, reach)
         reach *= 2
-    return tf.stop_gradient(own)
+    return finish(own)
 
 
 def _later(values: tf.Tensor, steps: int) -> tf.Tensor:

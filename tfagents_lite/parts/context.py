@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers
+from tfagents_lite.envs.tensor_batch import Departure, TensorBatch
 from tfagents_lite.networks.trunks import Trunks
 from tfagents_lite.ops import Random
 from tfagents_lite.ops.distributions import ActionDistribution
@@ -55,9 +56,11 @@ class Context:
         self.prices = variable([len(self.cost_keys)])
         self.parts: list[Stateful] = [self.encoder, *filter(None, [self.reward_scaler])]
         self.samples: dict[str, tf.Variable] = {}
-        # These two last for one trace of `learn`.
+        self.tensor_batch: TensorBatch | None = None  # the environments, if they are tensors
+        # These three last for one trace of `learn`.
         self.penalties: list[tf.Tensor] = []  # from layers, for the next optimizer step
         self.as_acted: Any = None  # if the rollout was acted with older weights, a scope with those
+        self.departure: Departure | None = None  # of the rollout, if `tensor_batch` made it
 
     @property
     def codec(self) -> Codec:

@@ -16,6 +16,9 @@ from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.sets import Table
 
 Observations = tuple[tf.Tensor, ...]
+# Costs of whole amounts bend at whole numbers. A rounded amount keeps this share of its fraction,
+# so that the gradient is the slope on its own side of the bend.
+LEAN = 2.0**-10
 
 
 def pack(
@@ -120,6 +123,16 @@ def decode_leaf(leaf: ActionLeaf, codes: tf.Tensor) -> tf.Tensor:
     values = values * _float32(leaf.radius) + _float32(leaf.center)
     values = tf.minimum(tf.maximum(values, low), high)
     return tf.cast(tf.round(values), tf.int32) if leaf.integral else values
+
+
+def decode_amount(leaf: ActionLeaf, amounts: tf.Tensor) -> tf.Tensor:
+    """A bounded Box's actions as float32, from -1 to 1, with the gradient of the scaling alone."""
+    values = tf.reshape(amounts[:, leaf.columns], [-1, *leaf.space.shape])
+    values = values * _float32(leaf.radius) + _float32(leaf.center)
+    taken = tf.minimum(tf.maximum(values, _float32(leaf.low)), _float32(leaf.high))
+    if leaf.integral:
+        taken = tf.round(taken) + LEAN * (taken - tf.round(taken))
+    return tf.stop_gradient(taken) + (values - tf.stop_gradient(values))
 
 
 def _count(table: Table, floats: tf.Tensor) -> tf.Tensor:

@@ -216,9 +216,10 @@ def _train(
     shape = [plan.length, plan.n_envs]
 
     def iterate(i: tf.Tensor, going: Any, outcomes: Any, reports: Any, last: Any) -> Any:
-        floats, *pixels = source.collect(choose, steps + tf.cast(i, tf.int64) * plan.steps)
+        counter = steps + tf.cast(i, tf.int64) * plan.steps
+        (floats, *pixels), departure = source.collect(choose, counter)
         sound, screened = source.screen(floats)
-        report = step([screened, *pixels], allowed=sound)
+        report = step([screened, *pixels], allowed=sound, departure=departure)
         outcomes = outcomes.write(i, floats[..., plan.layout.outcome])
         return i + 1, report[KEPT] > 0, outcomes, reports.write(i, report), floats
 

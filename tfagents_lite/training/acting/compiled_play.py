@@ -61,7 +61,7 @@ class CompiledPlay:
         collector, choose = TensorCollector(plan, envs), functools.partial(choosing.choose, codec)
 
         def collect(counter: tf.Tensor) -> list[tf.Tensor]:
-            floats = collector.collect(choose, counter)[0]
+            (floats, *_), _ = collector.collect(choose, counter)
             return [floats, collector.screen(floats)[0]]
 
         compiler = choosing.compiler.including(collector.key(), collector.variables())

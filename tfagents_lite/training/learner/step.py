@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfagents_lite.data.layout import INFO, METRICS, REPORT_SIZE, Layout
 from tfagents_lite.data.rollout import Rollout
+from tfagents_lite.envs.tensor_batch import Departure
 from tfagents_lite.errors import DivergenceError, SettingError
 from tfagents_lite.networks import convolutions
 from tfagents_lite.ops.loops import Metrics
@@ -80,8 +81,15 @@ class TrainStep(GuardedStep):
         super().__init__(agent, names)
         self._layout = layout
 
-    def __call__(self, rows: Sequence[tf.Tensor], allowed: Any = True, acted: Any = None) -> Any:
-        self._context.as_acted, rollout = acted, self._unpack(rows)
+    def __call__(
+        self,
+        rows: Sequence[tf.Tensor],
+        allowed: Any = True,
+        acted: Any = None,
+        departure: Departure | None = None,
+    ) -> Any:
+        self._context.as_acted, self._context.departure = acted, departure
+        rollout = self._unpack(rows)
         return self.guard(lambda: self._learn(rollout), allowed, _checksum(rollout))
 
     def _learn(self, rollout: Rollout) -> Metrics:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfagents_lite.data.layout import FIRST, REWARD, SIBLINGS, Plan
 from tfagents_lite.envs import steering
 from tfagents_lite.envs.info import label
-from tfagents_lite.envs.tensor_batch import TensorBatch
+from tfagents_lite.envs.tensor_batch import Departure, TensorBatch
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.ops import Noise, Random
@@ -100,19 +100,24 @@ class TensorCollector(Stateful):
     def restart(self, counter: int) -> None:
         self._store(self._fresh(counter))
 
-    def collect(self, choose: Callable[..., Any], counter: tf.Tensor) -> list[tf.Tensor]:
-        plan = self.plan
+    def collect(
+        self, choose: Callable[..., Any], counter: tf.Tensor
+    ) -> tuple[list[tf.Tensor], Departure]:
+        """A rollout's rows, and what it takes to compute them again."""
+        plan, keys = self.plan, self._keys.read_value()
         size, siblings = plan.n_envs, SIBLINGS if plan.shares_luck else 1
 
+        def random(t: tf.Tensor) -> Random:
+            return Random(keys[0], counter + tf.cast(t, tf.int64))
+
+        def noise(t: tf.Tensor) -> Noise | None:
+            draws = Random(keys[1], counter + tf.cast(t, tf.int64))
+            return Noise(draws.uniform([size, plan.noise_size])) if plan.noise_size else None
+
         def step(t: tf.Tensor, now: _UnderWay, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
-            time = counter + tf.cast(t, tf.int64)
-            uniforms = Random(self._keys[1], time).uniform([size, plan.noise_size])
             before = self.envs.observe(now.env)
-            noise = Noise(uniforms) if plan.noise_size else None
-            codes, policy = choose(before, now.policy, noise)
-            after = self.envs.step(
-                now.env, now.elapsed, codes, Random(self._keys[0], time), siblings
-            )
+            codes, policy = choose(before, now.policy, noise(t))
+            after = self.envs.step(now.env, now.elapsed, codes, random(t), siblings)
             first = tf.equal(now.elapsed, 0)
             outcome = [after.rewards, after.terminated, after.truncated, tf.ones([size]), first]
             measured, measures = self._measure(after.info, now.measures, first)
@@ -137,7 +142,8 @@ class TensorCollector(Stateful):
             lambda t, *_: t < plan.length, step, (tf.constant(0), start, arrays)
         )
         self._store(end)
-        return [tf.ensure_shape(a.stack(), [plan.length, size, None]) for a in arrays]
+        rows = [tf.ensure_shape(a.stack(), [plan.length, size, None]) for a in arrays]
+        return rows, Departure(start.env, start.elapsed, random, noise)
 
     def screen(self, floats: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Whether the rows are sound, and rows that replay can store safely either way."""
