@@ -11,7 +11,7 @@ from tfagents_lite.schedules import Linear
 from tfagents_lite.settings import declaring
 from tfagents_lite.settings.declaring import resolve
 
-AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
+AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3, tfl.SHAC]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         schedules,
         spaces,
     )
-    from tfagents_lite.agents import A2C, DQN, PPO, SAC, TD3, GaussianQ, NStepQ, load
+    from tfagents_lite.agents import A2C, DQN, PPO, SAC, SHAC, TD3, GaussianQ, NStepQ, load
     from tfagents_lite.agents.core.agent import Agent
     from tfagents_lite.data.dataset import Dataset
     from tfagents_lite.data.rollout import Rollout
@@ -40,6 +40,7 @@ __all__ = [
     "DQN",
     "PPO",
     "SAC",
+    "SHAC",
     "TD3",
     "Agent",
     "Dataset",
@@ -76,7 +77,7 @@ __all__ = [
 
 # Where each name lives. The rest of `__all__` are submodules.
 _HOMES = {
-    **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "TD3"), "agents"),
+    **dict.fromkeys(("A2C", "DQN", "GaussianQ", "NStepQ", "PPO", "SAC", "SHAC", "TD3"), "agents"),
     **dict.fromkeys(("compare", "estimate", "plot_runs", "solve", "tune"), "experiments"),
     "Agent": "agents.core.agent",
     "Dataset": "data.dataset",

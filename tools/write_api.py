@@ -28,7 +28,7 @@ from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.learner.defaults import Defaulting
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
-AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
+AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3, tfl.SHAC]
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
 RESULTS += [Interaction, Estimate, Solution, TunedRule]
@@ -38,6 +38,7 @@ SHOWN_BASES = {tfl.callbacks.Callback: Hooks, tfl.parts.Part: Stateful}
 INTERNAL = {"part_context", "kind", "warnings", "derived", "task", "rows"}
 INTERNAL_OF = {
     "Algorithm": {"stop_training"},
+    "LearntModel": {"errors", "journal", "new_journal", "store"},
     "Memory": {"cells"},
     "Moments": {"outliers"},
     "Replay": {"compiled", "longest_rollout", "spare", "steps_until_learning"},

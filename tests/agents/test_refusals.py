@@ -9,11 +9,11 @@ from tests.agents.known_envs import Scripted, Step
 
 BOX, UNBOUNDED = spaces.Box(-1.0, 1.0, (2,)), spaces.Box(-np.inf, np.inf, (1,))
 COMPOSITE = tfl.spaces.CompositeAction({"wait": [], "move": ["speed"]}, {"speed": 2})
-AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3]
+AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3, tfl.SHAC]
 
 
 def refusal(kind, action_space=None, **settings):
-    if action_space is None and kind in (tfl.SAC, tfl.TD3):
+    if action_space is None and kind in (tfl.SAC, tfl.TD3, tfl.SHAC):
         action_space = BOX
     with pytest.raises(tfl.errors.SettingError) as caught:
         kind(lambda: Scripted([Step(0, 0.0, 0)], None, action_space), hidden=(), **settings)

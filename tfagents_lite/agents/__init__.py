@@ -7,6 +7,7 @@ from tfagents_lite.agents.gaussian_q import GaussianQ
 from tfagents_lite.agents.nstep_q import NStepQ
 from tfagents_lite.agents.ppo import PPO
 from tfagents_lite.agents.sac import SAC
+from tfagents_lite.agents.shac import SHAC
 from tfagents_lite.agents.td3 import TD3
 
-__all__ = ["A2C", "DQN", "PPO", "SAC", "TD3", "GaussianQ", "NStepQ"]
+__all__ = ["A2C", "DQN", "PPO", "SAC", "SHAC", "TD3", "GaussianQ", "NStepQ"]

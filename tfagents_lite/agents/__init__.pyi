@@ -8,11 +8,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from typing_extensions import dataclass_transform
 
-from tfagents_lite.agents import a2c, dqn, gaussian_q, nstep_q, ppo, sac, td3
+from tfagents_lite.agents import a2c, dqn, gaussian_q, nstep_q, ppo, sac, shac, td3
 from tfagents_lite.agents.core.loading import load as load
 from tfagents_lite.schedules import Schedule
 
-__all__ = ["A2C", "DQN", "PPO", "SAC", "TD3", "GaussianQ", "NStepQ"]
+__all__ = ["A2C", "DQN", "PPO", "SAC", "SHAC", "TD3", "GaussianQ", "NStepQ"]
 
 _P = ParamSpec("_P")
 _A = TypeVar("_A")
@@ -209,6 +209,32 @@ class _ActionNoise:
     """how much of one step's exploration noise stays for the next; try 0.9 for momentum"""
 
 @dataclass(kw_only=True, eq=False)
+class _Model:
+    model: str | None = ...
+    """'environment' for a TensorFlowEnv's own gradient, or 'learnt'; None goes by the task"""
+
+@dataclass(kw_only=True, eq=False)
+class _LearntModel:
+    ensemble_size: int = ...
+    """networks in the learnt model"""
+    model_hidden: Sequence[int] | int = ...
+    """their dense layer widths"""
+    dead_time: int = ...
+    """the most steps that pass before an action shows in the observation"""
+    caution: float = ...
+    """the penalty on the members' disagreement, in standard deviations of the reward"""
+    updates_per_step: float | Schedule = ...
+    """updates of the policy for each step of the environment"""
+    model_updates: int = ...
+    """updates of the learnt model for each one of the policy"""
+    batch_size: int = ...
+    """imagined windows in an update of the policy"""
+    buffer_size: int = ...
+    """steps that are kept, over all environments"""
+    learning_starts: int = ...
+    """steps before the first update, which take random actions"""
+
+@dataclass(kw_only=True, eq=False)
 class _A2C:
     target_kl: float | None = ...
     """adapt the policy's step size to keep the symmetric KL per update near this"""
@@ -255,6 +281,15 @@ class _SAC:
     """BatchNormalization in the critics, which takes more time and fewer steps"""
 
 @dataclass(kw_only=True, eq=False)
+class _SHAC:
+    rollout_length: int = ...
+    """the horizon: steps of a window, and of each environment between rounds of updates"""
+    action_noise: float | Schedule = ...
+    """the standard deviation of exploration, in units of half the actions' range"""
+    gae_lambda: float = ...
+    """below 1, the critic's targets mix in shorter horizons"""
+
+@dataclass(kw_only=True, eq=False)
 class _TD3:
     tau: float = ...
     """how far the targets move each time"""
@@ -292,6 +327,9 @@ class PPO(_Checked, ppo.PPO, _PPO, _Returns, _ActorCritic, _Saturation, _Memory,
 
 class SAC(_Checked, sac.SAC, _SAC, _Replay, _ActionNoise, _Quantiles, _AgentSettings, _Env):
     """Twin critics and a stochastic policy, for discrete choices, bounded amounts, or both."""
+
+class SHAC(_Checked, shac.SHAC, _SHAC, _Model, _LearntModel, _AgentSettings, _Env):
+    """Unrolls its policy through a model, closes the window with a critic, and ascends the return."""
 
 class TD3(_Checked, td3.TD3, _TD3, _Replay, _ActionNoise, _AgentSettings, _Env):
     """A deterministic policy and twin critics, for bounded continuous actions."""

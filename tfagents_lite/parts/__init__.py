@@ -5,6 +5,9 @@ from tfagents_lite.parts.actor_critic import ActorCritic
 from tfagents_lite.parts.delay import OneStepDelay
 from tfagents_lite.parts.exploration import ActionNoise, EpsilonGreedy
 from tfagents_lite.parts.memory import Memory
+from tfagents_lite.parts.models.environment import EnvironmentModel
+from tfagents_lite.parts.models.learnt import LearntModel
+from tfagents_lite.parts.models.model import Model
 from tfagents_lite.parts.normalizers import Moments
 from tfagents_lite.parts.part import Part
 from tfagents_lite.parts.policy_gradient.saturation import Saturation
@@ -17,7 +20,7 @@ from tfagents_lite.parts.values import Quantiles, Returns, ValueScale
 from tfagents_lite.spaces.tensors import Observations
 
 __all__ = [
-    "ActionNoise", "ActorCritic", "Batch", "EpsilonGreedy", "Memory", "Metrics", "Moments",
-    "Observations", "OneStepDelay", "Part", "PolicyScale", "Quantiles", "Replay", "Returns",
-    "Saturation", "Sequences", "Target", "Updater", "ValueScale",
+    "ActionNoise", "ActorCritic", "Batch", "EnvironmentModel", "EpsilonGreedy", "LearntModel",
+    "Memory", "Metrics", "Model", "Moments", "Observations", "OneStepDelay", "Part", "PolicyScale",
+    "Quantiles", "Replay", "Returns", "Saturation", "Sequences", "Target", "Updater", "ValueScale",
 ]  # fmt: skip

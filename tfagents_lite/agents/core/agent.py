@@ -26,7 +26,7 @@ from tfagents_lite.training.hooks import Hooks, checked_callbacks
 from tfagents_lite.training.interaction import Caller, Interaction
 from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.logged.imitation import Imitation
-from tfagents_lite.training.logged.offline import Offline
+from tfagents_lite.training.logged.offline import offline_study
 from tfagents_lite.training.loop import Training
 from tfagents_lite.training.reporting.history import History
 from tfagents_lite.training.rollouts import Rollouts
@@ -175,7 +175,7 @@ class Agent(Algorithm):
         action, and 0 wants none. `fade_steps` is as in `imitate`.
         """
         options = fade_steps, self.configure, callbacks, log_dir, verbose
-        study = Offline(self._runtime, dataset, *options)
+        study = offline_study(self._runtime, dataset, *options)
         return study.train(updates, conservatism, validation_split)
 
     def configure(self, **settings: Any) -> None:

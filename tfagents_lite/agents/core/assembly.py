@@ -18,6 +18,7 @@ from tfagents_lite.data.layout import reductions
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.opening import open_envs
 from tfagents_lite.envs.players import games
+from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.networks.config import weight_limit
 from tfagents_lite.parts.blueprint import Blueprint
@@ -71,7 +72,8 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     check_needs(cls, values, origin.overrides)
     kind = external.ExternalMaker if external.is_external(env) else EnvMaker
     maker = kind(env, values["env_kwargs"], values["wrappers"])
-    values = defaults(cls, given, TaskFacts(is_game=bool(maker.game), n_envs=maker.fixed_size))
+    task = TaskFacts(bool(maker.game), maker.fixed_size, is_tensor=bool(maker.tensor_env))
+    values = defaults(cls, given, task)
     if maker.fixed_size not in (None, values["n_envs"]):
         raise SettingError(
             f"n_envs={values['n_envs']} needs an id or a factory; this object holds "
@@ -96,6 +98,7 @@ def _put_together(
     settings.meanings.update(origin.meanings)
     blueprint = Blueprint(codec, values["network"], facts)
     context = LearnerContext(blueprint, settings, lambda: _any_env(maker, envs))
+    context.tensor_batch = envs if isinstance(envs, TensorBatch) else None
     vars(agent)["part_context"] = context
     seed = seeding.derive(values["seed"], seeding.Stream.WEIGHTS)
     with seeded_keras(seed), _keras_as(facts), weight_limit(origin.most_weights):

@@ -34,8 +34,8 @@ def run(line: parsing.CommandLine) -> int:
     print(f"GPUs: {', '.join(names) or 'none'}")
     for env in line["env"].split(","):
         for cls in hyperparameters.agent_classes(line["agent"]):
-            if "Beacon" in env and cls in (agents.SAC, agents.TD3):  # they cannot point at a map
-                continue
+            if "Beacon" in env and cls in (agents.SAC, agents.SHAC, agents.TD3):
+                continue  # they cannot point at a map
             for device in ["cpu", "gpu"][: 1 + bool(gpus)]:
                 try:
                     outcome = _trial(cls, env, device, line["steps"])

@@ -71,7 +71,7 @@ def run(line: parsing.CommandLine) -> None:
 def _define_flags(line: parsing.CommandLine) -> None:
     count, whole = checks.integer(), checks.integer(0)
     line.text(
-        "agent", None, "A2C (the default), PPO, DQN, NStepQ, GaussianQ, SAC, TD3, module:Class"
+        "agent", None, "A2C (default), PPO, DQN, NStepQ, GaussianQ, SAC, SHAC, TD3, module:Class"
     )
     line.text("env", None, "an id, or module:Id for an id, class or factory in that module")
     line.value("steps", None, f"train until this total: the preset's, or {DEFAULT_STEPS:,}", count)

@@ -63,8 +63,9 @@ class Algorithm(AgentSettings):
         """
         raise NotImplementedError(f"{type(self).__name__} must define imitation_loss.")
 
-    def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:
-        """Optional, for `fit_offline` with a `Replay`: one update, kept near logged actions."""
+    def learn_offline(self, batch: Any, conservatism: float) -> Metrics:
+        """Optional, for `fit_offline`: one update, kept near the data, from what the agent's
+        `Replay` or `LearntModel` samples."""
         raise NotImplementedError(f"{type(self).__name__} must define learn_offline.")
 
     def offline_values(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tfagents_lite import optimizers
+from tfagents_lite.parts.models.model import Model
 from tfagents_lite.parts.replay.replay import Replay
 from tfagents_lite.schedules import KINDS, Piecewise
 from tfagents_lite.settings.declaring import (
@@ -34,6 +35,7 @@ class TaskFacts:
 
     is_game: bool = False
     n_envs: int | None = None  # if the user's object holds a number of its own
+    is_tensor: bool = False
 
 
 class Defaulting(Configurable):
@@ -57,6 +59,8 @@ def defaults(cls: type[Defaulting], given: Values, task: TaskFacts) -> dict[str,
     def prefer(changes: Values) -> None:
         values.update({name: value for name, value in changes.items() if name not in given})
 
+    if Model in included_parts(cls) and values["model"] is None:
+        values["model"] = "environment" if task.is_tensor else "learnt"
     if values["budget"]:
         prefer(check_values(cls, cls.sized_for(values["budget"], given)))
     if any(issubclass(part, Replay) for part in included_parts(cls)):

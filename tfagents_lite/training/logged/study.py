@@ -13,7 +13,7 @@ from tfagents_lite.data import fingerprints
 from tfagents_lite.data.layout import KEPT, METRICS
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops.loops import Metrics
-from tfagents_lite.parts import ActionNoise, EpsilonGreedy, Replay, Updater
+from tfagents_lite.parts import ActionNoise, EpsilonGreedy, LearntModel, Model, Replay, Updater
 from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
@@ -148,7 +148,10 @@ class Study(Course):
         runtime.recorder.learn_from(np.delete(fingerprints.record(reader.steps), self.unused))
         runtime.training.offline_updates = runtime.training.offline_updates or 0
         self._context.is_skilled = True
-        for name, kind in {"epsilon": EpsilonGreedy, "action_noise": ActionNoise}.items():
+        for name, kind in {
+            "epsilon": (EpsilonGreedy,),
+            "action_noise": (ActionNoise, Model),
+        }.items():
             explores = any(isinstance(part, kind) for part in self._context.parts)
             rate = agent.settings.get(name)
             if explores and isinstance(rate, Schedule) and agent.current(rate) > MOST_EXPLORATION:
@@ -158,11 +161,18 @@ class Study(Course):
         reader.take_statistics()
         # A data set has no costs, so under limits its steps would seem to be free.
         replay = replay_of(runtime)
-        if replay and reader.steps.has_rewards and not self._context.cost_keys:
+        is_complete = reader.steps.has_rewards and not self._context.cost_keys
+        if (model := model_of(runtime)) and is_complete:
+            reader.feed(reader.stream(*self.modelled()), model.add, model.journal.length)
+        if replay and is_complete:
             some = reader.some_episodes(int(min(replay.buffer_size // 2, self.most_replayed)))
             reader.feed(reader.stream(*some), replay.add, replay.longest_rollout())
         room = Rehearsal.room(self._context, reader.run_length)
         self._rehearsed = reader.runs(*reader.some_episodes(room * reader.run_length))[:, :room]
+
+    def modelled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and lengths of the rows that a learnt model gets."""
+        return self._reader.starts, self._reader.lengths
 
     def settle(self) -> None:
         """Leave the agent ready for `fit`."""
@@ -179,6 +189,10 @@ class Study(Course):
 
 def replay_of(runtime: Runtime) -> Replay | None:
     return next((part for part in runtime.context.parts if isinstance(part, Replay)), None)
+
+
+def model_of(runtime: Runtime) -> LearntModel | None:
+    return next((part for part in runtime.context.parts if isinstance(part, LearntModel)), None)
 
 
 def can_imitate(agent: Algorithm) -> bool:
