@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from tfagents_lite.policies.collecting import collect
     from tfagents_lite.policies.evaluating import evaluate
     from tfagents_lite.policies.exported import load_policy
+    from tfagents_lite.policies.planning.planner import Planner
+    from tfagents_lite.policies.recording import record
     from tfagents_lite.settings import checks
     from tfagents_lite.settings.declaring import setting
     from tfagents_lite.training.env_check import check_env
@@ -48,6 +50,7 @@ __all__ = [
     "GaussianQ",
     "History",
     "NStepQ",
+    "Planner",
     "Rollout",
     "TensorFlowEnv",
     "__version__",
@@ -67,6 +70,7 @@ __all__ = [
     "optimizers",
     "parts",
     "plot_runs",
+    "record",
     "schedules",
     "setting",
     "solve",
@@ -83,6 +87,7 @@ _HOMES = {
     "Dataset": "data.dataset",
     "External": "training.sources.external",
     "History": "training.reporting.history",
+    "Planner": "policies.planning.planner",
     "Rollout": "data.rollout",
     "TensorFlowEnv": "envs",
     "check_env": "training.env_check",
@@ -90,6 +95,7 @@ _HOMES = {
     "evaluate": "policies.evaluating",
     "load": "agents",
     "load_policy": "policies.exported",
+    "record": "policies.recording",
     "setting": "settings.declaring",
     "tune_rule": "experiments",
 }

@@ -105,7 +105,18 @@ class LostSales(Problem):
         return self.score(self.optimal_policy(), seeds)
 
     def optimal_policy(self, most_stock: int = 45, most_ordered: int = 14) -> Policy:
-        """By relative value iteration, within bounds that Zipkin's cases do not reach."""
+        best = self.regrets(most_stock, most_ordered).argmin(-1)
+
+        def act(observation: Any, action_mask: Any = None) -> np.ndarray:
+            return np.array([best[tuple(observation.astype(int))]])
+
+        return act
+
+    def regrets(self, most_stock: int = 45, most_ordered: int = 14) -> np.ndarray:
+        """By [*observation, order]: how much more it costs in the long run than the best order.
+
+        By relative value iteration, within bounds that Zipkin's cases do not reach.
+        """
         leaves, costs = self._demand_tables(most_stock)
         stocks, orders = np.arange(most_stock + 1), np.arange(most_ordered + 1)
         refilled = np.minimum(stocks[:, None] + orders, most_stock)
@@ -115,12 +126,7 @@ class LostSales(Problem):
             by_order = np.tensordot(leaves, values[refilled], 1)
             change = (by_order.min(-1).T + costs).T - values
             values += change - change.flat[0]
-        best = by_order.argmin(-1)
-
-        def act(observation: Any, action_mask: Any = None) -> np.ndarray:
-            return np.array([best[tuple(observation.astype(int))]])
-
-        return act
+        return by_order - by_order.min(-1, keepdims=True)
 
     def exact_cost(self, policy: Policy) -> float:
         """The long-run cost a period, with no noise, of a policy that is a function of the state.

@@ -22,19 +22,19 @@ class GymnasiumView(gymnasium.Env):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.render_mode = render_mode
         self.metadata = {**self.metadata, "render_fps": env.render_fps}
-        self._env, self._copies = env, Copies(env, 1)
+        self._env, self.copies = env, Copies(env, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._env, self.render_mode)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        return self._copies.start(self._counter())[0][1:]
+        return self.copies.start(self._counter())[0][1:]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self.state is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        return self._copies.advance([action], self._counter())(0)
+        return self.copies.advance([action], self._counter())(0)
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -44,11 +44,11 @@ class GymnasiumView(gymnasium.Env):
     @property
     def state(self) -> Any:
         """A batch of one."""
-        return self._copies.state
+        return self.copies.state
 
     @state.setter
     def state(self, state: Any) -> None:
-        self._copies.state = state
+        self.copies.state = state
 
     def _counter(self) -> int:
         return int(self.np_random.integers(2**62))
@@ -61,7 +61,7 @@ class Copies:
     """
 
     def __init__(self, env: Any, size: int) -> None:
-        self._env, self._size, self._elapsed = env, size, 0
+        self.env, self._size, self.elapsed = env, size, 0
         self.state: Any = None
         self._key = seeding.derive(0, seeding.Stream.ENVIRONMENTS)
         self._reset = tf.function(self._reset_tensors, autograph=False)
@@ -72,7 +72,7 @@ class Copies:
         return self.start(-1 - self._origin)
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
-        result = self.advance(actions, self._origin + self._elapsed)
+        result = self.advance(actions, self._origin + self.elapsed)
         over = None, 0.0, True, False, None
         return [over if copy in self._ended else result(copy) for copy in range(self._size)]
 
@@ -81,7 +81,7 @@ class Copies:
         return ()
 
     def start(self, counter: int) -> list[Any]:
-        self._elapsed = 0
+        self.elapsed = 0
         self.state, seen = self._reset(np.asarray(counter))
         seen = tf.nest.map_structure(np.array, seen)
         return [(copy, *self._unbatch(copy, *seen)) for copy in range(self._size)]
@@ -91,15 +91,15 @@ class Copies:
         each = [
             [
                 np.reshape(value, leaf.shape).astype("f4" if leaf.dtype.kind == "f" else "i4")
-                for leaf, value in _by_leaf(self._env.action_space, action, "action")
+                for leaf, value in _by_leaf(self.env.action_space, action, "action")
             ]
             for action in actions
         ]
         values = [np.stack(leaf) for leaf in zip(*each, strict=True)]
         self.state, *rest = self._step(self.state, values, np.asarray(counter))
         rewards, terminated, seen = tf.nest.map_structure(np.array, rest)
-        self._elapsed += 1
-        truncated = self._elapsed >= (self._env.max_episode_steps or np.inf)
+        self.elapsed += 1
+        truncated = self.elapsed >= (self.env.max_episode_steps or np.inf)
 
         def result(copy: int) -> Any:
             observation, info = self._unbatch(copy, *seen)
@@ -109,21 +109,21 @@ class Copies:
         return result
 
     def _reset_tensors(self, counter: tf.Tensor) -> tuple[Any, ...]:
-        state = self._env.reset(self._size, Random(self._key, counter))
+        state = self.env.reset(self._size, Random(self._key, counter))
         return state, self._see(state)
 
     def _step_tensors(self, state: Any, values: list[tf.Tensor], counter: tf.Tensor) -> Any:
-        action = tree.join(self._env.action_space, iter(values))
-        state, reward, terminated = self._env.step(state, action, Random(self._key, counter))
+        action = tree.join(self.env.action_space, iter(values))
+        state, reward, terminated = self.env.step(state, action, Random(self._key, counter))
         return state, reward, terminated, self._see(state)
 
     def _see(self, state: Any) -> tuple[Any, dict[str, tf.Tensor]]:
-        mask = self._env.action_mask(state)
+        mask = self.env.action_mask(state)
         masks = {} if mask is None else {"action_mask": tf.cast(mask, tf.int8)}
-        return self._env.observe(state), {**self._env.info(state), **masks}
+        return self.env.observe(state), {**self.env.info(state), **masks}
 
     def _unbatch(self, copy: int, observation: Any, info: Any) -> tuple[Any, dict[str, Any]]:
-        space = self._env.observation_space
+        space = self.env.observation_space
         leaves = _by_leaf(space, observation, "observation")
         values = (_member(leaf, batch[copy, ...]) for leaf, batch in leaves)
         return tree.join(space, values), tf.nest.map_structure(lambda x: x[copy], info)

@@ -29,6 +29,9 @@ _LIBRARIES |= {*_FRAMEWORKS, *sys.stdlib_module_names}
 _HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getattr__"}
 _OWN_MEMORY = bytes, bytearray, memoryview, type(None)  # the bases of an array that is no view
 _METHODS = FunctionType, MethodType, staticmethod, classmethod, property
+_ATOMS = {str, int, float, bool, bytes, tuple, list, dict, type(None)}  # most of what is pickled
+
+Test = Callable[[Any], bool]
 
 
 class NotCopyable(EnvError):
@@ -36,31 +39,36 @@ class NotCopyable(EnvError):
 
 
 @contextlib.contextmanager
-def true_copies(env: Any) -> Iterator[Callable[[], Any]]:
-    """Gives a function that makes copies of `env` as it is now. They need no closing.
+def true_copies(env: Any, leaves_out: Test | None = None) -> Iterator[Callable[..., Any]]:
+    """Gives `Snapshot.restore`, which makes copies of `env` as it is now. They need no closing.
 
     Raises `NotCopyable` at once if there can be none. It also does so at the block's end if a
     global or a class attribute that they share with `env` has changed, which only playing can show.
     """
-    snapshot = Snapshot(env)
+    snapshot = Snapshot(env, leaves_out)
     yield snapshot.restore
     if not snapshot.is_faithful():
         raise NotCopyable("playing it changes a global or a class attribute")
 
 
 class Snapshot:
-    """All that an environment holds. Raises `NotCopyable` where a copy could differ."""
+    """All that an environment holds. Raises `NotCopyable` where a copy could differ.
 
-    def __init__(self, env: Any) -> None:
+    An object that it `leaves_out` is not copied, wherever in the environment it lies.
+    """
+
+    def __init__(self, env: Any, leaves_out: Test | None = None) -> None:
         with _refusing():
-            pickler = _Pickler(file := io.BytesIO())
+            pickler = _Pickler(file := io.BytesIO(), leaves_out)
             pickler.dump(env)
-            self._data, self._code = file.getvalue(), pickler.code
+            self._data, self._code, self._left_out = file.getvalue(), pickler.code, pickler.left_out
             self._digest = _CodePickler.digest(self._code, {*map(id, parts(env))})
             self.restore()
 
-    def restore(self) -> Any:
-        return _Unpickler(self._data, self._code).load()
+    def restore(self, stand_in: Callable[[Any], Any] = lambda value: value) -> Any:
+        """A copy, with one `stand_in` for each object that was left out."""
+        stand_ins = [*map(stand_in, self._left_out)]
+        return _Unpickler(self._data, self._code + stand_ins[::-1]).load()
 
     def is_faithful(self) -> bool:
         """Whether the code, which every copy shares with the original, has the same state still."""
@@ -92,17 +100,29 @@ def _refusing() -> Iterator[None]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Classes and named functions are not copied. They stay shared, by their place in `code`."""
+    """Classes and named functions are not copied. They stay shared, by their place in `code`.
 
-    def __init__(self, file: Any) -> None:
+    Places in `left_out` count down from -1.
+    """
+
+    def __init__(self, file: Any, leaves_out: Test | None = None) -> None:
         super().__init__(file)
         self.code: list[Any] = []
+        self.left_out: list[Any] = []
+        self._leaves_out, self._places = leaves_out, dict[int, int]()
 
     def persistent_id(self, value: Any) -> int | None:
+        if type(value) in _ATOMS:
+            return None
+        if id(value) in self._places:
+            return self._places[id(value)]
         is_named = type(value) is FunctionType and super().reducer_override(value) is NotImplemented
         if is_named or isinstance(value, type) or type(value) is object:
             self.code.append(value)
-            return len(self.code) - 1
+            return self._places.setdefault(id(value), len(self.code) - 1)
+        if self._leaves_out and self._leaves_out(value):
+            self.left_out.append(value)
+            return self._places.setdefault(id(value), -len(self.left_out))
         return None
 
     def reducer_override(self, value: Any) -> Any:
@@ -131,16 +151,19 @@ class _CodePickler(_Pickler):
     """
 
     originals: Collection[int]
+    boxed: dict[int, dict[str, Any]]
 
     @classmethod
     def digest(cls, code: list[Any], originals: Collection[int] = ()) -> bytes:
         digest = hashlib.sha256()
         pickler = cls(SimpleNamespace(write=digest.update))
-        pickler.originals = originals
-        pickler.dump([*dict.fromkeys(code)])
+        pickler.originals, pickler.boxed = originals, {}
+        pickler.dump(code)
         return digest.digest()
 
     def persistent_id(self, value: Any) -> int | None:
+        if type(value) in _ATOMS:
+            return None
         if id(value) in self.originals:
             raise NotCopyable("its code names the original")
         if isinstance(value, type | FunctionType | ModuleType):
@@ -154,10 +177,19 @@ class _CodePickler(_Pickler):
             members = [x for name, x in vars(value).items() if _is_used_in_play(name, x)]
             return list, (), None, iter([*getattr(value, "__bases__", ()), *members])
         if type(value) is FunctionType:  # cloudpickle takes by value one that it cannot import
-            given = value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
+            named = self._boxed(value.__globals__)
+            given = value.__code__, named, None, value.__defaults__, value.__closure__
             vars(twin := FunctionType(*given)).update(vars(value))
             value = twin
         return super().reducer_override(value)
+
+    def _boxed(self, names: dict[str, Any]) -> dict[str, Any]:
+        """For a bare module, cloudpickle searches all that are loaded, which takes milliseconds."""
+        if id(names) not in self.boxed:
+            self.boxed[id(names)] = {
+                k: [x] if type(x) is ModuleType else x for k, x in names.items()
+            }
+        return self.boxed[id(names)]
 
 
 class _Unpickler(pickle.Unpickler):

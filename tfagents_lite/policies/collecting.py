@@ -14,13 +14,11 @@ from gymnasium.vector import VectorEnv
 from tfagents_lite.data.dataset import Dataset, dataset_of
 from tfagents_lite.data.steps import FINAL, Steps, concatenate, from_columns
 from tfagents_lite.envs.batches import EnvBatch
-from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.policies import propensities
 from tfagents_lite.policies.episodes import Episodes
-from tfagents_lite.policies.players import is_agent, playable
+from tfagents_lite.policies.players import playable, simulator_for
 from tfagents_lite.policies.playing import Watcher, play
-from tfagents_lite.policies.simulator import Simulator
 from tfagents_lite.settings import checks
 from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.observations import MASK_KEY, Codec, codec_for
@@ -43,10 +41,7 @@ def collect(
     and one `seed` gives both the same episodes.
     """
     steps = checks.checked("steps", steps, checks.integer())
-    if is_agent(policy):
-        simulator = policy._simulator(env, env_kwargs, wrappers)
-    else:
-        simulator = Simulator(EnvMaker(env, env_kwargs, wrappers))
+    simulator = simulator_for(policy, env, env_kwargs, wrappers)
     if simulator.maker.game or isinstance(simulator.maker.instance, VectorEnv):
         raise SettingError("collect plays one Gymnasium environment: pass it, or its id.")
     seeds = [secrets.randbits(31) if seed is None else seed]

@@ -32,9 +32,9 @@ def evaluate(
     """Play whole episodes. One `seed` gives every policy the same ones.
 
     Args:
-        policy: an agent, an exported policy or its path, "random", or a function of the
-            observation. That gets the action mask if it has a second parameter for one, and its
-            `reset()`, if any, is called before each episode.
+        policy: an agent, a `Planner`, an exported policy or its path, "random", or a function of
+            the observation. That gets the action mask if it has a second parameter for one, and
+            its `reset()`, if any, is called before each episode.
         env: as for an agent, which alone can do without.
         episodes: 10, unless there are `cases`.
         explore: whether an agent explores. Other policies act as they were made to.

@@ -13,6 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError, first_line
 from tfagents_lite.policies.exported import load_policy
 from tfagents_lite.policies.policy import Actor, Policy
@@ -45,24 +46,50 @@ class Player(Protocol):
         """An action for each copy, from what it saw last."""
 
 
+@runtime_checkable
+class Plans(Protocol):
+    """A planner."""
+
+    def _player(self, size: int) -> Player: ...
+
+
+@runtime_checkable
+class Simulates(Protocol):
+    """A player that decides on copies of the environment."""
+
+    def attend(self, env: Any) -> None:
+        """The episodes that `begin` next are played in this one."""
+
+
 def is_agent(policy: Any) -> bool:
     return isinstance(policy, Evaluable) and not isinstance(policy, type)
 
 
+def is_planner(policy: Any) -> bool:
+    return isinstance(policy, Plans) and not isinstance(policy, type)
+
+
 def playable(policy: Any, explore: bool = False, role: str = "policy") -> Any:
-    """A `Policy`, a function or "random", from whatever a user may pass as one."""
+    """A `Policy`, a planner, a function or "random", from whatever a user may pass as one."""
     if is_agent(policy):
         return policy.policy(explore)
-    if isinstance(policy, str) and policy == "random":
+    if is_planner(policy) or (isinstance(policy, str) and policy == "random"):
         return policy
     if isinstance(policy, str | os.PathLike) and os.path.exists(os.path.expanduser(policy)):
         return load_policy(policy)
     if not callable(policy) or isinstance(policy, type):
         raise SettingError(
-            f"{role} must be an agent, an exported policy or its path, a function of the "
-            f'observation, or "random"; got {policy!r:.80}.'
+            f"{role} must be an agent, a planner, an exported policy or its path, a function of "
+            f'the observation, or "random"; got {policy!r:.80}.'
         )
     return policy
+
+
+def simulator_for(policy: Any, env: Any, env_kwargs: Any, wrappers: Any) -> Simulator:
+    """An agent brings its own environment, wrappers and statistics as the defaults."""
+    if is_agent(policy):
+        return policy._simulator(env, env_kwargs, wrappers)
+    return Simulator(EnvMaker(env, env_kwargs, wrappers))
 
 
 def player_maker(policy: Any) -> Callable[[Any, int], Player]:
@@ -71,6 +98,8 @@ def player_maker(policy: Any) -> Callable[[Any, int], Player]:
         return _RandomPlayer
     if isinstance(policy, Policy):
         return lambda envs, size: _PolicyPlayer(policy, size)
+    if is_planner(policy):
+        return lambda envs, size: policy._player(size)
     # Each further player in a game has a memory of its own.
     others = map(another if hasattr(policy, "reset") else lambda x: x, itertools.repeat(policy))
     functions = itertools.chain([policy], others)
@@ -141,24 +170,28 @@ class _FunctionPlayer:
         self._has_memory = hasattr(function, "reset")
         if self._has_memory:
             self._functions[1:] = [another(function) for _ in range(size - 1)]
-        self._mask_parameter = _mask_parameter(function)
+        self._ask = asker(function)
 
     def begin(self, seed: int) -> None:
         for function in self._functions * self._has_memory:
             function.reset()
 
     def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
-        function, parameter = self._functions[copy], self._mask_parameter
         mask = mask_in(observation, info)
-        if parameter is None:
-            self._actions[copy] = function(observation)
-        elif parameter.kind is parameter.POSITIONAL_ONLY:
-            self._actions[copy] = function(observation, mask)
-        else:
-            self._actions[copy] = function(observation, **{parameter.name: mask})
+        self._actions[copy] = self._ask(self._functions[copy], observation, mask)
 
     def act(self) -> Sequence[Any]:
         return self._actions
+
+
+def asker(function: Any) -> Callable[[Any, Any, Any], Any]:
+    """Calls this function, or a copy of it, with an observation, and the mask if it takes one."""
+    if (parameter := _mask_parameter(function)) is None:
+        return lambda rule, observation, mask: rule(observation)
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        return lambda rule, observation, mask: rule(observation, mask)
+    name = parameter.name
+    return lambda rule, observation, mask: rule(observation, **{name: mask})
 
 
 def _mask_parameter(function: Any) -> inspect.Parameter | None:

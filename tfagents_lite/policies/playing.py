@@ -18,7 +18,15 @@ from tfagents_lite.envs.players import games
 from tfagents_lite.envs.players.match import Match, game_in
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.policies.episodes import Episodes, Rounds
-from tfagents_lite.policies.players import Player, another, mask_in, playable, player_maker
+from tfagents_lite.policies.players import (
+    Player,
+    Simulates,
+    another,
+    is_planner,
+    mask_in,
+    playable,
+    player_maker,
+)
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.policies.simulator import Simulator
@@ -88,8 +96,13 @@ def _opponent(
         given = "random"
     if given is None or len(games.players_of(game)) < 2:
         return None
-    is_shared = given is policy and hasattr(given, "reset")
+    is_shared = given is policy and hasattr(given, "reset") and not is_planner(given)
     return player_maker(playable(another(given) if is_shared else given, role="opponent"))
+
+
+def _seat(player: Player, env: Any) -> None:
+    if isinstance(player, Simulates):
+        player.attend(env)
 
 
 def _tensor_rounds(policy: Any, maker: EnvMaker, episodes: Episodes) -> Rounds:
@@ -100,6 +113,7 @@ def _tensor_rounds(policy: Any, maker: EnvMaker, episodes: Episodes) -> Rounds:
     env, size = maker.instance, episodes.tensor_copies
     envs, player = Copies(env, size), player_maker(policy)(env, size)
     measures = Measures(episodes.info_keys, size)
+    _seat(player, envs)
 
     def play_round(index: int, count: int, cap: int) -> np.ndarray:
         player.begin(key := episodes.key(index))
@@ -124,9 +138,11 @@ def _host_rounds(
     player, measures = make_player(size), Measures(episodes.info_keys, size)
 
     def play_round(index: int, count: int, cap: int) -> np.ndarray:
+        turn = turns[0 if watcher else index % len(turns)]
+        _seat(player, turn.envs[0])
         player.begin(episodes.key(index))
         seeds = [episodes.reset_seed(index * counted + copy) for copy in range(size)]
-        batch: Any = _Watched(turns[0], watcher) if watcher else turns[index % len(turns)]
+        batch: Any = _Watched(turn, watcher) if watcher else turn
         start = functools.partial(batch.reset, seeds, episodes.options(index))
         return _host_round(batch, start, player, measures, count, cap, name)
 
@@ -177,6 +193,8 @@ def _play_games(
     measures, outcomes = Measures(episodes.info_keys, size), []
     actions = ActionCodec(games.shared_spaces(game)[1])
     players = [make_player(1), *((make_opponent or make_player)(1) for _ in range(size - 1))]
+    for player in players:
+        _seat(player, game)
 
     def play_round(index: int, count: int, cap: int) -> np.ndarray:
         own = index % size if make_opponent else 0

@@ -14,6 +14,8 @@ from tfagents_lite.spaces.observations import Codec
 
 # (observation blocks, state, noise) -> (action codes, state)
 Actor = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# (codec, observation blocks, state) -> what the agent's `inspect` gives, by name
+Viewer = Callable[[Codec, Sequence[np.ndarray], np.ndarray], dict[str, np.ndarray]]
 
 # A larger batch goes through the network in pieces, which bounds the memory of its layers.
 MOST_BATCH_VALUES = 2**20
@@ -50,6 +52,7 @@ class Policy:
         self._codec, self._program, self._weights = codec, program, weights
         self._explore, self._generator = explore, generator
         self.learnt_from = learnt_from  # logged episodes that `estimate` leaves out
+        self._viewer: Viewer | None = None  # values and probabilities, if an agent emitted it
         self._actors: dict[tuple[Any, ...], Actor] = {}  # which its copies share
         self._state: np.ndarray | None = None
 

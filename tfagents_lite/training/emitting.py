@@ -75,7 +75,9 @@ class Emitter:
 
     def policy_of(self, weights: np.ndarray) -> Policy:
         """The greedy policy of any weights in the layout of `ModelWeights`."""
-        return self._acting.policy(self.layout.values(weights))
+        policy = self._acting.policy(self.layout.values(weights))
+        policy._viewer = self.views.frozen(weights, policy._weights)
+        return policy
 
     def values(self) -> Values:
         """Each variable that a policy may read, with the value that users get."""

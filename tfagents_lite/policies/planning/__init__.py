@@ -1,0 +1,1 @@
+"""The planner: a policy that is improved at each decision, on copies of a simulator."""
