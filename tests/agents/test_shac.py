@@ -10,6 +10,7 @@ from scipy import linalg, stats
 import tfagents_lite as tfl
 from tests.agents.plants import LINE, OneShot, Pipe, Regulator
 from tests.training.storage.test_export_formats import assert_exports_act_alike
+from tfagents_lite.cli.main import main
 from tfagents_lite.errors import SettingError
 
 UNIT, UNITS = spaces.Box(-1, 1, (1,)), spaces.Box(0, 20, (1,), int)
@@ -113,7 +114,7 @@ def test_it_orders_the_newsvendors_quantile_in_every_export(tmp_path):
     agent = tfl.SHAC(OneShot(UNITS, profit), budget=100_000, **SMALL)
     agent.fit(verbose=0)
     best = np.argmax(stats.norm.cdf(np.arange(21) + 0.5, 6, 3) >= 0.9)
-    assert assert_exports_act_alike(agent, [np.zeros(1, np.float32)], tmp_path) == best
+    assert np.ravel(assert_exports_act_alike(agent, [np.zeros(1, np.float32)], tmp_path)) == best
 
 
 @pytest.mark.long
@@ -136,7 +137,7 @@ def test_a_learnt_model_sees_through_dead_time_in_the_users_loop(tmp_path):
             while action is not None:
                 action = loop.step(*env.step(action))
     actions = assert_exports_act_alike(agent, MORNINGS, tmp_path, ["policy.tflite"])
-    assert actions.ravel() == pytest.approx([-0.5, 0.5], abs=0.15)
+    assert np.ravel(actions) == pytest.approx([-0.5, 0.5], abs=0.15)
     assert 0 < agent.history.metrics["model_error"][-1] < 0.3
 
 
@@ -161,3 +162,14 @@ def test_a_learnt_model_of_a_tensorflow_task_resumes_exactly(tmp_path):
         each.fit(16, verbose=0)
     assert all(map(np.array_equal, agent.network.get_weights(), twin.network.get_weights()))
     assert not np.array_equal(before[0], agent.network.get_weights()[0])
+
+
+@pytest.mark.long
+def test_commands_and_experiments_take_it_by_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env, quick = "tf/Pendulum-v1", {"steps": 512, "seeds": 1, "episodes": 2, "processes": 0}
+    assert not main(["train", "--agent=SHAC", f"--env={env}", "--steps=512"])
+    assert tfl.load(next(tmp_path.rglob("*.agent"))).model == "environment"
+    assert "SHAC" in str(tfl.compare(["SHAC"], [env], verbose=False, **quick))
+    tuning = tfl.tune("SHAC", env, trials=2, rollout_length=32, verbose=False, **quick)
+    assert "learning_rate" in tuning.study.trials[1].params

@@ -66,8 +66,10 @@ class Ensemble(Stateful):
         means += inputs @ read(self._linear)
         return Forecast(means, tf.nn.softplus(noise) + LEAST_NOISE, logits[..., 0] - 3.0)
 
-    def losses(self, inputs: tf.Tensor, targets: tf.Tensor, ended: tf.Tensor) -> tf.Tensor:
-        """For each member and row.
+    def losses(
+        self, inputs: tf.Tensor, targets: tf.Tensor, ended: tf.Tensor, weights: np.ndarray
+    ) -> tf.Tensor:
+        """For each member and row, given the `weights` of the targets' columns.
 
         An error is squared and divided by the noise there, so the means are unbiased, and what can
         be known exactly is not drowned by what cannot.
@@ -78,7 +80,7 @@ class Ensemble(Stateful):
         fit = OUTLIER * (tf.sqrt(tf.square(errors) + tf.square(limit)) - limit)
         size = usual * (tf.abs(tf.stop_gradient(errors)) / noise + tf.math.log(noise))
         ending = tf.nn.sigmoid_cross_entropy_with_logits(ended, logits)
-        return tf.reduce_sum(fit + 0.3 * size, -1) + ending
+        return tf.reduce_sum(weights * (fit + 0.3 * size), -1) + ending
 
     def penalty(self) -> tf.Tensor:
         """Small weights, and few paths: most fields depend on few others, and many on no action."""

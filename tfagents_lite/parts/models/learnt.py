@@ -21,7 +21,7 @@ from tfagents_lite.parts.normalizers import Moments
 from tfagents_lite.parts.part import Owner
 from tfagents_lite.parts.state import variable
 from tfagents_lite.parts.updater import Updater
-from tfagents_lite.schedules import InverseTime, Schedule
+from tfagents_lite.schedules import Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 from tfagents_lite.spaces.tensors import Observations
@@ -58,7 +58,7 @@ class LearntModel(Model):
         check=checks.number(),
     )
     updates_per_step: float | Schedule = setting(
-        default=InverseTime(3.0, 600),
+        default=Piecewise([(0, 3.0), (600, 1.5), (1500, 0.85), (3000, 0.5)]),
         help="updates of the policy for each step of the environment",
         check=checks.rate(),
     )
@@ -167,7 +167,9 @@ class LearntModel(Model):
 
     def fit(self, updates: tf.Tensor) -> Metrics:
         """Update the ensemble this many times."""
-        members = self._ensemble.members
+        members, (width, _, outcome) = self._ensemble.members, self._widths
+        # The reward, like each cost, matters as much as all of the state.
+        weights = np.where(np.arange(outcome) < width, 1, width).astype(np.float32)
         stored = tf.cast(tf.maximum(self.journal.count(), 1), tf.float32)
 
         def update(_: tf.Tensor) -> Metrics:
@@ -175,7 +177,7 @@ class LearntModel(Model):
             steps = Steps(*(tf.reshape(x, [members, ROWS, *x.shape[2:]]) for x in drawn))
             inputs, targets = self._inputs(steps.states, steps.actions), self._targets(steps)
             with tf.GradientTape() as tape:
-                losses = self._ensemble.losses(inputs, targets, steps.terminated)
+                losses = self._ensemble.losses(inputs, targets, steps.terminated, weights)
                 loss = ops.weighted_mean(losses, steps.valid) + self._ensemble.penalty() / stored
             self._updater.minimize(tape, loss)
             return {"model_loss": loss}
@@ -191,7 +193,7 @@ class LearntModel(Model):
         }
 
     def sample(self) -> Steps:
-        """The start of `batch_size` windows."""
+        """The starts of `batch_size` windows."""
         return self.journal.sample(self.part_context.random(), self._windows, self.horizon)
 
     def unroll(self, actor: Actor, start: Steps, caution: Any = None) -> Rollout:
