@@ -10,7 +10,7 @@ import tfagents_lite as tfl
 from tests.training.clockwork import Tally
 from tfagents_lite.parts.exploration import Novelty
 from tfagents_lite.spaces.observations import Codec
-from tfagents_lite.training.controllers.curiosity import Curiosity, Episodes
+from tfagents_lite.training.controllers.curiosity import Curiosity, Earnings
 
 
 class Lock(gymnasium.Env):
@@ -55,7 +55,7 @@ def bonuses(setting, *periods, lengths=10, budget=None):
     curiosity, returns, found = Curiosity().under(setting), np.zeros(0), []
     for count, period in enumerate(periods, 1):
         returns = np.append(returns, period)
-        episodes = Episodes(returns, np.resize(lengths, len(returns)), running=np.array([-0.5]))
+        episodes = Earnings(returns, np.resize(lengths, len(returns)), running=np.array([-0.5]))
         curiosity = curiosity.update(episodes, 1024 * count, budget)
         found.append(curiosity.weight)
     return found

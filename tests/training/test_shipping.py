@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import tfagents_lite as tfl
-from tfagents_lite.training.controllers.shipping import Returns, Shipping
+from tfagents_lite.training.controllers.shipping import RecentReturns, Shipping
 
 SMALL = {"seed": 0, "hidden": (16,), "n_envs": 2, "rollout_length": 16}
 
@@ -94,7 +94,7 @@ def test_with_no_trial_the_average_follows_training_once_returns_have_fallen():
     returns = np.where(ends <= 80_000, 32.0, 4.0) + np.resize([-3, 3], len(ends))
     while (now := shipping.sampled + shipping.period) < 95_000:
         live, seen = np.array([float(now > 80_000)]), ends <= now
-        shipping = shipping.update(live, now, Returns(ends[seen], returns[seen]))
+        shipping = shipping.update(live, now, RecentReturns(ends[seen], returns[seen]))
     assert shipping.choice(live, 95_000) > 0.98
     assert shipping.rivals()["best"] == 0
 

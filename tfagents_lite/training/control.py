@@ -12,7 +12,13 @@ from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training import trials
 from tfagents_lite.training.controllers import curiosity
 from tfagents_lite.training.controllers.multiplier import Multiplier
-from tfagents_lite.training.controllers.shipping import FEWEST, Contest, Returns, Shipping, Trial
+from tfagents_lite.training.controllers.shipping import (
+    FEWEST,
+    Contest,
+    RecentReturns,
+    Shipping,
+    Trial,
+)
 from tfagents_lite.training.reporting.history import INFO_PREFIX, Columns, tables
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.trials import MOST
@@ -54,7 +60,7 @@ class Control:
         if bonus.is_open:
             returns, lengths = runtime.recorder.running
             running = returns / np.maximum(lengths, 1)
-            episodes = curiosity.Episodes(column("return"), column("length"), running)
+            episodes = curiosity.Earnings(column("return"), column("length"), running)
             bonus = bonus.update(episodes, runtime.steps, runtime.agent.budget)
         with uninterrupted():
             state.curiosity = bonus
@@ -72,11 +78,13 @@ class Control:
                 self._steer(limits, runtime.emitter.layout.read())
             return
         live = runtime.emitter.layout.read()
-        evidence: Returns | Contest | None = None
+        evidence: RecentReturns | Contest | None = None
         if limits:
             evidence = self._steer(limits, shipping.blended(live, now))
         elif runtime.maker.game != games.TURNS:  # the opponents improve too, so returns show no dip
-            evidence = Returns(*(self._episodes.column(x, -MOST) for x in ("steps", "return")))
+            evidence = RecentReturns(
+                *(self._episodes.column(x, -MOST) for x in ("steps", "return"))
+            )
         state.shipping = shipping.update(live, now, evidence)
 
     def _steer(self, limits: Mapping[str, float], weights: np.ndarray) -> Contest | None:

@@ -16,7 +16,7 @@ BAIT = 3.0  # times the first positive returns: what taking all of a bait may co
 LONGEST = 500_000  # steps, of a bonus given by hand to an agent with no budget
 
 
-class Episodes(NamedTuple):
+class Earnings(NamedTuple):
     """All of training's episodes, and the mean reward of each that is under way."""
 
     returns: np.ndarray
@@ -45,14 +45,14 @@ class Curiosity:
             return self
         return Curiosity(setting, is_open=bool(setting) and setting != AUTO)
 
-    def update(self, episodes: Episodes, steps: int, budget: int | None = None) -> Curiosity:
+    def update(self, episodes: Earnings, steps: int, budget: int | None = None) -> Curiosity:
         if not self.is_open:
             return self
         if isinstance(self.setting, float | int):
             return self._by_hand(episodes, steps, self.setting, budget or LONGEST)
         return self._by_evidence(episodes)
 
-    def _by_evidence(self, episodes: Episodes) -> Curiosity:
+    def _by_evidence(self, episodes: Earnings) -> Curiosity:
         if len(episodes.returns) < FEWEST:
             return self
         baseline = _tie(episodes) if self.baseline is None else self.baseline
@@ -62,7 +62,7 @@ class Curiosity:
         weight = AUTO_SIZE * abs(unit) * _share(episodes, baseline, is_on=self.weight > 0)
         return Curiosity(unit=unit, baseline=baseline, weight=weight)
 
-    def _by_hand(self, episodes: Episodes, steps: int, size: float, span: int) -> Curiosity:
+    def _by_hand(self, episodes: Earnings, steps: int, size: float, span: int) -> Curiosity:
         began, baseline = steps if self.unit is None else self.began, self.baseline
         if (left := 1 - (steps - began) / span) <= 0:
             return Curiosity(size, is_open=False)
@@ -75,7 +75,7 @@ class Curiosity:
         return Curiosity(size, True, began, unit, baseline, size * abs(unit) * share * left)
 
 
-def _tie(episodes: Episodes) -> float | None:
+def _tie(episodes: Earnings) -> float | None:
     """The lowest return, if most episodes have it and it leaves nothing to learn from."""
     lowest = float(episodes.returns.min())
     is_tied = episodes.returns == lowest
@@ -84,12 +84,12 @@ def _tie(episodes: Episodes) -> float | None:
     return lowest if is_alike and is_tied.mean() > 0.5 else None
 
 
-def _share(episodes: Episodes, baseline: float, is_on: bool) -> float:
+def _share(episodes: Earnings, baseline: float, is_on: bool) -> float:
     better = int(np.sum(episodes.returns[-WINDOW:] > baseline))
     return max(1 - 2 * better / WINDOW, 0.0) if is_on or not better else 0.0
 
 
-def _typical_reward(episodes: Episodes) -> float:
+def _typical_reward(episodes: Earnings) -> float:
     """Of the first episodes, which explored the most. A median, which one prize does not move."""
     means = episodes.returns[:WINDOW] / episodes.lengths[:WINDOW]
     return float(np.median(means if len(means) else episodes.running)) or -ZERO_UNIT

@@ -21,7 +21,7 @@ FEWEST = 4  # episodes that make a score
 MARGIN = 1.5  # standard errors, between a mean cost and the limit with its tolerance
 
 
-class Score(NamedTuple):
+class TrainingScore(NamedTuple):
     """Training's mean return at some step."""
 
     mean: float
@@ -60,7 +60,7 @@ class Trial:
         return excess, is_unproven
 
 
-class Returns(NamedTuple):
+class RecentReturns(NamedTuple):
     """Evidence from training: its latest episodes, by the step at which each ended."""
 
     steps: np.ndarray
@@ -85,7 +85,7 @@ class Shipping:
     worth: float | None = None  # what the weights in it scored in training
     best: np.ndarray | None = None  # an earlier average
     holds: bool = False  # whether users get `best`
-    bar: Score | None = None  # the recent peak of training's returns
+    bar: TrainingScore | None = None  # the recent peak of training's returns
     # While returns are clearly below it: the weights in training at the last sample, and which of
     # the `rivals` has won a trial since, if there has been one.
     dipped: np.ndarray | None = None
@@ -115,12 +115,12 @@ class Shipping:
         return _mixed(self.average, live, self._share(steps))
 
     def update(
-        self, live: np.ndarray, steps: int, evidence: Returns | Contest | None = None
+        self, live: np.ndarray, steps: int, evidence: RecentReturns | Contest | None = None
     ) -> Shipping:
         sampled = dataclasses.replace(
             self, average=self.blended(live, steps), sampled=steps, dipped=None, winner=None
         )
-        if isinstance(evidence, Returns):
+        if isinstance(evidence, RecentReturns):
             return sampled._after_returns(live, self._share(steps), evidence)
         return sampled._after_contest(evidence) if evidence else sampled
 
@@ -141,13 +141,13 @@ class Shipping:
     def _is_stale(self, at: int) -> bool:
         return self.sampled - at > TRUSTED * self._age(self.sampled)
 
-    def _after_returns(self, live: np.ndarray, share: float, episodes: Returns) -> Shipping:
+    def _after_returns(self, live: np.ndarray, share: float, episodes: RecentReturns) -> Shipping:
         now = self.sampled
         if np.count_nonzero(episodes.steps > self.since) < FEWEST:
             return self
         count = np.count_nonzero(episodes.steps > now - 2 * SAMPLING * self._age(now))
         recent = episodes.returns[-max(int(count), FEWEST) :]
-        score, bar = Score(float(recent.mean()), standard_error(recent), now), self.bar
+        score, bar = TrainingScore(float(recent.mean()), standard_error(recent), now), self.bar
         if bar is None or score.mean >= bar.mean or self._is_stale(bar.at):
             bar = score
         average, worth = self.average, score.mean if self.worth is None else self.worth

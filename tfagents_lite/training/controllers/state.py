@@ -10,7 +10,7 @@ import numpy as np
 
 from tfagents_lite.training.controllers.curiosity import Curiosity
 from tfagents_lite.training.controllers.multiplier import Multiplier
-from tfagents_lite.training.controllers.shipping import Score, Shipping, Trial
+from tfagents_lite.training.controllers.shipping import Shipping, TrainingScore, Trial
 
 _PLAIN_SHIPPING = ("since", "sampled", "worth", "holds", "winner")
 
@@ -63,7 +63,7 @@ class TrainingState:
             average=arrays.get("shipping/average"),
             best=arrays.get("shipping/best"),
             dipped=arrays.get("shipping/dipped"),
-            bar=stored["bar"] and Score(*stored["bar"]),
+            bar=stored["bar"] and TrainingScore(*stored["bar"]),
             trial=trial,
         )
         typed = {
