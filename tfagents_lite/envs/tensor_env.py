@@ -17,7 +17,8 @@ class TensorFlowEnv:
     """A batch of environments as pure functions of a state, which lets XLA compile training whole.
 
     A state is a tensor, or a nest of tensors, whose first axis is the batch. The spaces describe
-    one environment. The package adds resets, the time limit and episode statistics.
+    one environment. The package adds resets, the time limit and episode statistics. For a
+    `Planner`, define `resample(state, random)`: the state, with all that is not known drawn anew.
     """
 
     observation_space: gymnasium.Space

@@ -119,6 +119,7 @@ def test_a_policys_values_are_the_agents_and_stay_frozen(agent):
         agent.network.set_weights(before)
 
 
+@pytest.mark.long
 def test_an_agent_with_memory_is_improved(agent):
     class Counted(Lock):
         def step(self, action):
@@ -129,6 +130,7 @@ def test_an_agent_with_memory_is_improved(agent):
     assert tfl.evaluate(agent, Counted, episodes=3, seed=0).mean < Lock.STEPS
 
 
+@pytest.mark.long
 def test_a_cut_rollout_is_closed_with_the_agents_value(agent):
     class Doors(Once):
         observation_space = Lock.observation_space
@@ -158,6 +160,7 @@ def test_an_agent_with_limits_is_refused():
         tfl.Planner(limited)
 
 
+@pytest.mark.long
 def test_tree_search_with_an_agent_finds_nims_winning_moves():
     games = pytest.importorskip("tests.policies.planning.test_games")
     with tfl.PPO(games.Nim, seed=0, hidden=(8,), n_envs=1) as untrained:

@@ -196,6 +196,15 @@ def test_simulations_and_seconds_bound_a_decision(env, monkeypatch):
         assert least <= rule.perf_counter() <= seconds + 0.001
 
 
+def test_a_decision_without_a_choice_does_not_end_planning_by_the_clock(monkeypatch):
+    monkeypatch.setattr(budget, "time", rule := Counting())
+    env = Once(spaces.Discrete(4), only_legal, np.int8([1, 1, 1, 0]))
+    monkeypatch.setattr(env, "step", lambda a: (0, a + np.random.rand(), False, False, {}))
+    planner = tfl.Planner(rule, seconds=0.1, horizon=2, seed=0)
+    masks = [1, 1, 1, 0], [1, 0, 0, 0], [1, 1, 1, 0]
+    assert [planner.act(env, 0, action_mask=mask) for mask in masks] == [2, 0, 2]
+
+
 def test_evaluate_collect_and_vector_environments_play_the_same_episodes():
     planner, make = tfl.Planner(first, 30), lambda: Table(3)
     returns = tfl.evaluate(planner, make, episodes=4, seed=5).returns

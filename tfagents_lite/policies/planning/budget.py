@@ -6,6 +6,7 @@ import math
 import time
 
 AIM = 0.9  # of the seconds, so that the last simulations end in time to count
+FEWEST = 2  # simulations that a decision begins with, however slow the one before was
 
 
 class OutOfTime(Exception):
@@ -21,7 +22,7 @@ class Budget:
         self._simulations, self._seconds = simulations or math.inf, seconds or math.inf
         self._start = self._latest = time.perf_counter()
         self._used = 0
-        self._earlier: tuple[float, int] = (0.0, 0)
+        self._earlier: tuple[float, int] = before._earlier if before else (0.0, 0)
         if before and before._used:
             self._earlier = before._latest - before._start, before._used
 
@@ -32,7 +33,9 @@ class Budget:
             left = share * AIM * self._seconds - (time.perf_counter() - self._start)
             seconds, used = self._earlier
             seconds, used = seconds + self._latest - self._start, used + self._used
-            room = min(room, left * used / seconds if used and seconds else float(left > 0))
+            expected = left * used / seconds if used and seconds else 0
+            least = FEWEST if left > 0 and not (self._used and seconds) else 0
+            room = min(room, max(expected, least))
         return max(int(room), 0)
 
     def spend(self, simulations: int) -> None:
