@@ -110,7 +110,7 @@ def test_such_an_agent_is_saved_and_exported(name, settings, tmp_path):
     agent.save(tmp_path / "a.agent")
     observations = [env().reset(seed=seed)[0] for seed in range(12)]
     actions = assert_exports_act_alike(tfl.load(tmp_path / "a.agent", env), observations, tmp_path)
-    assert actions.ravel().tolist() == [*map(agent.policy(), observations)]
+    assert np.ravel(actions).tolist() == [*map(agent.policy(), observations)]
 
 
 @pytest.mark.parametrize(
