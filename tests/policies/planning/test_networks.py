@@ -166,3 +166,46 @@ def test_tree_search_with_an_agent_finds_nims_winning_moves():
     with tfl.PPO(games.Nim, seed=0, hidden=(8,), n_envs=1) as untrained:
         for stones in (3, 6, 7, 9):
             assert games.opening(games.Nim(stones), untrained, 300) == games.perfect(stones)
+
+
+@pytest.mark.long
+def test_an_agent_and_its_export_plan_on_a_tensorflow_environment(tmp_path):
+    env, generator, answers = Savings(), np.random.default_rng(0), set()
+    env.max_episode_steps, units = 2, np.arange(3)
+
+    def opening(policy):
+        return tfl.collect(tfl.Planner(policy, 60), env, 1).to_arrays()["actions"][0]
+
+    with tfl.PPO(env, seed=0, hidden=(8,), n_envs=1) as agent:
+        while len(answers) < 2:
+            agent.network.set_weights(
+                [generator.normal(size=x.shape) for x in agent.network.weights]
+            )
+            then = agent.act_batch(np.float32(units[:, None]), action_masks=[[1, 1, 1, 0]] * 3)
+            answers.add(best := ((env.rate - 1) * units - then).argmax())
+            assert opening(agent) == best
+        agent.export(tmp_path / "policy.tflite")
+    assert opening(tmp_path / "policy.tflite") == best
+
+
+class Slide(tfl.TensorFlowEnv):
+    """No chance, and nested observations. It pays for being near 1."""
+
+    observation_space = spaces.Dict(at=spaces.Box(-9, 9, (1,)), time=spaces.Discrete(9))
+    action_space, max_episode_steps = spaces.Box(-1, 1, (1,)), 4
+
+    def reset(self, n, random):
+        return {"at": random.uniform([n, 1], -0.5, 0), "time": tf.zeros([n], tf.int32)}
+
+    def step(self, state, push, random):
+        at = state["at"] + push
+        return {"at": at, "time": state["time"] + 1}, -tf.abs(at[:, 0] - 1), state["time"] < 0
+
+
+def test_sequences_on_a_tensorflow_environment_beat_the_policy_in_every_episode():
+    def timid(observation):
+        return 0.1 * (1 - observation["at"])
+
+    planner = tfl.Planner(timid, 60, fully_observed=True)
+    planned, plain = (tfl.evaluate(x, Slide(), episodes=3).returns for x in (planner, timid))
+    assert (planned > -1).all() and (plain < -3).all()
