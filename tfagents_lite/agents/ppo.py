@@ -37,8 +37,8 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Saturation, pa
     initial_std: float = 0.6
     std_speed: float = 5.0
     bound_weight: float = 1.0
-    # It is needed while the noise is wide, and would bias the final policy.
-    action_decay: float | Schedule = Linear(0.3, 0.0, 200_000)
+    # It is needed while the noise is wide, and later holds back actions that belong at a bound.
+    action_decay: float | Schedule = Linear(0.3, 0.0, 25_000)
     epochs: int = setting(
         default=10, help="passes over each rollout", check=checks.integer(), search=[3, 6, 10]
     )
