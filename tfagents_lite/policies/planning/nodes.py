@@ -12,8 +12,7 @@ import numpy as np
 class Node:
     """Every figure is the mover's return from here on.
 
-    `low` and `high` bound each move's, as far as the ends of games prove it (Cazenave and
-    Saffidine, 2010).
+    `low` and `high` bound each move's, as far as the ends of games prove it.
     """
 
     def __init__(
