@@ -35,7 +35,6 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
     max_grad_norm: float | None = 0.003
     activation: str = "silu"
     n_envs: int = 16
-    gamma: float = 0.995
     curiosity: float | None = None
     rollout_length: int = setting(
         default=32,
@@ -49,8 +48,8 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
         check=checks.rate(),
     )
     gae_lambda: float = setting(
-        default=0.95,
-        help="below 1, the critic's targets mix in shorter horizons",
+        default=0.6,
+        help="below 1, the critic's targets mix in shorter horizons, which steadies its slope",
         check=checks.number(0, 1),
     )
 
@@ -67,7 +66,7 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
         if settings["model"] == "learnt":
             rate = Linear(3e-3, 3e-4, budget) if budget else InverseTime(3e-3, 1500)
             noise = Piecewise([(0, 0.5), (1000, 0.25), (3000, 0.1)])
-            suited.update(n_envs=1, rollout_length=12, gamma=0.98)
+            suited.update(n_envs=1, rollout_length=12, gamma=0.98, gae_lambda=0.95)
             suited.update(learning_rate=rate, action_noise=noise)
         return suited
 
