@@ -153,7 +153,7 @@ def tables(records: list[dict[str, Any]]) -> dict[str, str]:
         if name in found:
             ratio = -min(_of("SHAC", found[name])) / OPTIMAL_COSTS[penalty, lead_time]
             row = excess.setdefault(penalty, {"Penalty": penalty})
-            row[f"Lead time {lead_time}"] = f"{ratio - 1:.2%}".replace("-", "−")
+            row[f"Lead time {lead_time}"] = f"{round(ratio - 1, 4) + 0.0:.2%}".replace("-", "−")
     return {
         "shac-gradient": table([_row(x, found[x]) for x in OWN_GRADIENT if x in found]),
         "shac-zipkin": table([*excess.values()]),

@@ -287,7 +287,7 @@ class _SHAC:
     action_noise: float | Schedule = ...
     """the standard deviation of exploration, in units of half the actions' range"""
     gae_lambda: float = ...
-    """below 1, the critic's targets mix in shorter horizons"""
+    """below 1, the critic's targets mix in shorter horizons, which steadies its slope"""
 
 @dataclass(kw_only=True, eq=False)
 class _TD3:
