@@ -9,7 +9,7 @@ import tfagents_lite as tfl
 from tests.agents.plants import OneShot, Pipe, Regulator
 from tfagents_lite.envs.tensor_batch import Departure
 from tfagents_lite.ops import Random
-from tfagents_lite.parts.models.journal import Journal, Steps
+from tfagents_lite.parts.models.journal import Journal, StepRuns
 
 SMALL = {"hidden": (), "seed": 0, "rollout_length": 6}
 
@@ -80,7 +80,7 @@ def test_a_journal_gives_each_step_with_the_earlier_actions_of_its_episode():
     for times in np.arange(16).reshape(4, 4):
         names = np.float32(times[:, None] + [1, 101])[..., None]
         first = np.float32([[time in own for own in firsts] for time in times])
-        journal.add(Steps(names, names, names, 0 * first, 1 + 0 * first), first)
+        journal.add(StepRuns(names, names, names, 0 * first, 1 + 0 * first), first)
     steps, drawn = journal.sample(Random(0, 0), 100, 3), set()
     for name, actions in zip(
         np.ravel(steps.states), np.reshape(steps.actions, (-1, 3)), strict=True

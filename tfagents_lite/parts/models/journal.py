@@ -12,7 +12,7 @@ from tfagents_lite.parts.state import Kind, Stateful, variable
 from tfagents_lite.system.limits import require_memory
 
 
-class Steps(NamedTuple):
+class StepRuns(NamedTuple):
     """Runs of consecutive steps, each `[T, N, ...]`."""
 
     states: tf.Tensor
@@ -45,7 +45,7 @@ class Journal(Stateful):
         """The steps that it holds."""
         return self._held() * self.n_envs
 
-    def add(self, steps: Steps, first: tf.Tensor) -> None:
+    def add(self, steps: StepRuns, first: tf.Tensor) -> None:
         """`steps.actions` are the steps' own alone."""
         flags = tf.stack([steps.terminated, steps.valid, first], -1)
         rows = tf.concat([steps.states, steps.actions, steps.outcomes, flags], -1)
@@ -54,12 +54,12 @@ class Journal(Stateful):
         self._rows.scatter_nd_update(places[..., None], rows)
         self._written.assign_add(rows.shape[0])
 
-    def latest(self, length: int) -> Steps:
+    def latest(self, length: int) -> StepRuns:
         """The last steps of each environment."""
         envs = tf.range(self.n_envs, dtype=tf.int64)
         return self._read(envs, tf.fill([self.n_envs], self._held() - length), length)
 
-    def sample(self, random: Random, count: int, length: int) -> Steps:
+    def sample(self, random: Random, count: int, length: int) -> StepRuns:
         """Runs from anywhere. They go on into the next episode, and after the newest step too."""
         envs, starts = (random.integers([count], n) for n in (self.n_envs, self._held()))
         return self._read(tf.cast(envs, tf.int64), tf.cast(starts, tf.int64), length)
@@ -70,7 +70,7 @@ class Journal(Stateful):
     def _places(self, envs: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         return tf.cast(envs * self.length + positions % self.length, tf.int32)
 
-    def _read(self, envs: tf.Tensor, starts: tf.Tensor, length: int) -> Steps:
+    def _read(self, envs: tf.Tensor, starts: tf.Tensor, length: int) -> StepRuns:
         """`starts` count from the oldest step."""
         lags, held = self._lags, self._held()
         ages = (starts + tf.range(-lags, length, dtype=tf.int64)[:, None]) % tf.maximum(held, 1)
@@ -82,4 +82,4 @@ class Journal(Stateful):
             is_same_episode *= continues[start + 1 : start + 1 + length]
             taken.append(is_same_episode * actions[start : start + length])
         flags = terminated[lags:, :, 0], valid[lags:, :, 0]
-        return Steps(states[lags:], tf.concat(taken, -1), outcomes[lags:], *flags)
+        return StepRuns(states[lags:], tf.concat(taken, -1), outcomes[lags:], *flags)

@@ -15,7 +15,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.ops.loops import Metrics
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.models.ensemble import Ensemble
-from tfagents_lite.parts.models.journal import Journal, Steps
+from tfagents_lite.parts.models.journal import Journal, StepRuns
 from tfagents_lite.parts.models.model import Actor, Model, Update, scan
 from tfagents_lite.parts.normalizers import Moments
 from tfagents_lite.parts.part import Owner
@@ -154,14 +154,14 @@ class LearntModel(Model):
         n_envs = self.part_context.settings["n_envs"]
         return Journal(n_envs, capacity, self._widths, self.dead_time)
 
-    def store(self, rollout: Rollout, journal: Journal) -> Steps:
+    def store(self, rollout: Rollout, journal: Journal) -> StepRuns:
         """Write a rollout to a journal."""
         states, following = _joined(rollout.observations), _joined(rollout.next_observations)
         outcomes = [following - states, rollout.raw_rewards[..., None]]
         outcomes += [rollout.costs] if self.part_context.cost_keys else []
         known = tf.where(rollout.valid[..., None] > 0, tf.concat(outcomes, -1), 0.0)
         flags = rollout.terminated, rollout.valid
-        steps = Steps(states, self.amounts(rollout.actions), known, *flags)
+        steps = StepRuns(states, self.amounts(rollout.actions), known, *flags)
         journal.add(steps, rollout.first)
         return steps
 
@@ -174,7 +174,7 @@ class LearntModel(Model):
 
         def update(_: tf.Tensor) -> Metrics:
             drawn = self.journal.sample(self.part_context.random(), members * ROWS, 1)
-            steps = Steps(*(tf.reshape(x, [members, ROWS, *x.shape[2:]]) for x in drawn))
+            steps = StepRuns(*(tf.reshape(x, [members, ROWS, *x.shape[2:]]) for x in drawn))
             inputs, targets = self._inputs(steps.states, steps.actions), self._targets(steps)
             with tf.GradientTape() as tape:
                 losses = self._ensemble.losses(inputs, targets, steps.terminated, weights)
@@ -184,7 +184,7 @@ class LearntModel(Model):
 
         return ops.repeat(update, updates)
 
-    def errors(self, steps: Steps) -> Metrics:
+    def errors(self, steps: StepRuns) -> Metrics:
         """Mean absolute errors, in standard deviations of the fields' changes and the rewards."""
         errors, width = tf.abs(self._residuals(steps)[0]), self._widths[0]
         found = tf.reduce_mean(errors[..., :width], -1), errors[..., width]
@@ -192,11 +192,11 @@ class LearntModel(Model):
             name: ops.weighted_mean(x, steps.valid) for name, x in zip(ERRORS, found, strict=True)
         }
 
-    def sample(self) -> Steps:
+    def sample(self) -> StepRuns:
         """The starts of `batch_size` windows."""
         return self.journal.sample(self.part_context.random(), self._windows, self.horizon)
 
-    def unroll(self, actor: Actor, start: Steps, caution: Any = None) -> Rollout:
+    def unroll(self, actor: Actor, start: StepRuns, caution: Any = None) -> Rollout:
         """The actor gets no noise. `terminated` is a probability, with a gradient, and `valid` the
         probability that the episode still lasts. `caution` replaces the setting."""
         context, (width, action, _) = self.part_context, self._widths
@@ -253,10 +253,10 @@ class LearntModel(Model):
     def _inputs(self, states: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         return tf.concat([_standardised(states, self._states), 2.0 * actions], -1)
 
-    def _targets(self, steps: Steps) -> tf.Tensor:
+    def _targets(self, steps: StepRuns) -> tf.Tensor:
         return _standardised(steps.outcomes, self._outcomes)
 
-    def _residuals(self, steps: Steps) -> tuple[tf.Tensor, tf.Tensor]:
+    def _residuals(self, steps: StepRuns) -> tuple[tf.Tensor, tf.Tensor]:
         """What the ensemble's mean leaves unexplained of real steps, and the noise it expected."""
         targets = self._targets(steps)
         members = self._ensemble(to_rows(self._inputs(steps.states, steps.actions)))

@@ -9,15 +9,15 @@ AIM = 0.9  # of the seconds, so that the last simulations end in time to count
 FEWEST = 2  # simulations that a decision begins with, however slow the one before was
 
 
-class OutOfTime(Exception):
+class SearchOver(Exception):
     """Ends a search, which answers with the best that it has found."""
 
 
-class Budget:
+class Allowance:
     """Its clock starts as it is made. The decision `before` tells how long a simulation takes."""
 
     def __init__(
-        self, simulations: int | None, seconds: float | None, before: Budget | None
+        self, simulations: int | None, seconds: float | None, before: Allowance | None
     ) -> None:
         self._simulations, self._seconds = simulations or math.inf, seconds or math.inf
         self._start = self._latest = time.perf_counter()
@@ -43,4 +43,4 @@ class Budget:
 
     def check_clock(self) -> None:
         if time.perf_counter() - self._start > self._seconds:
-            raise OutOfTime
+            raise SearchOver

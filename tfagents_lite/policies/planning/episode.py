@@ -17,11 +17,11 @@ from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, SettingError
 from tfagents_lite.policies.planning import halving, search, sequences
 from tfagents_lite.policies.planning.answers import Answers
-from tfagents_lite.policies.planning.budget import Budget
+from tfagents_lite.policies.planning.budget import Allowance
 from tfagents_lite.policies.planning.futures import Futures, futures_of, require_permission
 from tfagents_lite.policies.planning.guides import guide_for
 from tfagents_lite.policies.planning.options import Options
-from tfagents_lite.policies.planning.rollouts import Decision, Rollouts
+from tfagents_lite.policies.planning.rollouts import Decision, Lookahead
 from tfagents_lite.policies.planning.simulators import GymnasiumPresent, Listed, Present, own
 
 if TYPE_CHECKING:
@@ -71,14 +71,14 @@ class Episode:
             spaces = types.SimpleNamespace(observation_space=observations, action_space=actions)
         self._guide = guide_for(method.policy, spaces, generator)
         self._options, self._memory = Options(spaces, generator), self._guide.blank()
-        self._plan, self._lessons = sequences.Plan(), search.Lessons()
-        self._budget: Budget | None = None
+        self._plan, self._lessons = sequences.ActionPlan(), search.GameFacts()
+        self._budget: Allowance | None = None
         self._shares_arrays = True
 
     def decide(self, env: Any, observation: Any, mask: Any, copy: int = 0) -> Any:
         """`copy` is the place in a batch of TensorFlow environments."""
         method, guide, before = self._method, self._guide, self._memory
-        self._budget = Budget(method.simulations, method.seconds, self._budget)
+        self._budget = Allowance(method.simulations, method.seconds, self._budget)
         (action,), after = guide.act(Listed([(observation, mask)]), guide.branched(before))
         means = guide, self._options, self._budget, method.horizon, self._generator
         decision = Decision(observation, mask, action, before, after, *means)
@@ -95,7 +95,7 @@ class Episode:
         return own(action)
 
     def _alone(self, decision: Decision, present: Present) -> Any:
-        rollouts = Rollouts(decision, present)
+        rollouts = Lookahead(decision, present)
         if not self._lessons.has_chance:
             with contextlib.suppress(sequences.Chance):
                 action, self._plan = sequences.choose(rollouts, self._plan)

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.policies.planning.budget import OutOfTime
-from tfagents_lite.policies.planning.rollouts import Rollouts
+from tfagents_lite.policies.planning.budget import SearchOver
+from tfagents_lite.policies.planning.rollouts import Lookahead
 
 SELECTING = 0.6  # the share of the budget that finds the challenger
 FEWEST_FUTURES = 2  # for each candidate in the first round
@@ -22,13 +22,13 @@ NEEDED_ERRORS = 1.645  # standard errors by which it must win: a one-sided test 
 ROUNDING = 1e-6  # of a return
 
 
-def choose(rollouts: Rollouts) -> Any:
+def choose(rollouts: Lookahead) -> Any:
     decision = rollouts.decision
     candidates = decision.alternatives(_affordable(decision.budget.room(SELECTING)))
     if not candidates:
         return decision.action
     duels = [np.zeros((2, 0))]
-    with contextlib.suppress(OutOfTime):
+    with contextlib.suppress(SearchOver):
         challenger = _best_of(rollouts, candidates)
         # On new futures, because the best of many owes some of its lead to luck.
         for returns in _batches(rollouts, [decision.action, challenger], 1.0):
@@ -46,7 +46,7 @@ def is_gain(gains: np.ndarray) -> bool:
     return bool(gains.mean() > NEEDED_ERRORS * gains.std(ddof=1) / math.sqrt(len(gains)))
 
 
-def _best_of(rollouts: Rollouts, candidates: list[Any]) -> Any:
+def _best_of(rollouts: Lookahead, candidates: list[Any]) -> Any:
     alive, totals = np.arange(len(candidates)), np.zeros(len(candidates))
     rounds = _rounds(len(candidates))
     for index in range(1, rounds + 1):
@@ -57,7 +57,7 @@ def _best_of(rollouts: Rollouts, candidates: list[Any]) -> Any:
     return candidates[alive[0]]
 
 
-def _batches(rollouts: Rollouts, actions: Sequence[Any], share: float) -> Iterator[np.ndarray]:
+def _batches(rollouts: Lookahead, actions: Sequence[Any], share: float) -> Iterator[np.ndarray]:
     """Returns as `[action, future]`, until this share of the budget is spent."""
     most = max(rollouts.present.most_copies // len(actions), 1)
     while futures := min(rollouts.decision.budget.room(share) // len(actions), most):

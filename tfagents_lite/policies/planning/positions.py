@@ -11,7 +11,7 @@ from tfagents_lite.policies.planning.simulators import own
 from tfagents_lite.policies.players import mask_in
 
 
-class Position:
+class GameState:
     """`seat` is the mover's, or None once the game is over."""
 
     def __init__(self, future: Future, seats: Mapping[Any, int]) -> None:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.policies.planning.budget import Budget
+from tfagents_lite.policies.planning.budget import Allowance
 from tfagents_lite.policies.planning.guides import Guide
 from tfagents_lite.policies.planning.options import Options
-from tfagents_lite.policies.planning.simulators import Copies, Listed, Present
+from tfagents_lite.policies.planning.simulators import Branches, Listed, Present
 
 Script = Sequence[Any]  # the first actions of a rollout, at least one
 
@@ -25,10 +25,10 @@ class Then(enum.Enum):
     EXPLORE = enum.auto()
 
 
-class Played(NamedTuple):
+class Simulated(NamedTuple):
     returns: np.ndarray
     actions: list[list[Any]]  # of each rollout
-    copies: Copies
+    copies: Branches
 
 
 @dataclasses.dataclass
@@ -42,7 +42,7 @@ class Decision:
     memory_after: np.ndarray
     guide: Guide
     options: Options
-    budget: Budget
+    budget: Allowance
     horizon: int
     generator: np.random.Generator
 
@@ -59,7 +59,7 @@ class Decision:
         return self.generator.integers(2**62, size=count)
 
 
-class Rollouts:
+class Lookahead:
     def __init__(self, decision: Decision, present: Present) -> None:
         self.decision, self.present = decision, present
 
@@ -73,18 +73,18 @@ class Rollouts:
             returns.append(self._play(copies, copies.packed(some).repeat(futures, 0)).returns)
         return np.concatenate(returns).reshape(len(actions), futures)
 
-    def scripted(self, scripts: Sequence[Script], then: Then = Then.FOLLOW) -> Played:
+    def scripted(self, scripts: Sequence[Script], then: Then = Then.FOLLOW) -> Simulated:
         """One rollout for each script, with a record of its actions."""
         copies = self.present.copies(self.decision.seeds(len(scripts)))
         return self._play(copies, copies.packed([script[0] for script in scripts]), scripts, then)
 
     def _play(
         self,
-        copies: Copies,
+        copies: Branches,
         actions: np.ndarray,
         scripts: Sequence[Script] = (),
         then: Then = Then.FOLLOW,
-    ) -> Played:
+    ) -> Simulated:
         decision, guide = self.decision, self.decision.guide
         rows, returns = np.arange(len(actions)), np.zeros(len(actions))
         memories = guide.branched(decision.memory_after.repeat(len(rows), 0))
@@ -113,4 +113,4 @@ class Rollouts:
                     (here,) = copies.seen(rows[place : place + 1]).rows()
                     actions[place] = copies.packed([decision.options.other(usual, *here)])[0]
         decision.budget.spend(len(returns))
-        return Played(returns, taken, copies)
+        return Simulated(returns, taken, copies)

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.policies.planning.budget import OutOfTime
+from tfagents_lite.policies.planning.budget import SearchOver
 from tfagents_lite.policies.planning.futures import Futures
 from tfagents_lite.policies.planning.nodes import Node
-from tfagents_lite.policies.planning.positions import Position
+from tfagents_lite.policies.planning.positions import GameState
 from tfagents_lite.policies.planning.rollouts import Decision
 from tfagents_lite.policies.planning.simulators import Listed, key_of
 
@@ -30,7 +30,7 @@ HASTE = 0.999  # a discount for each move, so that a quick win beats a slow one
 
 
 @dataclasses.dataclass
-class Lessons:
+class GameFacts:
     """What simulations have shown of a game. PettingZoo declares none of it."""
 
     has_chance: bool = False  # or hidden information, which `resample` draws
@@ -47,7 +47,7 @@ class _Surprise(Exception):
 class _Walk:
     """One simulation, from the root to a new turn or to the game's end."""
 
-    position: Position
+    position: GameState
     memories: list[np.ndarray]  # by seat
     path: list[tuple[Node, int, list[float]]]  # the turn, the move, and what each seat got for it
     seat: Any = None  # of the new turn, or None at the end
@@ -56,23 +56,23 @@ class _Walk:
     sure: float = -math.inf  # what its mover is proven to get at least
 
 
-def choose(decision: Decision, futures: Futures, game: Any, lessons: Lessons) -> Any:
-    search = _Search(decision, futures, game, lessons)
-    with contextlib.suppress(OutOfTime):
+def choose(decision: Decision, futures: Futures, game: Any, lessons: GameFacts) -> Any:
+    search = _TreeSearch(decision, futures, game, lessons)
+    with contextlib.suppress(SearchOver):
         while decision.budget.room() and len(search.root.actions) > 1:
             try:
                 search.grow()
             except _Surprise:
-                search = _Search(decision, futures, game, lessons)
+                search = _TreeSearch(decision, futures, game, lessons)
     return search.root.actions[search.root.best_move()] if search.size else decision.action
 
 
-class _Search:
+class _TreeSearch:
     """Without chance, a turn is known by the moves that lead to it. With chance, it is known by
     what its mover has seen and done, so that nobody acts on what they cannot know.
     """
 
-    def __init__(self, decision: Decision, futures: Futures, game: Any, lessons: Lessons) -> None:
+    def __init__(self, decision: Decision, futures: Futures, game: Any, lessons: GameFacts) -> None:
         self._decision, self._futures, self._lessons = decision, futures, lessons
         self._guide, self._nodes, self.size = decision.guide, dict[Hashable, Node](), 0
         self._seats = {player: seat for seat, player in enumerate(game.possible_agents)}
@@ -100,7 +100,7 @@ class _Search:
 
     def _descend(self, seed: int) -> _Walk:
         self._decision.budget.check_clock()
-        position = Position(self._futures.draw(seed), self._seats)
+        position = GameState(self._futures.draw(seed), self._seats)
         walk, node = _Walk(position, self._memories[:], []), self.root
         lessons = self._lessons
         weight = EXPLORATION if self._has_values and lessons.is_zero_sum else EXPLORATION_BY_PLAY
@@ -152,7 +152,7 @@ class _Search:
         position = walk.position
         for index, move in enumerate(order[:PROBES]):
             if index:
-                position = Position(self._futures.draw(0), self._seats)
+                position = GameState(self._futures.draw(0), self._seats)
                 for earlier, taken, _ in walk.path:
                     position.move(earlier.actions[taken])
             paid = position.move(node.actions[move])[node.seat]

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.policies.planning.budget import OutOfTime
+from tfagents_lite.policies.planning.budget import SearchOver
 from tfagents_lite.policies.planning.halving import ROUNDING
-from tfagents_lite.policies.planning.rollouts import Rollouts, Script, Then
+from tfagents_lite.policies.planning.rollouts import Lookahead, Script, Then
 from tfagents_lite.policies.planning.simulators import key_of
 
 WAVE = 32  # sequences that are tried together
@@ -27,7 +27,7 @@ class Chance(Exception):
     """A simulation has drawn a random number, so that no single one tells a return."""
 
 
-class Plan(NamedTuple):
+class ActionPlan(NamedTuple):
     """The actions that are left, which hold only if the next observation is the expected one."""
 
     actions: Script = ()
@@ -39,24 +39,24 @@ class _Found(NamedTuple):
     actions: Script
 
 
-def choose(rollouts: Rollouts, plan: Plan) -> tuple[Any, Plan]:
+def choose(rollouts: Lookahead, plan: ActionPlan) -> tuple[Any, ActionPlan]:
     """The action, and the plan for the next decision. Raises `Chance`."""
     decision = rollouts.decision
     is_on_course = plan.actions and plan.expected == key_of(decision.observation)
     kept = [plan.actions] if is_on_course else []
-    search = _Search(rollouts)
-    with contextlib.suppress(OutOfTime):
+    search = _SequenceSearch(rollouts)
+    with contextlib.suppress(SearchOver):
         search.run(kept)
     first, *rest = search.best[0].actions if search.best else [*kept, [decision.action]][0]
     if not rest:
-        return first, Plan()
+        return first, ActionPlan()
     copies, row = rollouts.present.copies(decision.seeds(1)), np.arange(1)
     copies.step(row, copies.packed([first]))
-    return first, Plan(rest, key_of(copies.seen(row).rows()[0][0]))
+    return first, ActionPlan(rest, key_of(copies.seen(row).rows()[0][0]))
 
 
-class _Search:
-    def __init__(self, rollouts: Rollouts) -> None:
+class _SequenceSearch:
+    def __init__(self, rollouts: Lookahead) -> None:
         self._rollouts, self._decision = rollouts, rollouts.decision
         self.best: list[_Found] = []
 

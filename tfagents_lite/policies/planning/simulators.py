@@ -38,7 +38,7 @@ class Seen(Protocol):
         """By a rule without memory."""
 
 
-class Copies(Protocol):
+class Branches(Protocol):
     """`rows` are the copies whose episodes go on."""
 
     def packed(self, actions: Sequence[Any]) -> np.ndarray: ...
@@ -59,7 +59,7 @@ class Present(Protocol):
 
     most_copies: int
 
-    def copies(self, seeds: np.ndarray) -> Copies:
+    def copies(self, seeds: np.ndarray) -> Branches:
         """One for each seed, which fixes its future."""
 
 
@@ -103,7 +103,7 @@ class GymnasiumPresent:
     def __init__(self, futures: Futures, has_mask: bool) -> None:
         self._futures, self._has_mask = futures, has_mask
 
-    def copies(self, seeds: np.ndarray) -> Copies:
+    def copies(self, seeds: np.ndarray) -> Branches:
         return _GymnasiumCopies(self._futures, seeds, self._has_mask)
 
 

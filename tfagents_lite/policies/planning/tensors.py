@@ -15,7 +15,7 @@ from tfagents_lite.errors import EnvError
 from tfagents_lite.ops import Random
 from tfagents_lite.policies import batching
 from tfagents_lite.policies.planning.answers import Answers
-from tfagents_lite.policies.planning.simulators import Blocks, Copies, Rule, Seen, own
+from tfagents_lite.policies.planning.simulators import Blocks, Branches, Rule, Seen, own
 from tfagents_lite.programs.compiling import Call, Compiler, NotCompilable
 from tfagents_lite.programs.keys import Itself, key_of
 from tfagents_lite.spaces import tree
@@ -134,7 +134,7 @@ class TensorPresent:
         values = sum(part.size for part in tf.nest.flatten(state))
         self.most_copies = max([SIZES[0], *(n for n in SIZES if n * values <= MOST_STATE_VALUES)])
 
-    def copies(self, seeds: np.ndarray) -> Copies:
+    def copies(self, seeds: np.ndarray) -> Branches:
         return _TensorCopies(self, seeds)
 
 
