@@ -116,6 +116,13 @@ def another(function: Any) -> Any:
         ) from error
 
 
+def own_action(action: Any) -> Any:
+    """An environment may edit its action in place, and a rule may use one array again."""
+    if isinstance(action, int | np.generic):
+        return action
+    return action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
+
+
 def mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
     is_observed = isinstance(observation, Mapping) and MASK_KEY in observation
     return (observation if is_observed else info).get(MASK_KEY)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import types
 from typing import Any
 
@@ -70,7 +69,7 @@ def chosen(
                     actions.append(policy(observation, action_mask=mask))
                 else:
                     player.see(0, observation, {} if mask is None else {MASK_KEY: mask})
-                    actions.append(_kept(player.act()[0]))
+                    actions.append(players.own_action(player.act()[0]))
                 if recalls and is_recurrent(policy):
                     memories.append(policy._state[0].copy())
         leaves = columns.split(codec.actions.space, actions, "The policy's actions", bounded=True)
@@ -108,10 +107,6 @@ def learnt_from(policy: Any, steps: Steps, seed: int) -> witness.LearntFrom:
 
 def is_recurrent(policy: Any) -> bool:
     return isinstance(policy, Policy) and policy._program.state_size > 0
-
-
-def _kept(action: Any) -> Any:
-    return action if np.isscalar(action) else copy.deepcopy(action)  # a policy may reuse its array
 
 
 def hides_memory(policy: Any, steps: Steps, seed: int) -> bool:

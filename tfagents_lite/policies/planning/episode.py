@@ -22,7 +22,8 @@ from tfagents_lite.policies.planning.futures import Futures, futures_of, require
 from tfagents_lite.policies.planning.guides import guide_for
 from tfagents_lite.policies.planning.options import Options
 from tfagents_lite.policies.planning.rollouts import Decision, Lookahead
-from tfagents_lite.policies.planning.simulators import GymnasiumPresent, Listed, Present, own
+from tfagents_lite.policies.planning.simulators import GymnasiumPresent, Listed, Present
+from tfagents_lite.policies.players import own_action
 
 if TYPE_CHECKING:
     from tfagents_lite.envs.as_gymnasium import Copies
@@ -92,7 +93,7 @@ class Episode:
                 env, lambda futures: self._alone(decision, GymnasiumPresent(futures, has_mask))
             )
         self._memory = after
-        return own(action)
+        return own_action(action)
 
     def _alone(self, decision: Decision, present: Present) -> Any:
         rollouts = Lookahead(decision, present)

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfagents_lite.policies.planning.simulators import Seen, objects, own
-from tfagents_lite.policies.players import another, asker, player_maker
+from tfagents_lite.policies.planning.simulators import Seen, objects
+from tfagents_lite.policies.players import another, asker, own_action, player_maker
 from tfagents_lite.policies.policy import Policy, draw_noise, in_pieces, most_rows
 from tfagents_lite.spaces.observations import MASK_KEY
 
@@ -99,7 +99,7 @@ class _RuleGuide:
         if not self.has_memory:
             return seen.answered(functools.partial(self._ask, self._rule)), memories
         asked = zip(memories, seen.rows(), strict=True)
-        return seen.packed([own(self._ask(rule, *row)) for rule, row in asked]), memories
+        return seen.packed([own_action(self._ask(rule, *row)) for rule, row in asked]), memories
 
     def views(self, seen: Seen, memories: np.ndarray) -> dict[str, np.ndarray]:
         return {}

@@ -7,8 +7,7 @@ from typing import Any
 
 from tfagents_lite.envs.info import number
 from tfagents_lite.policies.planning.futures import Future
-from tfagents_lite.policies.planning.simulators import own
-from tfagents_lite.policies.players import mask_in
+from tfagents_lite.policies.players import mask_in, own_action
 
 
 class GameState:
@@ -28,7 +27,7 @@ class GameState:
     def move(self, action: Any) -> list[float]:
         """Gives what each seat is paid for it."""
         game, paid = self._game, [0.0] * len(self._seats)
-        game.step(own(action))
+        game.step(own_action(action))
         while True:
             for player, reward in game.rewards.items():
                 if reward:

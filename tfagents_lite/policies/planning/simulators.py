@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Protocol
@@ -13,7 +12,7 @@ from tfagents_lite.envs import steering
 from tfagents_lite.envs.info import number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.policies.planning.futures import Futures
-from tfagents_lite.policies.players import mask_in
+from tfagents_lite.policies.players import mask_in, own_action
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import Codec
 
@@ -84,7 +83,7 @@ class Listed:
         return objects(actions)
 
     def answered(self, rule: Rule) -> np.ndarray:
-        return objects([own(rule(*row)) for row in self._rows])
+        return objects([own_action(rule(*row)) for row in self._rows])
 
     def _write(self, codec: Codec) -> Blocks:
         blocks = codec.empty(len(self._rows))
@@ -123,7 +122,9 @@ class _GymnasiumCopies:
     def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, ended = [], []
         for row, action in zip(rows.tolist(), actions, strict=True):
-            observation, reward, terminated, cut, info = self._copies[row].env.step(own(action))
+            observation, reward, terminated, cut, info = self._copies[row].env.step(
+                own_action(action)
+            )
             masks = self._mask_methods[row]
             mask = masks() if masks else mask_in(observation, info)
             if mask is not None and not self._has_mask:
@@ -146,13 +147,6 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 def objects(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
-
-
-def own(action: Any) -> Any:
-    """An environment may edit its action in place, and a rule may use one array again."""
-    if isinstance(action, int | np.generic):
-        return action
-    return action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
 
 
 def key_of(value: Any) -> Hashable:

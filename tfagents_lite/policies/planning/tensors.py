@@ -15,7 +15,8 @@ from tfagents_lite.errors import EnvError
 from tfagents_lite.ops import Random
 from tfagents_lite.policies import batching
 from tfagents_lite.policies.planning.answers import Answers
-from tfagents_lite.policies.planning.simulators import Blocks, Branches, Rule, Seen, own
+from tfagents_lite.policies.planning.simulators import Blocks, Branches, Rule, Seen
+from tfagents_lite.policies.players import own_action
 from tfagents_lite.programs.compiling import Call, Compiler, NotCompilable
 from tfagents_lite.programs.keys import Itself, key_of
 from tfagents_lite.spaces import tree
@@ -194,7 +195,7 @@ class _Batched:
 
     def answered(self, rule: Rule) -> np.ndarray:
         def ask(chosen: Any) -> np.ndarray:
-            return self.packed([own(rule(*row)) for row in self.rows(chosen)])
+            return self.packed([own_action(rule(*row)) for row in self.rows(chosen)])
 
         parts = self._leaves if self._masks is None else [*self._leaves, self._masks]
         flat = [np.ascontiguousarray(x.reshape(len(x), -1)).view(np.uint8) for x in parts]
