@@ -74,7 +74,8 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
         is_learnt = self.model == "learnt"
         self.dynamics = parts.LearntModel(self) if is_learnt else parts.EnvironmentModel(self)
         self.network = self.make_network(action=self.actions.width)
-        self.critic = self.make_network(value=1)
+        # Otherwise the policy seeks out states where the critic extrapolates, and values diverge.
+        self.critic = self.make_network(value=1, layer_norm=is_learnt or None)
         self._scale = parts.ValueScale(self, [self.critic.get_layer("value_head")])
         self._critic_updater = parts.Updater(self, self.critic)
 

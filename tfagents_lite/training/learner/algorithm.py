@@ -91,12 +91,14 @@ class Algorithm(AgentSettings):
         """The width of the parameters that `distribution` takes."""
         return sum(self.actions.sizes) + 2 * self.actions.continuous
 
-    def make_network(self, **heads: int) -> keras.Model:
+    def make_network(self, *, layer_norm: bool | None = None, **heads: int) -> keras.Model:
         """A model that fits the observations and settings, and returns a dict of linear heads.
 
-        The layer of the head `q` is named "q_head".
+        The layer of the head `q` is named "q_head". `layer_norm` replaces the setting.
         """
-        return self.part_context.trunks().model(heads)
+        trunks = self.part_context.trunks()
+        trunks.layer_norm = trunks.layer_norm if layer_norm is None else layer_norm
+        return trunks.model(heads)
 
     def make_critics(
         self, count: int = 1, outputs: int = 1, width: int = 0, batch_norm: bool = False
