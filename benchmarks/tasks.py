@@ -81,6 +81,10 @@ def make(name: str, **options: Any) -> gymnasium.Env:
         from benchmarks.decisions.heating import Heating
 
         return Heating(float(name.removeprefix("heating/")))
+    if name.startswith("decisions/"):  # as one vector, for the peers
+        from benchmarks.decisions import PROBLEMS
+
+        return wrappers.FlattenObservation(PROBLEMS[name.removeprefix("decisions/")]())
     if name.startswith("MiniGrid-"):
         from minigrid.wrappers import ImgObsWrapper
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -55,6 +55,9 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Saturation, pa
         help="stop a rollout's epochs once the KL to the old policy passes 1.5 times this",
         check=checks.optional(checks.number(above=True)),
     )
+
+    # With a value for each state the critic has little bias, so more of the noise can go.
+    tabular_defaults: ClassVar[Mapping[str, Any]] = {"gae_lambda": 0.8}
 
     @classmethod
     def suited_to(cls, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
         if settings["model"] == "learnt":
             rate = Linear(3e-3, 3e-4, budget) if budget else InverseTime(3e-3, 1500)
             noise = Piecewise([(0, 0.5), (1000, 0.25), (3000, 0.1)])
-            suited.update(n_envs=1, rollout_length=12, gamma=0.98, gae_lambda=0.95)
+            suited.update(n_envs=1, rollout_length=20, gamma=0.98, gae_lambda=0.95)
             suited.update(learning_rate=rate, action_noise=noise)
         return suited
 

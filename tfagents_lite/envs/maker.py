@@ -110,6 +110,12 @@ class EnvMaker:
             return None
         return self.instance.num_envs if isinstance(self.instance, VectorEnv) else self.seats
 
+    @property
+    def is_tabular(self) -> bool:
+        env = self.first_product()
+        space = getattr(env, "single_observation_space", getattr(env, "observation_space", None))
+        return isinstance(space, gymnasium.spaces.Discrete)
+
     def require(self) -> None:
         if self.factory is None and self.instance is None:
             raise EnvError(

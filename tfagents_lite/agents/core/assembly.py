@@ -72,7 +72,7 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     check_needs(cls, values, origin.overrides)
     kind = external.ExternalMaker if external.is_external(env) else EnvMaker
     maker = kind(env, values["env_kwargs"], values["wrappers"])
-    task = TaskFacts(bool(maker.game), maker.fixed_size, is_tensor=bool(maker.tensor_env))
+    task = TaskFacts(bool(maker.game), maker.fixed_size, bool(maker.tensor_env), maker.is_tabular)
     values = defaults(cls, given, task)
     if maker.fixed_size not in (None, values["n_envs"]):
         raise SettingError(

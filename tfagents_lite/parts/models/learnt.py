@@ -69,7 +69,7 @@ class LearntModel(Model):
         count=True,
     )
     batch_size: int = setting(
-        default=32, help="imagined windows in an update of the policy", check=checks.integer()
+        default=20, help="imagined windows in an update of the policy", check=checks.integer()
     )
     buffer_size: int = setting(
         default=100_000, help="steps that are kept, over all environments", check=checks.integer()

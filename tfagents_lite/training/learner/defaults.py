@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import secrets
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from tfagents_lite import optimizers
 from tfagents_lite.parts.models.model import Model
@@ -36,10 +36,14 @@ class TaskFacts:
     is_game: bool = False
     n_envs: int | None = None  # if the user's object holds a number of its own
     is_tensor: bool = False
+    is_tabular: bool = False  # whether an observation is one of a few states
 
 
 class Defaulting(Configurable):
     """Where an algorithm has its say."""
+
+    tabular_defaults: ClassVar[Values] = {}
+    """Optional: the defaults where the observation is a `Discrete`, and the agent has no memory."""
 
     @classmethod
     def sized_for(cls, budget: int, given: Collection[str]) -> dict[str, Any]:
@@ -61,6 +65,8 @@ def defaults(cls: type[Defaulting], given: Values, task: TaskFacts) -> dict[str,
 
     if Model in included_parts(cls) and values["model"] is None:
         values["model"] = "environment" if task.is_tensor else "learnt"
+    if task.is_tabular and not values.get("recurrent"):
+        prefer(cls.tabular_defaults)
     if values["budget"]:
         prefer(check_values(cls, cls.sized_for(values["budget"], given)))
     if any(issubclass(part, Replay) for part in included_parts(cls)):
