@@ -22,7 +22,7 @@ from benchmarks.runner.tables import grouped, table
 
 Score = dict[str, float]
 LOG_NOISE = 0.25  # on the logged rule's actions, in units of half their range
-LARGER = {"model_hidden": (200, 200, 200), "hidden": (128, 128), "dead_time": 0}
+LARGER = {"model_hidden": (128, 128, 128), "hidden": (128, 128), "dead_time": 0}
 
 
 class Task(NamedTuple):
@@ -104,7 +104,7 @@ LEARNT = {
 TASKS = OWN_GRADIENT | ZIPKIN | LEARNT
 
 
-def runs(seeds: int = 3, first_seed: int = 700) -> list[dict[str, Any]]:
+def runs(seeds: int = 3, first_seed: int = 800) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     for name, task in TASKS.items():
         for agent, reference in {**task.references, "SHAC": 0}.items():

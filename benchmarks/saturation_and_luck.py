@@ -18,10 +18,8 @@ TASKS: dict[str, tuple[Any, int]] = {
     "wide_orders": (WideOrders, 100_000),
     "lost_sales": (LostSales, 500_000),
 }
-VARIANTS: dict[str, dict[str, Any]] = {
-    "Defaults": {},
-    "Without": {"shared_luck": False, "bound_weight": 0.0, "action_decay": 0.0, "std_speed": 1.0},
-}
+WIDE = {"initial_std": 0.6, "std_speed": 1.0, "bound_weight": 0.0, "action_decay": 0.0}
+VARIANTS: dict[str, dict[str, Any]] = {"Defaults": {}, "Without": {**WIDE, "shared_luck": False}}
 RULE, PEER = "Rule", "SB3"
 PEER_SETTINGS = {"normalize": True, "gamma": 0.99, "n_envs": 8, "n_steps": 256}
 
@@ -52,7 +50,9 @@ def _score(env: Any, policy: Any) -> float:
     """A mean return; for lost sales, the percentage by which the cost is over the optimum."""
     if env is LostSales:
         return 100 * (env().exact_cost(policy) / OPTIMAL_COSTS[9, 4] - 1)
-    return training.score(lambda observation, *_: policy(observation), env(), len(EPISODES))["score"]
+    return training.score(lambda observation, *_: policy(observation), env(), len(EPISODES))[
+        "score"
+    ]
 
 
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:

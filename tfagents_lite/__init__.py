@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
     from tfagents_lite.experiments import compare, estimate, plot_runs, solve, tune, tune_rule
+    from tfagents_lite.policies.baseline.loading import load_policy
     from tfagents_lite.policies.collecting import collect
     from tfagents_lite.policies.evaluating import evaluate
-    from tfagents_lite.policies.exported import load_policy
     from tfagents_lite.policies.planning.planner import Planner
     from tfagents_lite.policies.recording import record
     from tfagents_lite.settings import checks
@@ -94,7 +94,7 @@ _HOMES = {
     "collect": "policies.collecting",
     "evaluate": "policies.evaluating",
     "load": "agents",
-    "load_policy": "policies.exported",
+    "load_policy": "policies.baseline.loading",
     "record": "policies.recording",
     "setting": "settings.declaring",
     "tune_rule": "experiments",

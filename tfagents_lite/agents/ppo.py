@@ -12,7 +12,7 @@ from tfagents_lite.agents.core.agent import Agent
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.ops import Noise
 from tfagents_lite.parts import Metrics, Observations
-from tfagents_lite.schedules import InverseTime, Linear, Piecewise, Schedule
+from tfagents_lite.schedules import InverseTime, Piecewise, Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
 
@@ -34,11 +34,12 @@ class PPO(Agent, include=(parts.Returns, parts.ActorCritic, parts.Saturation, pa
     normalize_rewards: bool = True
     shared_luck: bool = True
     entropy_weight: float | Schedule = InverseTime(0.02, 100_000)
-    initial_std: float = 0.6
-    std_speed: float = 5.0
+    # Wider noise drives the mean past what a system can do, where all actions are alike.
+    initial_std: float = 0.3
+    std_speed: float = 3.0
     bound_weight: float = 1.0
-    # It is needed while the noise is wide, and later holds back actions that belong at a bound.
-    action_decay: float | Schedule = Linear(0.3, 0.0, 25_000)
+    # Once the noise is narrow, a little leads back from there, and more would hold actions back.
+    action_decay: float | Schedule = InverseTime(0.3, 10_000)
     epochs: int = setting(
         default=10, help="passes over each rollout", check=checks.integer(), search=[3, 6, 10]
     )

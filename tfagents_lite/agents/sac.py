@@ -227,6 +227,7 @@ class SAC(Agent, include=(parts.Replay, parts.ActionNoise, parts.Quantiles)):
 
     def _policy(self, observations: Observations, **options: Any) -> ops.SoftPolicy:
         parameters = self.forward(self.network, observations, **options)["policy"]
+        parameters = self.with_prior(parameters, observations)
         shape = self.actions.sizes, self.actions.continuous
         return ops.SoftPolicy(parameters, *shape, self.action_mask(observations))
 

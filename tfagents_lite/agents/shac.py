@@ -47,6 +47,11 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
         help="the standard deviation of exploration, in units of half the actions' range",
         check=checks.rate(),
     )
+    action_decay: float | Schedule = setting(
+        default=InverseTime(0.02, 30_000),
+        help="penalty on an action's distance from 0, to lead it back from where it does nothing",
+        check=checks.rate(),
+    )
     gae_lambda: float = setting(
         default=0.6,
         help="below 1, the critic's targets mix in shorter horizons, which steadies its slope",
@@ -67,7 +72,7 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
             rate = Linear(3e-3, 3e-4, budget) if budget else InverseTime(3e-3, 1500)
             noise = Piecewise([(0, 0.5), (1000, 0.25), (3000, 0.1)])
             suited.update(n_envs=1, rollout_length=20, gamma=0.98, gae_lambda=0.95)
-            suited.update(learning_rate=rate, action_noise=noise)
+            suited.update(learning_rate=rate, action_noise=noise, action_decay=0.0)
         return suited
 
     def build(self) -> None:
@@ -129,7 +134,9 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
             raw = self.forward(self.network, seen, training=True)["action"]
             # Deep in tanh's tails no gradient is left to come back by.
             excess = tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - 3.0)), -1)
-            loss = 0.01 * window.mean(excess) - tf.reduce_mean(returns * window.first)
+            effort = tf.reduce_sum(tf.square(tf.tanh(raw) - self.dynamics.idle), -1)
+            penalty = window.mean(0.01 * excess + self.current(self.action_decay) * effort)
+            loss = penalty - tf.reduce_mean(returns * window.first)
         norm = self.minimize(tape, loss)
 
         returns = window.returns(values, self.gamma, gae_lambda=self.gae_lambda)

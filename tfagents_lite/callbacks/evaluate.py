@@ -15,10 +15,10 @@ from tfagents_lite.callbacks.callback import Callback
 from tfagents_lite.data.layout import reductions
 from tfagents_lite.envs.info import number
 from tfagents_lite.errors import SettingError
+from tfagents_lite.policies.baseline.guided import AnyPolicy
 from tfagents_lite.policies.episodes import Episodes
 from tfagents_lite.policies.players import is_agent, playable
 from tfagents_lite.policies.playing import check_opponent
-from tfagents_lite.policies.policy import Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.settings import checks
 from tfagents_lite.system import files, seeding
@@ -139,7 +139,7 @@ class Evaluate(Callback):
             if self._stop_at is not None and rank[1] >= self._sign * self._stop_at:
                 self.agent.stop_training = True
 
-    def _play(self, policy: Policy | None = None) -> Evaluation:
+    def _play(self, policy: AnyPolicy | None = None) -> Evaluation:
         """Of the agent's policy, or of another."""
         # Not a seed that a user would type, so that the best is not chosen on the final test.
         own = seeding.derive(self.agent.seed, seeding.Stream.EVALUATION)

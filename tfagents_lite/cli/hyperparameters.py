@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tfagents_lite.agents.core.agent import Agent
 
 _READERS = {
-    **dict.fromkeys(("network", "optimizer"), values.named),
+    **dict.fromkeys(("baseline", "network", "optimizer"), values.named),
     "info_keys": values.info_keys,
     "wrappers": values.wrappers,
 }
@@ -49,8 +49,8 @@ def parse_with_settings(
                 owners.setdefault(name, []).append(cls)
     line.heading = (
         "Settings. A rate also takes linear:START,END,STEPS, the same for exponential and cosine,\n"
-        "inverse_time:START,STEPS or piecewise:STEP,VALUE,STEP,VALUE,... A network, an optimizer\n"
-        "or a wrapper may be given as module:name"
+        "inverse_time:START,STEPS or piecewise:STEP,VALUE,STEP,VALUE,... A network, an optimizer,\n"
+        "a baseline or a wrapper may be given as module:name"
     )
     for name, having in owners.items():
         _define(line, name, having, len(having) == len(shown))

@@ -29,6 +29,9 @@ def find(text: str) -> Path:
 def define_flags(line: parsing.CommandLine) -> None:
     line.text("imports", None, "modules that define the agent's class or register its layers")
     line.text("network", None, "module:name of one that the file lacks", values.imported)
+    line.text(
+        "baseline", None, "the rule that it builds on: module:name, or an export", values.named
+    )
 
 
 def open_named(line: parsing.CommandLine, text: str, env: str | None, **overrides: Any) -> Agent:
@@ -36,7 +39,7 @@ def open_named(line: parsing.CommandLine, text: str, env: str | None, **override
     path = find(text)
     for module in values.names(line["imports"]):
         values.imported(f"{module}:__name__")
-    return agents.load(path, env, **overrides, **line.given("network"))
+    return agents.load(path, env, **overrides, **line.given("network", "baseline"))
 
 
 def require_env(agent: Agent) -> None:

@@ -117,6 +117,8 @@ class Plan:
     seed: int
     noise_size: int
     shares_luck: bool = False  # within each group of `SIBLINGS` copies
+    rule: Any = None  # the baseline, as a `Rule`
+    radius: float = 0.0  # of the trust region around it, for episodes that begin now
 
     @property
     def steps(self) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from gymnasium import spaces
 
 from tfagents_lite.data import ordering
 from tfagents_lite.errors import EnvError
-from tfagents_lite.spaces import batches, columns, tree
+from tfagents_lite.spaces import batches, columns, unpacking
 from tfagents_lite.spaces.observations import Codec
 
 # What a row is. After LOST, nobody logged what the step led to. FINAL is an observation alone.
@@ -69,48 +68,16 @@ class Steps:
 
     def read_observations(self, rows: Any) -> Any:
         """In the form and types of the observation space."""
-        codec, leaves = self.codec, {}
-        paths = (path for path, _ in tree.leaves(codec.input_space, ""))
-        for path, field in zip(paths, codec.fields, strict=True):
-            leaves[path] = field.read(self.observations[field.block][rows, field.columns])
-        wanted = tree.leaves(codec.observation_space, "")
-        if held := [leaf for leaf in wanted if leaf[0] not in leaves]:
-            leaves |= zip(dict(held), self._mask_parts(rows, [*dict(held).values()]), strict=True)
-        return columns.join(codec.observation_space, [leaves[path] for path, _ in wanted])
+        return unpacking.observations(self.codec, [block[rows] for block in self.observations])
 
     def read_masks(self, rows: Any) -> Any:
         """With picks, a list of masks as long as their sets."""
-        codec, floats = self.codec, self.observations[0]
-        masks = floats[rows, codec.mask_columns].astype(np.int8)
-        if not any(codec.actions.picks):
-            return masks
-        pairs = zip(masks, floats[rows], strict=True)
-        return [mask[codec.actions.places(codec.counts(row))] for mask, row in pairs]
+        return unpacking.masks(self.codec, self.observations[0][rows])
 
     def resized(self, codec: Codec) -> Steps:
         """In the layout of a codec that has at least as much room."""
         blocks = [*codec.relay(self.observations, self.codec)]
         return dataclasses.replace(self, codec=codec, observations=blocks)
-
-    def _mask_parts(self, rows: Any, parts: list[Any]) -> list[Any]:
-        """The masks as members of these spaces, of which a `Sequence` is as long as its set."""
-        codec, masks = self.codec, self.read_masks(rows)
-        if isinstance(masks, np.ndarray):
-            pieces = np.split(masks, np.cumsum([np.prod(x.shape, dtype=int) for x in parts]), 1)
-            return [
-                x.reshape(-1, *p.shape).astype(p.dtype) for x, p in zip(pieces, parts, strict=False)
-            ]
-        found: list[Any] = [[] for _ in parts]
-        for mask, row in zip(masks, self.observations[0][rows], strict=True):
-            counts = itertools.compress(codec.counts(row), codec.actions.picks)
-            sizes = [
-                next(counts) if x.shape is None else np.prod(x.shape, dtype=int) for x in parts
-            ]
-            for column, piece in zip(
-                found, np.split(mask, np.cumsum(sizes[:-1], dtype=int)), strict=True
-            ):
-                column.append(piece)
-        return found
 
     def read_actions(self, rows: Any) -> Any:
         return columns.join(self.codec.actions.space, [leaf[rows] for leaf in self.actions])

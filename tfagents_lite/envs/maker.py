@@ -147,6 +147,15 @@ class EnvMaker:
                 return self  # a simulator that allows one instance, which training has
             raise
 
+    def in_gymnasium(self) -> EnvMaker:
+        """For what must step a TensorFlow environment from Python. It keeps its name."""
+        if not self.tensor_env:
+            return self
+        other = EnvMaker(self.tensor_env.as_gymnasium)
+        other.name, other.env_id, other.kwargs = self.name, self.env_id, self.kwargs
+        other._env, other._wrappers = self._env, self._wrappers
+        return other
+
     def renewed(self) -> EnvMaker:
         """A maker of one new environment, with all that `agent.envs` has called and set."""
         other = EnvMaker(self._env, self.kwargs, self._wrappers)

@@ -22,11 +22,13 @@ from tfagents_lite.parts.normalizers import RewardScaler
 from tfagents_lite.parts.settings import Settings
 from tfagents_lite.parts.state import Stateful, variable
 from tfagents_lite.schedules import Schedule
+from tfagents_lite.spaces import tensors
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations
 from tfagents_lite.system import seeding
 
 HISTOGRAM_SIZE = 1024
+HEAD_START = 3.0  # of the logit of a baseline's option
 
 # (observations, state=, ends=) -> outputs, among them the "state" after each step
 Step = Callable[..., dict[str, tf.Tensor]]
@@ -98,13 +100,21 @@ class Context:
         actions, mask = self.codec.actions, self.encoder.mask(observations)
         shape = actions.sizes, actions.continuous
         return ActionDistribution(
-            parameters,
+            self.with_prior(parameters, observations),
             *shape,
             mask=mask,
             usage=actions.usage,
             floor=floor,
             varying=any(actions.picks),
         )
+
+    def with_prior(self, parameters: tf.Tensor, observations: Observations) -> tf.Tensor:
+        """Parameters that begin with logits, which under a baseline lean to its options."""
+        if not (self.codec.advice and self.codec.actions.sizes):
+            return parameters
+        flags = tensors.advised(self.codec, observations[0])
+        rest = 0.0 * tf.stop_gradient(parameters[..., sum(self.codec.actions.sizes) :])
+        return parameters + HEAD_START * tf.concat([*flags, *[rest] * bool(rest.shape[-1])], -1)
 
     def current(self, rate: Any) -> tf.Tensor:
         if isinstance(rate, Schedule):

@@ -18,7 +18,7 @@ from tfagents_lite.networks.inputs import Input
 from tfagents_lite.ops.shapes import to_rows
 from tfagents_lite.parts.normalizers import ADVICE, Background, Moments
 from tfagents_lite.parts.state import Stateful
-from tfagents_lite.spaces import sets, tensors
+from tfagents_lite.spaces import advice, sets, tensors
 from tfagents_lite.spaces.fields import Field
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.spaces.tensors import Observations, encode_field, one_hot
@@ -134,7 +134,8 @@ class FieldEncoder(Stateful):
 class Encoder(FieldEncoder):
     """Gives one tensor for a plain space, and a dict for a nested one or one with sets.
 
-    A set's rows share their statistics, to which only those that are present contribute.
+    A set's rows share their statistics, to which only those that are present contribute. A
+    baseline's action is one more field, and where it picks a row, one more feature of each row.
     """
 
     def __init__(
@@ -144,6 +145,10 @@ class Encoder(FieldEncoder):
         self._codec, self._reading = codec, threading.local()
         tables = [table for table in codec.tables.values() if table.features]
         self._rows = {x.key: FieldEncoder(x.features, normalize, n_envs) for x in tables}
+        # Of the trust region. It is averaged and shipped with the weights that learnt under it.
+        self.radius = (
+            keras.Variable(0.0, dtype="float32", trainable=False) if codec.advice else None
+        )
 
     @property
     def codec(self) -> Codec:
@@ -168,7 +173,7 @@ class Encoder(FieldEncoder):
         return self._width + sum(x._width * tables[k].capacity for k, x in self._rows.items())
 
     def named_state(self) -> Mapping[str, Any]:
-        return {**super().named_state(), "rows": self._rows}
+        return {**super().named_state(), "rows": self._rows, "radius": self.radius}
 
     def inputs(self, extra: Mapping[str, int], names_rows: bool = False) -> Any:
         """The description of what `__call__` returns, given extra vectors of these widths.
@@ -178,11 +183,14 @@ class Encoder(FieldEncoder):
         options = sets.discrete_options(self.codec.actions)
         can_name = any(options) and not any(self.codec.actions.picks)
         added = [(key, Input((width,))) for key, width in extra.items()]
+        if self.codec.advice:
+            width = self._advice(tf.zeros([1, self.codec.float_width])).shape[1]
+            added.append((advice.KEY, Input((width,))))
         for field in self.codec.sets:
             first, *edges = field.tables
             for table in field.tables:
                 if table.features:
-                    shape, graph = (None, self._rows[table.key]._width), field.key * len(edges)
+                    shape, graph = (None, self._row_width(table.key)), field.key * len(edges)
                     is_named = can_name and table is first and (names_rows or table.is_padded)
                     named_by = options if is_named else ()
                     rows = Input(shape, is_set=table is first, graph=graph, named_by=named_by)
@@ -199,23 +207,27 @@ class Encoder(FieldEncoder):
         """Inputs with all leading dimensions merged into one."""
         blocks = [*map(to_rows, observations)]
         encoded = self.encode(blocks, self.raw) | {key: to_rows(x) for key, x in extra.items()}
+        if self.codec.advice:
+            encoded[advice.KEY] = self._advice(blocks[0])
         for field in self.codec.sets:
             for table in field.tables:
                 rows, present = tensors.rows(self.codec, table, blocks[0])
                 encoded[f"{table.key}_present"], shape = present, [-1, table.capacity]
                 if own := self._rows.get(table.key):
                     raw = [x.key for x in table.features if table.key in self.raw]
-                    parts = own.encode([rows], raw).values()
+                    parts = [*own.encode([rows], raw).values()]
+                    parts += self._advised_rows(table.key, blocks[0])
                     flat = tf.concat(
                         [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in parts], 1
                     )
-                    encoded[table.key] = tf.reshape(flat, [*shape, own._width]) * present[..., None]
+                    width = self._row_width(table.key)
+                    encoded[table.key] = tf.reshape(flat, [*shape, width]) * present[..., None]
                 if table is not field.tables[0]:
                     encoded[f"{field.key}_links"] = tf.reshape(rows[:, -2:], [*shape, 2])
         return self._arrange(encoded)
 
     def mask(self, observations: Observations) -> tf.Tensor | None:
-        return tensors.mask(self.codec, observations[0])
+        return tensors.permitted(self.codec, observations[0])
 
     def tie(self, *keys: str) -> None:
         """Give two fields of one shape the same centre and statistics."""
@@ -234,6 +246,26 @@ class Encoder(FieldEncoder):
 
     def warnings(self) -> Iterator[tuple[str, str]]:
         return itertools.chain(super().warnings(), *(x.warnings() for x in self._rows.values()))
+
+    def _row_width(self, key: str) -> int:
+        picks = self.codec.actions.picks if self.codec.advice else []
+        return self._rows[key]._width + picks.count(key)
+
+    def _advice(self, floats: tf.Tensor) -> tf.Tensor:
+        """The baseline's choices but for picks, its amounts, and the trust region."""
+        codec, actions = self.codec, self.codec.actions
+        assert codec.advice
+        own = floats[:, codec.advice.columns]
+        choices = zip(tensors.advised(codec, floats), actions.picks, strict=True)
+        amounts = tf.clip_by_value(own[:, len(actions.sizes) : actions.width], -CLIP, CLIP)
+        plain = [flags for flags, table in choices if not table]
+        return tf.concat([*plain, *[amounts] * bool(actions.continuous), own[:, advice.RADIUS]], 1)
+
+    def _advised_rows(self, key: str, floats: tf.Tensor) -> list[tf.Tensor]:
+        if not self.codec.advice:
+            return []
+        choices = zip(tensors.advised(self.codec, floats), self.codec.actions.picks, strict=True)
+        return [tf.reshape(flags, [-1, 1]) for flags, table in choices if table == key]
 
     def _arrange(self, inputs: dict[str, Any]) -> Any:
         return inputs if self.codec.is_nested or len(inputs) > 1 else inputs.popitem()[1]

@@ -62,6 +62,8 @@ def signature(codec: Codec, state_size: int, noise_size: int) -> Signature:
             add(f"{table.key}/count", (), "int32")
     if codec.mask_source:
         inputs["action_mask"] = (sum(codec.actions.mask_sizes),), "float32"
+    for leaf in codec.actions.leaves if codec.advice else ():
+        inputs[advice_name(codec, leaf)] = leaf.space.shape, "int32" if leaf.integral else "float32"
     if state_size:
         inputs["state"] = (state_size,), "float32"
     if noise_size:
@@ -93,6 +95,11 @@ def output_name(codec: Codec, leaf: ActionLeaf) -> str:
     return "action" if leaf.space is codec.actions.space else f"action_{leaf.key}"
 
 
+def advice_name(codec: Codec, leaf: ActionLeaf) -> str:
+    """Of the input that takes this part of a baseline's action."""
+    return f"baseline_{output_name(codec, leaf).lower()}"
+
+
 def onnx_output(name: str) -> str:
     """In ONNX, an output cannot have the name of an input."""
     return "next_state" if name == "state" else name
@@ -104,12 +111,8 @@ def spell_fingerprints(learnt_from: np.ndarray) -> str | None:
     return base64.b64encode(learnt_from.astype("<u8").tobytes()).decode()
 
 
-def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Policy:
-    """An exported policy, to be called like `agent.policy()`. `seed` seeds its exploration.
-
-    A `.tflite` or `.onnx` file runs without TensorFlow. A SavedModel folder is a program: load only
-    your own.
-    """
+def open_export(path: str | os.PathLike[str], seed: int | None = None) -> tuple[Policy, Any]:
+    """The policy, and what the file holds of the baseline that it needs, if it needs one."""
     source = local_path(path)
     source.stat()
     try:
@@ -127,7 +130,18 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Pol
     except Exception as error:
         raise LoadError(f"{path} is not a usable exported policy: {first_line(error)}") from error
     program = _Exported(path, codec, run, any_batch, state_size, noise_size, explores)
-    return Policy(codec, program, NO_WEIGHTS, explores, np.random.default_rng(seed), learnt_from)
+    policy = Policy(codec, program, NO_WEIGHTS, explores, np.random.default_rng(seed), learnt_from)
+    return policy, description.get("baseline")
+
+
+def load_alone(path: str | os.PathLike[str], seed: int | None = None) -> Policy:
+    policy, needed = open_export(path, seed)
+    if needed:
+        raise LoadError(
+            f"{path} builds on a rule, and a file holds no code. Open it with "
+            "tfl.load_policy(path, baseline=rule)."
+        )
+    return policy
 
 
 @dataclasses.dataclass
@@ -166,6 +180,9 @@ class _Exported:
                 )
         values = [*_raw_values(codec, blocks)]
         values += [blocks[0][:, codec.mask_columns]] * bool(codec.mask_source)
+        if fitted.advice:
+            advised = blocks[0][:, fitted.advice.columns]
+            values += [leaf.decode(advised) for leaf in codec.actions.leaves]
         values += [state] * bool(self.state_size)
         if self.noise_size:  # a row of zeros asks for the greedy action
             values.append(noise if noise.size else np.zeros((rows, self.noise_size)))

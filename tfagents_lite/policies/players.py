@@ -15,7 +15,7 @@ import numpy as np
 
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, SettingError, first_line
-from tfagents_lite.policies.exported import load_policy
+from tfagents_lite.policies.exported import load_alone
 from tfagents_lite.policies.policy import Actor, Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.policies.simulator import Simulator
@@ -31,7 +31,7 @@ class Evaluable(Protocol):
 
     def evaluate(self, *arguments: Any, **options: Any) -> Evaluation: ...
 
-    def policy(self, explore: bool = False) -> Policy: ...
+    def policy(self, explore: bool = False) -> Any: ...
 
     def _simulator(self, env: Any, env_kwargs: Any = None, wrappers: Any = None) -> Simulator: ...
 
@@ -76,7 +76,7 @@ def playable(policy: Any, explore: bool = False, role: str = "policy") -> Any:
     if is_planner(policy) or (isinstance(policy, str) and policy == "random"):
         return policy
     if isinstance(policy, str | os.PathLike) and os.path.exists(os.path.expanduser(policy)):
-        return load_policy(policy)
+        return load_alone(policy)
     if not callable(policy) or isinstance(policy, type):
         raise SettingError(
             f"{role} must be an agent, a planner, an exported policy or its path, a function of "
@@ -244,6 +244,18 @@ class _RandomPlayer:
     @functools.cached_property
     def _codec(self) -> ActionCodec:
         return ActionCodec(self._space)
+
+
+def random_rule(spaces: Any, seed: int) -> Callable[[Any, Any], Any]:
+    """Random play as a function of an observation and its mask. `spaces` has the two spaces."""
+    player = _RandomPlayer(spaces, 1)
+    player.begin(seed)
+
+    def at_random(observation: Any, mask: Any) -> Any:
+        player.see(0, observation, {MASK_KEY: mask})
+        return player.act()[0]
+
+    return at_random
 
 
 def _own_copy(space: Any, seed: int) -> Any:

@@ -79,7 +79,7 @@ class Policy:
         if rows is None:
             self._state = None
         elif self._state is not None and np.size(rows):
-            self._state[_chosen_rows(np.asarray(rows), len(self._state))] = 0
+            self._state[chosen_rows(np.asarray(rows), len(self._state))] = 0
 
     def __deepcopy__(self, memo: Any) -> Policy:
         other = self._anew(self._explore, self._generator)
@@ -124,7 +124,7 @@ def most_rows(codec: Codec) -> int:
     return max(MOST_BATCH_VALUES // width, 1)
 
 
-def _chosen_rows(rows: np.ndarray, count: int) -> np.ndarray:
+def chosen_rows(rows: np.ndarray, count: int) -> np.ndarray:
     are_flags = rows.size == count and np.isin(rows, (0, 1)).all()
     is_distinct = rows.dtype.kind in "iu" and np.unique(rows).size == rows.size
     are_indices = is_distinct and -count <= rows.min() <= rows.max() < count

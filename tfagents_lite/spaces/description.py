@@ -117,6 +117,7 @@ def describe_codec(codec: Codec) -> dict[str, Any]:
         "max_action_bound": codec.actions.max_bound,
         "centre": codec.centre,
         **({"items": codec.items, "capacities": codec.capacities} if codec.sets else {}),
+        **({"has_baseline": True} if codec.advice else {}),
     }
 
 
@@ -132,7 +133,7 @@ def rebuild_codec(description: dict[str, Any]) -> Codec:
     codec = codec.resized(room)
     codec.actions.set_scale(float(description.get("max_action_bound", FIRST_MAX_BOUND)))
     codec.set_centre(description.get("centre", {}))
-    return codec
+    return codec.with_advice() if description.get("has_baseline") else codec
 
 
 def reconcile(ours: Codec, theirs: Codec) -> str | None:

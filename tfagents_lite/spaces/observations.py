@@ -13,6 +13,7 @@ from gymnasium import spaces
 from tfagents_lite.errors import EnvError
 from tfagents_lite.spaces import sets, tree
 from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces.advice import Advice
 from tfagents_lite.spaces.fields import Field, place
 from tfagents_lite.spaces.sets import Outgrown, SetField
 
@@ -26,7 +27,8 @@ class Codec:
     `mask_source` is None, "info", "observation" or "method". The float32 block ends with the sets
     and the mask. Its layout never changes: `resized` makes another, and `relay` moves rows to it.
     Numbers too large for float32 to tell apart are stored less a centre, which `settle` fixes.
-    `items` names a padded table that is to be taken as a set.
+    `items` names a padded table that is to be taken as a set. With a baseline rule, its `advice`
+    lies before the sets, and whoever asks the rule fills it in.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Codec:
         is_alike = is_flat and all(field.kind == "continuous" for field in self.fields)
         self._keys = [path[0] for path, _ in leaves if is_alike]
         self._shapes = [field.shape for field in self.fields]
+        self.advice: Advice | None = None
         self._centre: list[dict[str, list[float]]] = []  # empty until settled; layouts share it
         self._lay_out()
         for field in self.leaves:
@@ -75,7 +78,9 @@ class Codec:
         self.actions.lay_out(self.capacities)
         fixed = [field for field in self.fields if field.kind != "set"]
         self.leaves = fixed + [field for table in self.tables.values() for field in table.fields]
-        floats = [*(field for field in fixed if not field.is_bytes), *self.sets]
+        floats = [field for field in fixed if not field.is_bytes]
+        self._plain_width = place(floats, 0)
+        floats += [*filter(None, [self.advice]), *self.sets]
         start = place(floats, 0)
         for field in self.sets:
             field.place_tables()
@@ -98,6 +103,12 @@ class Codec:
         other.mask_source = "info" if add_masks else self.mask_source
         other._lay_out()
         return other
+
+    def with_advice(self) -> Codec:
+        """The encoding of the same environment, for an agent that builds on a rule."""
+        other = copy.copy(self)
+        other.advice = Advice(self.actions)
+        return other.resized({})
 
     def with_items(self, items: str | None) -> Codec:
         """The encoding of the same environment, in which this padded table is a set."""
@@ -244,7 +255,7 @@ class Codec:
             values = [observation[key] for key in self._keys]
             if [value.shape for value in values] != self._shapes:
                 return False
-            np.concatenate(values, None, out=row[: self.mask_columns.start])
+            np.concatenate(values, None, out=row[: self._plain_width])
         except (AttributeError, IndexError, KeyError, TypeError):
             return False
         return True

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.spaces.actions import ActionLeaf
+from tfagents_lite.spaces.advice import CODES, IS_FREE
 from tfagents_lite.spaces.declared import Position
 from tfagents_lite.spaces.fields import Field
 from tfagents_lite.spaces.observations import Codec
@@ -22,7 +23,11 @@ LEAN = 2.0**-10
 
 
 def pack(
-    codec: Codec, leaves: Sequence[tf.Tensor], mask: tf.Tensor | None, has_float64: bool = True
+    codec: Codec,
+    leaves: Sequence[tf.Tensor],
+    mask: tf.Tensor | None,
+    has_float64: bool = True,
+    advice: tf.Tensor | None = None,
 ) -> Observations:
     """Blocks from one batch of values per field.
 
@@ -45,6 +50,7 @@ def pack(
             rows = tf.concat([stored(x, next(given), "float32") for x in table.fields], -1)
             tables.append(tf.cast(next(given), tf.float32)[:, None])
             tables.append(tf.reshape(rows, [-1, table.capacity * table.width]))
+    parts[0] += [] if advice is None else [advice]
     parts[0] += tables if mask is None else [*tables, tf.cast(mask, tf.float32)]
     return tuple(tf.concat(part, -1) for part in parts)
 
@@ -66,6 +72,26 @@ def mask(codec: Codec, floats: tf.Tensor) -> tf.Tensor | None:
         count = _count(codec.tables[key], floats) if key else 0 * floats[..., :1] + size
         exists.append(_below(size, tf.maximum(count, 1.0)))
     return tf.concat(exists, -1) if masks is None else tf.concat(exists, -1) * masks
+
+
+def advised(codec: Codec, floats: tf.Tensor) -> list[tf.Tensor]:
+    """For each discrete choice, a flag for each option: 1 for the one that the baseline takes."""
+    assert codec.advice
+    codes = floats[..., codec.advice.columns][..., CODES]
+    return [
+        tf.cast(tf.equal(codes[..., i : i + 1], np.arange(size, dtype=np.float32)), tf.float32)
+        for i, size in enumerate(codec.actions.sizes)
+    ]
+
+
+def permitted(codec: Codec, floats: tf.Tensor) -> tf.Tensor | None:
+    """As `mask`, but at a step that must follow the baseline, only its options."""
+    legal, choices = mask(codec, floats), len(codec.actions.mask_sizes)
+    if not (codec.advice and choices):
+        return legal
+    is_free = floats[..., codec.advice.columns][..., IS_FREE]
+    allowed = tf.maximum(tf.concat(advised(codec, floats)[:choices], -1), is_free)
+    return allowed if legal is None else legal * allowed
 
 
 def rows(codec: Codec, table: Table, floats: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -123,6 +149,18 @@ def decode_leaf(leaf: ActionLeaf, codes: tf.Tensor) -> tf.Tensor:
     values = values * _float32(leaf.radius) + _float32(leaf.center)
     values = tf.minimum(tf.maximum(values, low), high)
     return tf.cast(tf.round(values), tf.int32) if leaf.integral else values
+
+
+def encode_leaf(leaf: ActionLeaf, actions: tf.Tensor) -> tf.Tensor:
+    """The inverse of `decode_leaf`."""
+    values = tf.cast(actions, tf.float32)
+    if isinstance(leaf.space, Position):
+        return values[:, :1] * float(leaf.space.nvec[1]) + values[:, 1:]
+    if leaf.sizes:
+        values -= _float32(leaf.low)
+    else:
+        values = (values - _float32(leaf.center)) / _float32(np.where(leaf.radius, leaf.radius, 1))
+    return tf.reshape(values, [-1, leaf.low.size])
 
 
 def decode_amount(leaf: ActionLeaf, amounts: tf.Tensor) -> tf.Tensor:

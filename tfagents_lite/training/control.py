@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 
@@ -10,7 +11,7 @@ import numpy as np
 from tfagents_lite.envs.players import games
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.training import trials
-from tfagents_lite.training.controllers import curiosity
+from tfagents_lite.training.controllers import curiosity, trust_region
 from tfagents_lite.training.controllers.multiplier import Multiplier
 from tfagents_lite.training.controllers.shipping import (
     FEWEST,
@@ -36,6 +37,8 @@ class Control:
         period = self._state.shipping.period
         if self._state.curiosity.under(self._runtime.agent.curiosity).is_open:
             period = min(period, curiosity.PERIOD)
+        if self._runtime.rule:
+            period = min(period, trust_region.PERIOD)
         return period - self._runtime.steps % period
 
     def review(self, before: int) -> None:
@@ -45,6 +48,8 @@ class Control:
             self._update_shipping()
         if now // curiosity.PERIOD > before // curiosity.PERIOD:
             self._update_curiosity()
+        if self._runtime.rule and now // trust_region.PERIOD > before // trust_region.PERIOD:
+            self._update_trust_region(now - max(trust_region.PERIOD, self._runtime.plan.steps))
 
     @property
     def _episodes(self) -> Columns:
@@ -68,11 +73,20 @@ class Control:
             if weight := state.curiosity.weight:
                 self._logged.extend({"steps": runtime.steps, "curiosity": weight})
 
+    def _update_trust_region(self, since: int) -> None:
+        runtime, radius = self._runtime, self._runtime.context.encoder.radius
+        assert radius is not None
+        wanted = trust_region.update(runtime.plan.radius, trials.record(runtime, since))
+        if wanted != runtime.plan.radius:
+            with uninterrupted():
+                radius.assign(wanted)
+                runtime.apply_controllers()
+
     def _update_shipping(self) -> None:
         runtime, state, now = self._runtime, self._state, self._runtime.steps
         limits, shipping = runtime.agent.limits, state.shipping
         has_ema = any(updater.averages() for updater in runtime.context.updaters)
-        if runtime.agent.shipped == "latest" or (has_ema and not limits):
+        if runtime.agent.shipped == "latest" or (has_ema and not (limits or runtime.rule)):
             state.shipping = Shipping(shipping.since, now)
             if limits:
                 self._steer(limits, runtime.emitter.layout.read())
@@ -85,7 +99,21 @@ class Control:
             evidence = RecentReturns(
                 *(self._episodes.column(x, -MOST) for x in ("steps", "return"))
             )
-        state.shipping = shipping.update(live, now, evidence)
+        if runtime.rule:
+            state.shipping = self._keep_to_rule(shipping.update(live, now), shipping.sampled)
+        else:
+            state.shipping = shipping.update(live, now, evidence)
+
+    def _keep_to_rule(self, shipping: Shipping, before: int) -> Shipping:
+        """Users get the baseline until the average has beaten it."""
+        assert shipping.average is not None
+        ends, best = self._episodes.column("steps"), shipping.best
+        earlier = int(np.searchsorted(ends, before, "right"))
+        has_doubled = len(ends).bit_length() > earlier.bit_length()
+        if has_doubled and len(ends) >= trials.ENOUGH:
+            best = trials.against_rule(self._runtime, shipping, self._has_simulator)
+        best = self._runtime.emitter.as_rule(shipping.average) if best is None else best
+        return dataclasses.replace(shipping, best=best, holds=True)
 
     def _steer(self, limits: Mapping[str, float], weights: np.ndarray) -> Contest | None:
         """Update the multipliers if enough episodes have ended, and at times try these weights."""

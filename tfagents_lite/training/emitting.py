@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfagents_lite.policies import witness
+from tfagents_lite.policies.baseline.guided import AnyPolicy, BaselinePolicy
+from tfagents_lite.policies.baseline.rule import Advisor, Rule, trust
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.programs.compiling import Call
+from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.training.acting.actors import Acting
 from tfagents_lite.training.acting.choosing import Values, size_of
 from tfagents_lite.training.acting.views import Views
@@ -29,8 +33,10 @@ class Shipment(NamedTuple):
 class Emitter:
     """It looks at the variables on every call, and so notices weights that were set by hand."""
 
-    def __init__(self, recorder: Recorder, state: TrainingState, acting: Acting) -> None:
-        self._recorder, self._state = recorder, state
+    def __init__(
+        self, recorder: Recorder, state: TrainingState, acting: Acting, rule: Rule | None
+    ) -> None:
+        self._recorder, self._state, self._rule = recorder, state, rule
         self._shipment: Shipment | None = None
         self._is_learning = False
         self.renew(acting)
@@ -40,10 +46,10 @@ class Emitter:
         choosing = acting.choosing
         self._acting, self._agent = acting, choosing.agent
         self.layout = ModelWeights(choosing.agent, choosing.compiler)
-        self.views = Views(choosing, self.layout)
+        self.views = Views(choosing, self.layout, self._advise)
         self._stamps = functools.cache(self._compile_stamps)
         self._latest: tuple[Any, np.ndarray] | None = None  # with all that they followed from
-        self._policy: tuple[np.ndarray, Policy] | None = None
+        self._policy: tuple[np.ndarray, Policy, float] | None = None
 
     def weights(self) -> np.ndarray:
         """Those that users get now. It is the same array for as long as nothing changes."""
@@ -65,19 +71,30 @@ class Emitter:
         witness.note(self._recorder.learnt_from)
         return self.weights()
 
-    def policy(self, explore: bool, generator: np.random.Generator) -> Policy:
+    def policy(self, explore: bool, generator: np.random.Generator) -> AnyPolicy:
         weights = self.weights()
         if not (held := self._policy) or held[0] is not weights:
-            held = self._policy = weights, self.policy_of(weights)
+            held = self._policy = weights, self._own_policy(weights), self.trust_region(weights)
         policy = held[1]._anew(explore, generator)
         policy.learnt_from = self._recorder.learnt_from
-        return policy
+        return self.on_rule(policy, held[2])
 
-    def policy_of(self, weights: np.ndarray) -> Policy:
+    def policy_of(self, weights: np.ndarray) -> AnyPolicy:
         """The greedy policy of any weights in the layout of `ModelWeights`."""
-        policy = self._acting.policy(self.layout.values(weights))
-        policy._viewer = self.views.frozen(weights, policy._weights)
-        return policy
+        return self.on_rule(self._own_policy(weights), self.trust_region(weights))
+
+    def on_rule(self, policy: Policy, trust_region: float) -> AnyPolicy:
+        """What the network's own policy comes to, with the baseline if there is one."""
+        return BaselinePolicy(policy, self._rule, trust_region) if self._rule else policy
+
+    def trust_region(self, weights: np.ndarray) -> float:
+        return float(weights[self.layout.radius].sum())
+
+    def as_rule(self, weights: np.ndarray) -> np.ndarray:
+        """The same weights, with no room to depart from the baseline."""
+        weights = weights.copy()
+        weights[self.layout.radius] = 0
+        return weights
 
     def values(self) -> Values:
         """Each variable that a policy may read, with the value that users get."""
@@ -98,6 +115,16 @@ class Emitter:
         """Users get these until learning goes on, or the variables are changed."""
         self._shipment, self._is_learning = Shipment(weights, self._stamp()[0]), False
         self._latest = None
+
+    def _own_policy(self, weights: np.ndarray) -> Policy:
+        policy = self._acting.policy(self.layout.values(weights))
+        policy._viewer = self.views.frozen(weights, policy._weights)
+        return policy
+
+    def _advise(self, weights: np.ndarray, codec: Codec, blocks: Sequence[np.ndarray]) -> None:
+        if self._rule:
+            Advisor(self._rule).advise_all(codec, blocks)
+            trust(codec, blocks[0], self.trust_region(weights), True)
 
     def _stamp(self) -> tuple[bytes, bytes]:
         """Hashes of the models' weights, and of whatever else acting reads."""

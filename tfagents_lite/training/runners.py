@@ -85,6 +85,7 @@ class HostRunner(Runner):
 
     def learn(self, rows: list[np.ndarray], interrupts: Interrupts) -> np.ndarray:
         """Update from one rollout and record it, while `interrupts` are held. Returns weights."""
+        self._runtime.sample_rule(rows)
         return self._record(rows, self._wait(interrupts, self._program, *rows))
 
     def _widen(self) -> None:
@@ -142,6 +143,7 @@ class OverlappedRunner(HostRunner):
                     self._widen()
                     self._restart = False  # the rollout ahead is the one that fits
                     rows, steps = self._ahead, runtime.steps + runtime.plan.steps
+                    runtime.sample_rule(rows)
                     update = learner.submit(self._program, *rows)
                     try:
                         with interrupts.released():

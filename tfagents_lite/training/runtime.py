@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfagents_lite import optimizers
-from tfagents_lite.data.layout import Layout, Plan
+from tfagents_lite.data.layout import FIRST, VALID, Layout, Plan, reductions
 from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
@@ -20,6 +20,8 @@ from tfagents_lite.networks.layers import trainable_flags
 from tfagents_lite.parts.exploration import Novelty
 from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.parts.state import State, find_state
+from tfagents_lite.policies.baseline.rule import Rule
+from tfagents_lite.policies.baseline.samples import RuleSample
 from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.system import seeding
@@ -27,7 +29,8 @@ from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.system.limits import require_memory
 from tfagents_lite.training.acting.actors import Acting
 from tfagents_lite.training.acting.choosing import Choosing
-from tfagents_lite.training.acting.self_play import PastCopies
+from tfagents_lite.training.acting.self_play import PastCopies, RuleOpponents
+from tfagents_lite.training.controllers import trust_region
 from tfagents_lite.training.controllers.multiplier import Multiplier
 from tfagents_lite.training.controllers.shipping import Shipping
 from tfagents_lite.training.controllers.state import TrainingState
@@ -38,7 +41,7 @@ from tfagents_lite.training.learner.compilers import compiler_for
 from tfagents_lite.training.learner.holdings import layers_in, models_of, state_of
 from tfagents_lite.training.reporting.recorder import Recorder
 from tfagents_lite.training.sources.local import LocalSource
-from tfagents_lite.training.sources.source import Source
+from tfagents_lite.training.sources.source import Opponents, Source
 from tfagents_lite.training.sources.tensor_collector import TensorCollector, attributes_of
 from tfagents_lite.training.sources.workers import WorkerPool
 
@@ -60,13 +63,18 @@ class Runtime:
         self.write_settings()
         self.acting = Acting(Choosing(agent, compiler_for(agent)))
         length, size = context.blueprint.rollout_length, agent.n_envs
-        layout = Layout(self.codec, agent.state_size, agent.info_keys, context.cost_keys)
+        self.rule = Rule(agent.baseline, self.codec, agent.seed) if self.codec.advice else None
+        self.rule_sample = RuleSample.empty(self.codec) if self.rule else None
+        measured = reductions(agent.info_keys) | (trust_region.MEASURES if self.rule else {})
+        layout = Layout(self.codec, agent.state_size, measured, context.cost_keys)
         noise, luck = self.acting.noise_size, context.blueprint.shares_luck
-        self.plan = Plan(maker.name, layout, length, range(size), size, agent.seed, noise, luck)
+        self.plan = Plan(
+            maker.name, layout, length, range(size), size, agent.seed, noise, luck, self.rule
+        )
         self._require_memory(self.plan)
         self.health = Health(lambda: agent.gamma, bool(context.cost_keys))
         self.recorder, self.warn = Recorder(self.plan), self.health.warn
-        self.emitter = Emitter(self.recorder, training, self.acting)
+        self.emitter = Emitter(self.recorder, training, self.acting, self.rule)
         self.metric_names: list[str] = []
         self.source = self._open(envs)
         self.generator = np.random.default_rng(
@@ -157,7 +165,7 @@ class Runtime:
             self.source.restart(self.steps)
 
     def apply_controllers(self) -> None:
-        """Bring the multipliers and the novelty bonus that learning sees up to date."""
+        """Bring the multipliers, the novelty bonus and the trust region to where they act."""
         context, training = self.context, self.training
         if keys := context.cost_keys:
             context.prices.assign([training.multipliers.get(k, Multiplier()).value for k in keys])
@@ -167,6 +175,22 @@ class Runtime:
             self.recompile()
         if context.novelty:
             context.novelty.weight.assign(weight)
+        held = context.encoder.radius
+        if held is not None and (radius := float(held.numpy())) != self.plan.radius:
+            self.plan = dataclasses.replace(self.plan, radius=radius)
+            self.source.renew(self.plan)
+
+    def sample_rule(self, rows: list[np.ndarray]) -> None:
+        """Keep a rollout's observations, until there are enough to know the baseline by."""
+        if (sample := self.rule_sample) and not sample.is_full:
+            outcomes = rows[0][:, 0, self.plan.layout.outcome]
+            is_real = outcomes[:, VALID] > 0
+            blocks = [block[is_real, 0] for block in self.plan.layout.observations(rows)]
+            self.rule_sample = sample.extended(self.codec, blocks, outcomes[is_real, FIRST] > 0)
+
+    def describe_rule(self) -> dict[str, Any] | None:
+        """For a file."""
+        return self.rule_sample.to_json(self.rule) if self.rule and self.rule_sample else None
 
     def start_from(self, weights: np.ndarray) -> None:
         """Learn on from these. What came before says nothing of the task or of the weights."""
@@ -233,7 +257,9 @@ class Runtime:
             return TensorCollector(plan, envs)
         if self.agent.workers:
             return WorkerPool(plan, maker, model_for, self.agent.settings)
-        past = PastCopies(lambda: self.acting) if maker.game == games.TURNS else None
+        past: Opponents | None = None
+        if maker.game == games.TURNS:
+            past = RuleOpponents(self.rule) if self.rule else PastCopies(lambda: self.acting)
         return LocalSource(plan, maker, envs, actor_for, past)
 
     def _require_memory(self, plan: Plan) -> None:

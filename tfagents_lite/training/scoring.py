@@ -8,9 +8,9 @@ from typing import Any
 
 from tfagents_lite.envs.maker import check_cases, episode_count
 from tfagents_lite.policies import video
+from tfagents_lite.policies.baseline.guided import AnyPolicy
 from tfagents_lite.policies.episodes import Episodes
 from tfagents_lite.policies.playing import play
-from tfagents_lite.policies.policy import Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.settings import checks
 from tfagents_lite.training.runtime import Runtime
@@ -20,7 +20,7 @@ from tfagents_lite.training.trials import known_costs
 
 def score(
     runtime: Runtime,
-    policy: Policy,
+    policy: AnyPolicy,
     env: Any = None,
     *,
     episodes: int | None = None,
@@ -50,7 +50,7 @@ def score(
 
 def film(
     runtime: Runtime,
-    policy: Policy,
+    policy: AnyPolicy,
     path: str | os.PathLike[str],
     env: Any,
     episodes: int | None,

@@ -8,13 +8,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tfagents_lite.envs.players import games
 from tfagents_lite.errors import EnvError, TrainingWarning, callers_level
 from tfagents_lite.evidence import TOLERANCE, allowance, judge_limit, significant
 from tfagents_lite.policies.episodes import MAX_TENSOR_COPIES, Episodes
 from tfagents_lite.policies.playing import play
 from tfagents_lite.policies.simulator import Simulator
 from tfagents_lite.system import seeding
-from tfagents_lite.training.controllers.shipping import FEWEST, Trial
+from tfagents_lite.training.controllers.shipping import FEWEST, MEMORY, Shipping, Trial
+from tfagents_lite.training.controllers.trust_region import TRUST_REGION, Record
 from tfagents_lite.training.reporting.history import INFO_PREFIX, tables
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.simulators import AgentSimulator, aside_from_training
@@ -22,6 +24,9 @@ from tfagents_lite.training.simulators import AgentSimulator, aside_from_trainin
 ENOUGH, MOST = 64, 4096  # episodes of a trial
 # The most episodes that trials play for each one of training: as it goes, and at its end.
 TRIAL_SHARE, FINAL_SHARE = 0.5, 0.25
+# Against a baseline: a trial's episodes for each one of training, and at most; the standard errors
+# by which new weights must win.
+RULE_SHARE, MOST_AGAINST_RULE, PROOF = 1 / 8, 128, 2.0
 OVER_LIMITS = "The agent is over its limits."
 UNPROVEN = "Too few episodes show that the agent keeps its limits."
 
@@ -51,10 +56,47 @@ def during_training(runtime: Runtime, weights: np.ndarray, trained: Trial) -> Tr
     return _play(runtime, AgentSimulator(runtime, runtime.maker), weights, count, [1])
 
 
+def record(runtime: Runtime, since: int) -> Record:
+    """Training's episodes with a baseline: the rule's latest, and the agent's after that step."""
+    episodes = tables(runtime.recorder.history)["episodes"]
+    if not len(episodes):
+        return Record(np.zeros(0), np.zeros(0))
+    returns, radii, ends = (
+        episodes.column(name, -MOST) for name in ("return", INFO_PREFIX + TRUST_REGION, "steps")
+    )
+    return Record.of(returns, radii, ends > since)
+
+
+def against_rule(runtime: Runtime, shipping: Shipping, has_simulator: bool) -> np.ndarray:
+    """The average if it beats the baseline, or else the best so far, unless the rule beats that."""
+    emitter, limits, new = runtime.emitter, runtime.agent.limits or {}, shipping.average
+    assert new is not None
+    rule = emitter.as_rule(new)
+    old = (
+        shipping.best if shipping.best is not None and emitter.trust_region(shipping.best) else rule
+    )
+    if not (emitter.trust_region(new) and has_simulator and aside_from_training(runtime)):
+        recent = record(runtime, int(shipping.sampled * (1 - MEMORY)))
+        return {1: new, 0: old, -1: rule}[recent.verdict()]
+    ends = tables(runtime.recorder.history)["episodes"].column("steps")
+    count = min(RULE_SHARE * np.searchsorted(ends, shipping.sampled, "right"), MOST_AGAINST_RULE)
+
+    def tried(weights: np.ndarray) -> Trial:
+        return _aside(runtime, weights, count, shipping.sampled)
+
+    of_rule, of_new = tried(rule), tried(new)
+    is_proven = of_new.improves_on(of_rule, limits, PROOF)
+    if old is rule or not (of_old := tried(old)).improves_on(of_rule, limits, 0.0):
+        return new if is_proven else rule
+    return new if is_proven and of_new.beats(of_old, limits) else old
+
+
 def conclude(runtime: Runtime, first_episode: int, has_simulator: bool) -> None:
     """After a `fit` or `interact` that ended well, whose episodes began with this one."""
     if has_simulator and runtime.training.shipping.rivals() and aside_from_training(runtime):
         _settle_dip(runtime)
+    if runtime.rule and runtime.agent.shipped == "best":
+        _settle_rule(runtime, has_simulator)
     ended = len(tables(runtime.recorder.history)["episodes"]) - first_episode
     if not (ended and (limits := runtime.agent.limits)):
         return
@@ -87,6 +129,21 @@ def _settle_dip(runtime: Runtime) -> None:
     shipping = dataclasses.replace(shipping, winner=max(scores, key=scores.__getitem__))
     runtime.training.shipping = shipping
     runtime.emitter.ship(shipping.choice(runtime.emitter.layout.read(), runtime.steps))
+
+
+def _settle_rule(runtime: Runtime, has_simulator: bool) -> None:
+    """Try the last average, once, however many fits end before the next."""
+    shipping = runtime.training.shipping
+    if not len(tables(runtime.recorder.history)["episodes"]):
+        runtime.warn(
+            "The agent still acts as its baseline, as no episode has ended.",
+            "It departs only once it has the rule's returns to compare with. Cut a task that never "
+            "ends into episodes, with a time limit or truncated=True.",
+        )
+    elif shipping.average is not None and shipping.settled is None:
+        settled = against_rule(runtime, shipping, has_simulator)
+        runtime.training.shipping = dataclasses.replace(shipping, settled=settled)
+        runtime.emitter.ship(settled)
 
 
 def _aside(runtime: Runtime, weights: np.ndarray, count: float, steps: int) -> Trial:
@@ -132,8 +189,10 @@ def _play(
     count += -count % MAX_TENSOR_COPIES if runtime.maker.tensor_env else 0  # one program for all
     longest = int(tables(runtime.recorder.history)["episodes"].column("length", -MOST).max())
     seed = seeding.derive(runtime.agent.seed, seeding.Stream.EVALUATION, *path)
+    is_duel = runtime.rule and runtime.maker.game == games.TURNS
+    opponent = runtime.emitter.policy_of(runtime.emitter.as_rule(weights)) if is_duel else None
     episodes = Episodes(
-        count, [seed], 4 * longest, (), limits=limits, known={*limits}, is_quiet=True
+        count, [seed], 4 * longest, (), opponent, limits=limits, known={*limits}, is_quiet=True
     )
     result = play(runtime.emitter.policy_of(weights), simulator, episodes)
     return Trial(runtime.steps, result.returns, result.costs)

@@ -15,7 +15,7 @@ from tfagents_lite.agents.core.training_envs import TrainingEnvs
 from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.envs.steering import OBSERVATION_STATISTICS
 from tfagents_lite.errors import SettingError
-from tfagents_lite.policies.policy import Policy
+from tfagents_lite.policies.baseline.guided import AnyPolicy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.policies.simulator import Simulator
 from tfagents_lite.policies.video import Video
@@ -234,7 +234,7 @@ class Agent(Algorithm):
         """What `act` gives for each row of a vector environment's observations, for its `step`."""
         return self._forgetful_policy(explore).act_batch(observations, action_masks=action_masks)
 
-    def policy(self, explore: bool = False) -> Policy:
+    def policy(self, explore: bool = False) -> AnyPolicy:
         """The policy as it is now, frozen: a callable like `act` with memory and `reset()`."""
         return self._runtime.emitter.policy(bool(explore), self._runtime.generator)
 
@@ -286,9 +286,11 @@ class Agent(Algorithm):
 
         `max_items` is the most rows that it takes in a set: by default at least 256.
         """
-        choosing, values = self._runtime.acting.choosing, self._runtime.emitter.values()
-        learnt_from = self._runtime.recorder.learnt_from
-        exporting.export(choosing, values, learnt_from, path, bool(explore), max_items)
+        runtime, emitter = self._runtime, self._runtime.emitter
+        subject = runtime.acting.choosing, emitter.values(), runtime.recorder.learnt_from
+        trust_region, sample = emitter.trust_region(emitter.weights()), runtime.describe_rule()
+        baseline = sample and {"trust_region": trust_region, "sample": sample}
+        exporting.export(*subject, path, bool(explore), max_items, baseline)
         if OBSERVATION_STATISTICS in self._runtime.maker.statistics_names:
             self._runtime.warn(
                 "An exported policy needs observations that have passed NormalizeObservation.",
@@ -355,8 +357,9 @@ class Agent(Algorithm):
             f"{type(self).__name__}({self._runtime.maker.name!r}{changed}) at step {self.steps:,}"
         )
 
-    def _forgetful_policy(self, explore: bool) -> Policy:
-        if self.state_size and (explore or not self.part_context.blueprint.state_is_noise):
+    def _forgetful_policy(self, explore: bool) -> AnyPolicy:
+        rule, is_noise = self._runtime.rule, self.part_context.blueprint.state_is_noise
+        if (self.state_size and (explore or not is_noise)) or (rule and rule.has_memory):
             self._runtime.warn(
                 "act() treats every observation as the first of an episode.",
                 "This agent has memory: play with policy = agent.policy().",

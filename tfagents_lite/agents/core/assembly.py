@@ -72,6 +72,8 @@ def assemble(agent: Algorithm, env: Any, given: Mapping[str, Any]) -> Runtime:
     check_needs(cls, values, origin.overrides)
     kind = external.ExternalMaker if external.is_external(env) else EnvMaker
     maker = kind(env, values["env_kwargs"], values["wrappers"])
+    if values["baseline"] is not None:  # a rule is Python code
+        maker = maker.in_gymnasium()
     task = TaskFacts(bool(maker.game), maker.fixed_size, bool(maker.tensor_env), maker.is_tabular)
     values = defaults(cls, given, task)
     if maker.fixed_size not in (None, values["n_envs"]):
@@ -92,6 +94,8 @@ def _put_together(
     else:
         codec, envs = open_envs(env, maker, values)
     codec = codec.with_items(values["items"])
+    if values["baseline"] is not None and not codec.advice:
+        codec = codec.with_advice()
     if maker.tensor_env:
         envs.codec = codec  # type: ignore[union-attr]
     settings, facts = Settings(agent.declared, values), dict(origin.facts)
@@ -234,6 +238,10 @@ def _check(agent: Algorithm, values: Mapping[str, Any], source: EnvMaker) -> Non
         raise SettingError("overlap acts through LiteRT; drop it, or run_eagerly and actor.")
     if values["limits"] and source.game == games.TURNS:
         raise SettingError("limits cannot serve a turn-based game, whose opponents keep changing.")
+    if values["baseline"] is not None and values.get("hindsight"):
+        raise SettingError(
+            "hindsight changes the goals that a baseline acted on. Drop one of them."
+        )
     for key, how in reductions(values["info_keys"]).items():
         if key in (values["limits"] or ()) and how != "sum":
             raise SettingError(f"limits records the sum of {key!r}; take it out of info_keys.")

@@ -34,6 +34,8 @@ from tfagents_lite.training.storage.restoring import restore
 # `restore` explains better.
 _WEIGHT_FACTOR, _WEIGHT_ALLOWANCE = 4, 2**22
 _MAKE_THE_ENV = ("env_kwargs", "wrappers")  # without these, an agent can still act
+_NEEDS_RULE = "it builds on a rule, and a file holds no code. Pass baseline=rule to tfl.load"
+_HAS_NO_RULE = "it was trained without a baseline, and cannot take one. Make a new agent"
 
 
 def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Agent:
@@ -43,6 +45,7 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
         path: the file. Nothing in it is run or imported.
         env: needed for training and evaluation unless the agent was made from a registered id.
         overrides: settings to change, such as `learning_rate`, or a `network` that was not stored.
+            An agent that has a `baseline` needs the same rule again.
     """
     disk_cache.prepare()
     with archive.opened(path) as (header, readers):
@@ -53,9 +56,12 @@ def load(path: str | os.PathLike[str], env: Any = None, **overrides: Any) -> Age
             migrate(cls, header, arrays)
             with config.weight_limit(limit):
                 settings = _stored_settings(cls, header, overrides, arrays)
+            settings["baseline"] = overrides.get("baseline")
             meanings = _meanings(cls, header, settings, overrides)
             training = TrainingState.from_file(header["training"], arrays)
             origin = Origin(overrides, meanings, dict(header["facts"]), training)
+            if (settings["baseline"] is None) == bool(stored_env.codec.advice):
+                raise ValueError(_NEEDS_RULE if stored_env.codec.advice else _HAS_NO_RULE)
         _adapt(settings, header, stored_env, env, overrides)
         # The user's own code may make weights that it does not keep.
         if is_built_in(cls) and isinstance(settings["network"], keras.Layer | None):
@@ -120,7 +126,8 @@ def _stored_settings(
 ) -> dict[str, Any]:
     values = {name: s.absent for name, s in cls.declared.items() if s.absent is not UNSET}
     for name, stored in header["settings"].items():
-        if name in overrides or (name in _MAKE_THE_ENV and setting_values.why_not_stored(stored)):
+        is_lost = name in _MAKE_THE_ENV and setting_values.why_not_stored(stored)
+        if name in overrides or name == "baseline" or is_lost:
             continue
         try:
             values[name] = setting_values.from_json(stored)

@@ -28,6 +28,7 @@ EPISODES, EPISODES_UNDER_LIMITS = 20, 200  # 20 could never show that a limit is
 FixedPolicy = Callable[..., Any] | Evaluable | str | os.PathLike[str]
 _FOR_POLICIES = ("env_kwargs", "wrappers", "info_keys", "limits")
 TASK_SETTINGS = (*_FOR_POLICIES, "items", "n_envs")
+_RESTATED = (*TASK_SETTINGS, "baseline")  # when a saved agent goes on
 _KNOWN_PACKAGES = ("gymnasium.", "tfagents_lite.", "ale_py.")
 
 
@@ -87,7 +88,7 @@ class Cell:
         try:
             if saved is None:
                 return self.agent_class(self.env, **self.settings | more)
-            stated = {name: x for name, x in self.settings.items() if name in TASK_SETTINGS}
+            stated = {name: x for name, x in self.settings.items() if name in _RESTATED}
             return loaded(saved, self.env, **stated)
         except Exception as error:
             if not isinstance(error, Error):

@@ -58,7 +58,7 @@ class LearntModel(Model):
         check=checks.number(),
     )
     updates_per_step: float | Schedule = setting(
-        default=Piecewise([(0, 3.0), (600, 1.5), (1500, 0.85), (3000, 0.5)]),
+        default=Piecewise([(0, 3.0), (600, 2.0), (3000, 1.2), (6000, 0.3)]),
         help="updates of the policy for each step of the environment",
         check=checks.rate(),
     )

@@ -56,6 +56,8 @@ class Model(Part):
             )
         # A Box of few whole numbers has their indices as its codes, and those come first.
         self._halves = (np.array(actions.sizes, np.float32) - 1) / 2
+        zeros = actions.encode([np.zeros((1, *leaf.space.shape)) for leaf in actions.leaves])
+        self.idle = np.clip(self.amounts(zeros), -1, 1)  # the amounts that are nearest to 0
 
     def repeat(self, rollout: Rollout, update: Update) -> Metrics:
         """Take in a rollout, and call `update` with each start of a window that is now due."""

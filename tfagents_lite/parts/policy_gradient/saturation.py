@@ -47,6 +47,8 @@ class Saturation(Part):
         if not context.codec.actions.continuous:
             return 0.0
         is_bounded, is_signed, zero = _ranges(context.codec.actions)
+        if context.codec.advice:  # the means are corrections, of which 0 follows the rule
+            is_signed, zero = np.ones_like(is_signed), np.zeros_like(zero)
         beyond = is_bounded * tf.square(tf.nn.relu(tf.abs(policy.means) - 1.0))
         penalties = self.bound_weight * beyond
         if not context.is_skilled:  # a clone starts where its teacher acts

@@ -8,9 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfagents_lite.policies.planning.simulators import Seen, objects
-from tfagents_lite.policies.players import another, asker, own_action, player_maker
+from tfagents_lite.policies.players import another, asker, own_action, random_rule
 from tfagents_lite.policies.policy import Policy, draw_noise, in_pieces, most_rows
-from tfagents_lite.spaces.observations import MASK_KEY
 
 
 class Guide(Protocol):
@@ -40,14 +39,7 @@ def guide_for(policy: Any, spaces: Any, generator: np.random.Generator) -> Guide
         return _NetworkGuide(policy, generator)
     if not isinstance(policy, str):
         return _RuleGuide(policy)
-    player = player_maker(policy)(spaces, 1)
-    player.begin(int(generator.integers(2**62)))
-
-    def at_random(observation: Any, mask: Any) -> Any:
-        player.see(0, observation, {MASK_KEY: mask})
-        return player.act()[0]
-
-    return _RuleGuide(at_random)
+    return _RuleGuide(random_rule(spaces, int(generator.integers(2**62))))
 
 
 class _NetworkGuide:

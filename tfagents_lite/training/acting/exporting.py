@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ class _Subject(NamedTuple):
     values: Values
     codec: Codec
     explore: bool
+    trust_region: float  # around a baseline
 
 
 def export(
@@ -46,16 +48,21 @@ def export(
     path: str | os.PathLike[str],
     explore: bool = False,
     max_items: int | None = None,
+    baseline: Mapping[str, Any] | None = None,
 ) -> None:
+    """`baseline` has the "trust_region" around the agent's rule, and a "sample" of that."""
     target = local_path(path)
     codec = choosing.codec.resized(_room(choosing.codec, max_items))
-    subject = _Subject(choosing, values, codec, explore)
+    subject = _Subject(
+        choosing, values, codec, explore, baseline["trust_region"] if baseline else 0
+    )
     description = json.dumps({
         "version": exported.VERSION,
         "spaces": describe_codec(codec),
         "state_size": choosing.state_size,
         **({"noise_size": choosing.noise_size} if explore else {}),
         "learnt_from": exported.spell_fingerprints(learnt_from),
+        **({"baseline": baseline} if baseline else {}),
     })  # fmt: skip
     if (suffix := target.suffix.lower()) in (".tflite", ".onnx"):
         content = (_onnx_file if suffix == ".onnx" else _litert_file)(subject, description)
@@ -139,14 +146,15 @@ def _litert_file(subject: _Subject, description: str) -> bytes:
 def _frozen_policy(
     subject: _Subject, batch: int | None, has_float64: bool = True
 ) -> tuple[tf.Module, Any]:
-    choosing, values, codec, explore = subject
+    choosing, values, codec, explore, trust_region = subject
     state_size = choosing.state_size
     inputs = exported.signature(codec, state_size, choosing.noise_size * explore)
     specs = [tf.TensorSpec([batch, *shape], dtype, name) for name, (shape, dtype) in inputs.items()]
 
     def policy(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         named = dict(zip(inputs, given, strict=True))
-        blocks = tensors.pack(codec, given, named.get("action_mask"), has_float64)
+        advice = _advice(codec, named, trust_region) if codec.advice else None
+        blocks = tensors.pack(codec, given, named.get("action_mask"), has_float64, advice)
         before = named["state"] if state_size else tf.zeros_like(blocks[0][:, :0], tf.float32)
         with keras.StatelessScope(values):
             codes, state = choosing.choose(codec, blocks, before, None)
@@ -156,6 +164,8 @@ def _frozen_policy(
                 noise = Noise(tf.clip_by_value(noise, 1e-7, 1 - 1e-7))
                 sampled, after = choosing.choose(codec, blocks, before, noise)
                 codes, state = tf.where(explores, sampled, codes), tf.where(explores, after, state)
+        if codec.advice:
+            codes = codec.advice.departed(advice, codes, tf)
         outputs = {
             exported.output_name(codec, leaf): tensors.decode_leaf(leaf, codes)
             for leaf in codec.actions.leaves
@@ -165,3 +175,14 @@ def _frozen_policy(
     concrete, module = trace(policy, specs), tf.Module()
     module.read_variables = list(concrete.variables)
     return module, concrete
+
+
+def _advice(codec: Codec, inputs: Mapping[str, tf.Tensor], trust_region: float) -> tf.Tensor:
+    """From the inputs that hold the baseline's action."""
+    assert codec.advice
+    leaves = sorted(codec.actions.leaves, key=lambda leaf: leaf.columns.start)
+    parts = [
+        tensors.encode_leaf(leaf, inputs[exported.advice_name(codec, leaf)]) for leaf in leaves
+    ]
+    codes = tf.maximum(tf.minimum(tf.concat(parts, 1), codec.advice.limit), -codec.advice.limit)
+    return tf.concat([codes, 0.0 * codes[:, :1] + [trust_region, float(trust_region > 0)]], 1)

@@ -1,4 +1,4 @@
-"""The opponents in a turn-based game: the agent's policy as it is, and as it was."""
+"""The opponents in a turn-based game: the agent's policy as it is and as it was, or its rule."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfagents_lite.envs.players.seat import Opponent
 from tfagents_lite.parts.state import Kind, Stateful, variable
+from tfagents_lite.policies.baseline.rule import Rule
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.training.acting.actors import Acting
 from tfagents_lite.training.learner.holdings import state_of
@@ -73,6 +74,19 @@ class PastCopies(Stateful):
             now = choosing.values(self._policies[None]._weights)  # such as today's exploration
             self._policies[slot] = self._acting().policy([*now, *then])
         return self._policies[slot]
+
+
+class RuleOpponents:
+    """An agent with a baseline plays against that, so that its returns compare with the rule's."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+
+    def prepare(self, weights: np.ndarray, steps: int) -> None:
+        """The rule never changes."""
+
+    def draw(self, generator: np.random.Generator) -> Opponent:
+        return self._rule.opponent
 
 
 def vacancy(times: Sequence[int], now: int) -> int:

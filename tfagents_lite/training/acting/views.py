@@ -19,13 +19,15 @@ from tfagents_lite.training.acting.weights import HeldCall, ModelWeights
 FEW_ROWS, MOST_ROWS = 16, 512
 
 Inspect = tuple[list[str], Call]  # the names of the outputs, and the call
+# (weights, codec, blocks): completes observations with what a baseline does in them
+Advise = Callable[[np.ndarray, Codec, Sequence[np.ndarray]], None]
 
 
 class Views:
     """What `inspect` gives under a name, with any `weights` of the layout of `ModelWeights`."""
 
-    def __init__(self, choosing: Choosing, layout: ModelWeights) -> None:
-        self._choosing, self._layout = choosing, layout
+    def __init__(self, choosing: Choosing, layout: ModelWeights, advise: Advise) -> None:
+        self._choosing, self._layout, self._advise = choosing, layout, advise
         self._programs: dict[Hashable, tuple[list[str], HeldCall]] = {}
         self._latest: tuple[np.ndarray, Viewer] | None = None
         known = {*map(id, layout.variables)}
@@ -63,6 +65,7 @@ class Views:
             given = [*self._layout.values(weights), *((w, w.numpy()) for w in self._others)]
             latest = self._latest = weights, self._viewer(lambda: given)
         count = len(blocks[0])
+        self._advise(weights, codec, blocks)
         views = latest[1](codec, blocks, np.zeros((count, self._choosing.state_size), np.float32))
         if name not in views:
             raise NotImplementedError(

@@ -33,6 +33,9 @@ class ModelWeights:
         is_double = any(variable.dtype == "float64" for variable in self.variables)
         self.dtype = np.dtype(np.float64 if is_double else np.float32)
         self.size = sum(map(size_of, self.variables))
+        ends = zip(self.variables, np.cumsum([*map(size_of, self.variables)]), strict=True)
+        # Where a baseline's trust region lies, if there is one.
+        self.radius = [int(end) - 1 for w, end in ends if w is self._context.encoder.radius]
 
     def read(self, with_ema: bool = False) -> np.ndarray:
         """`with_ema` puts the averages of an optimizer with `use_ema` in their weights' place."""

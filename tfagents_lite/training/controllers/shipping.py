@@ -45,6 +45,14 @@ class Trial:
         gains = self.returns[:count] - old.returns[:count]
         return bool(gains.mean() >= -standard_error(gains))
 
+    def improves_on(self, rule: Trial, limits: Mapping[str, float], margin: float) -> bool:
+        """Whether it earns `margin` standard errors more on the same episodes, at no more cost."""
+        if self._shortfall(limits)[0] > rule._shortfall(limits)[0]:
+            return False
+        gains = self.returns - rule.returns
+        is_mended = rule.breaks(limits) and not self.breaks(limits)
+        return is_mended or bool(gains.mean() > margin * standard_error(gains))
+
     def breaks(self, limits: Mapping[str, float]) -> bool:
         return any(judge_limit(self.costs[k], x).verdict == "broken" for k, x in limits.items())
 
@@ -91,6 +99,7 @@ class Shipping:
     dipped: np.ndarray | None = None
     winner: str | None = None
     trial: Trial | None = None  # of `best`, under limits
+    settled: np.ndarray | None = None  # the winner of a trial against a baseline, since the sample
 
     @property
     def period(self) -> int:
@@ -99,6 +108,8 @@ class Shipping:
 
     def choice(self, live: np.ndarray, steps: int) -> np.ndarray:
         """What users get, given the weights in training."""
+        if self.settled is not None:
+            return self.settled
         if self.best is not None and (self.holds or self.winner == "best"):
             return self.best
         return live if self.winner == "latest" else self.blended(live, steps)
@@ -117,9 +128,8 @@ class Shipping:
     def update(
         self, live: np.ndarray, steps: int, evidence: RecentReturns | Contest | None = None
     ) -> Shipping:
-        sampled = dataclasses.replace(
-            self, average=self.blended(live, steps), sampled=steps, dipped=None, winner=None
-        )
+        sampled = dataclasses.replace(self, average=self.blended(live, steps), sampled=steps)
+        sampled = dataclasses.replace(sampled, dipped=None, winner=None, settled=None)
         if isinstance(evidence, RecentReturns):
             return sampled._after_returns(live, self._share(steps), evidence)
         return sampled._after_contest(evidence) if evidence else sampled

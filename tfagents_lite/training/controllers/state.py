@@ -34,6 +34,7 @@ class TrainingState:
             "shipping/average": shipping.average,
             "shipping/best": shipping.best,
             "shipping/dipped": shipping.dipped,
+            "shipping/settled": shipping.settled,
         }
         if trial:
             arrays["shipping/trial"] = np.stack([trial.returns, *trial.costs.values()])
@@ -63,6 +64,7 @@ class TrainingState:
             average=arrays.get("shipping/average"),
             best=arrays.get("shipping/best"),
             dipped=arrays.get("shipping/dipped"),
+            settled=arrays.get("shipping/settled"),
             bar=stored["bar"] and TrainingScore(*stored["bar"]),
             trial=trial,
         )

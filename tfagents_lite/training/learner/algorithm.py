@@ -138,6 +138,13 @@ class Algorithm(AgentSettings):
         """
         return self.part_context.distribution(parameters, observations, floor)
 
+    def with_prior(self, parameters: tf.Tensor, observations: Observations) -> tf.Tensor:
+        """Parameters that begin with logits, in which a `baseline`'s options get a head start.
+
+        `distribution` does this itself.
+        """
+        return self.part_context.with_prior(parameters, observations)
+
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, **options: Any) -> tf.Tensor:
         """One optimizer step on `self.network`. Returns the gradient's norm before clipping.
 

@@ -8,6 +8,7 @@ from tfagents_lite import optimizers
 from tfagents_lite.data.layout import check_info_keys, check_limits
 from tfagents_lite.envs.maker import check_wrappers
 from tfagents_lite.networks import custom
+from tfagents_lite.policies.baseline import rule
 from tfagents_lite.schedules import Schedule
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import setting
@@ -148,6 +149,12 @@ class AgentSettings(Defaulting):
         help="for a key of info, the most that an episode's sum may be on average",
         check=lambda value: check_limits(value) or None,
         live="value",
+    )
+    baseline: Any = setting(
+        default=None,
+        help="a rule, or any policy, that the agent starts from and learns to depart from",
+        check=rule.check,
+        live=False,
     )
     budget: int | None = setting(
         default=None,

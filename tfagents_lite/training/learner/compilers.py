@@ -16,8 +16,8 @@ from tfagents_lite.training.learner.holdings import layers_in, state_of
 
 # Settings that neither `build` nor a traced function reads.
 _HOST_ONLY = frozenset({
-    "actor", "budget", "curiosity", "device", "env_kwargs", "info_keys", "limits", "seed",
-    "shipped", "worker_backend", "worker_restarts", "worker_timeout", "workers", "wrappers",
+    "actor", "baseline", "budget", "curiosity", "device", "env_kwargs", "info_keys", "limits",
+    "seed", "shipped", "worker_backend", "worker_restarts", "worker_timeout", "workers", "wrappers",
 })  # fmt: skip
 _METHODS = ("build", "choose", "learn", "inspect", "imitation_loss", "minimize")
 _UNTRACED_OPTIONS = {"name": None, "learning_rate": None}  # of an optimizer

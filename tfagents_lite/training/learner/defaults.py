@@ -71,7 +71,7 @@ def defaults(cls: type[Defaulting], given: Values, task: TaskFacts) -> dict[str,
         prefer(check_values(cls, cls.sized_for(values["budget"], given)))
     if any(issubclass(part, Replay) for part in included_parts(cls)):
         prefer(_for_replay(values, given))
-    if values["limits"] or values.get("hindsight"):
+    if values["limits"] or values.get("hindsight") or values["baseline"] is not None:
         prefer({"curiosity": None})
     prefer(check_values(cls, cls.suited_to(dict(values))))
     for name, declared in cls.declared.items():

@@ -103,4 +103,5 @@ def _holdings(agent: Holder) -> list[Mapping[str, Any]]:
     shared = ("steps", "draws", "encoder", "reward_scaler", "novelty")
     own |= {name: getattr(context, name) for name in shared}
     given = {name: value for name, value in context.settings.given.items() if name not in own}
+    del given["baseline"]  # which may be a Keras model
     return [own, agent.named_state(), given, vars(agent), {"updater": context.updater}]

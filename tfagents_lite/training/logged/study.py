@@ -46,6 +46,11 @@ class Study(Course):
         configure: Callable[..., None],
         *options: Any,
     ) -> None:
+        if runtime.rule:
+            raise SettingError(
+                "An agent with a baseline learns from its own departures from it, which a data set "
+                "lacks. Use fit or interact, or make the agent without baseline."
+            )
         self._configure = configure
         self._runtime, self._context, self._options = runtime, runtime.context, options
         self._fade_steps = checks.checked("fade_steps", fade_steps, checks.integer(0))

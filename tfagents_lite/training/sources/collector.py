@@ -17,6 +17,7 @@ from tfagents_lite.policies.policy import Actor
 from tfagents_lite.spaces.observations import MASK_KEY
 from tfagents_lite.spaces.sets import Outgrown
 from tfagents_lite.system import seeding
+from tfagents_lite.training.sources.following import Following
 
 # Flagged as a termination too, so that no return and no recurrent state passes through it.
 _RESET_STEP = (0.0, True, False, False)
@@ -34,6 +35,7 @@ class Collector:
         self.actor: Actor | None = actor
         layout, size = plan.layout, len(plan.copies)
         self._hold(layout.empty(plan.length, size), layout.codec.empty(size))
+        self._following = Following(plan) if plan.rule else None
         self.renew(plan)
         self._state = np.zeros((size, layout.state_size), np.float32)
         self._starting = set(range(size))
@@ -67,6 +69,8 @@ class Collector:
             self._hold(layout.relay(self._rows, old), layout.codec.relay(self._current, old.codec))
         key = seeding.derive(plan.seed, seeding.Stream.ACTING)
         self._noise = seeding.HostNoise(key, plan.length, plan.copies, plan.noise_size, plan.n_envs)
+        if self._following:
+            self._following.radius = plan.radius
 
     def collect(self, steps: int, restart: bool) -> list[np.ndarray] | None:
         """Begin the rollout after `steps` in all, and `proceed`."""
@@ -91,6 +95,8 @@ class Collector:
     def clear(self, steps: int) -> None:
         """Begin the rollout that follows `steps`."""
         self.steps, self.filled, self._flags = steps, 0, []
+        if self._following:
+            self._following.clear(steps)
 
     def rows(self) -> list[np.ndarray]:
         self._outcomes[: self.filled, :, :INFO].flat[:] = self._flags
@@ -125,6 +131,8 @@ class Collector:
             self._rows[0][t, :, self.plan.layout.state] = self._state
             self._state[:] = state
         self._actions[t] = codes
+        if self._following:
+            return self._following.actions(self._codec, self._current[0], codes)
         return self._codec.actions.decode(codes)
 
     def add(self, results: Iterable[Any]) -> list[int]:
@@ -143,6 +151,8 @@ class Collector:
                 done = terminated or truncated
                 if observation is not ABSENT:
                     write(i, observation, self._mask(info) if masked else None, done)
+                if self._following:
+                    info = self._follow(i, t + 1, observation, info, i in resetting, done)
                 if done:
                     ended.append(i)
                 if i in resetting:
@@ -199,6 +209,8 @@ class Collector:
             rows[:count] = saved[f"rows/{i}"]
         for i, block in enumerate(self._current):
             block[:] = saved[f"current/{i}"]
+        if self._following:
+            self._following.resume(self._codec, self._current[0])
         self.filled, self._flags = count - 1, self._outcomes[: count - 1, :, :INFO].ravel().tolist()
         self._state[:], self._starting = saved["state"], {0} if saved["first"] else set()
         measures = zip(self.plan.layout.info_keys, saved["measures"].reshape(-1, 3), strict=True)
@@ -211,6 +223,8 @@ class Collector:
         """Whether this is the latest observation of a single copy."""
         rows = [block[0] for block in self._codec.empty(1)]
         self._codec.write(rows, observation, self._mask(info), final)
+        if advice := self._codec.advice:
+            rows[0][advice.columns] = self._current[0][0, advice.columns]
         return all(map(np.array_equal, rows, self._current_rows[0]))
 
     def _seeds(self, steps: int) -> list[int]:
@@ -230,6 +244,8 @@ class Collector:
         for i, observation, info in starts:
             try:
                 self._write(i, observation, self._mask(info), False)
+                if self._following:
+                    self._follow(i, self.filled, observation, info, True, False)
             except EnvError as error:
                 raise self.fault(i, f"after reset, {error}") from None
             begun.add(i)
@@ -243,6 +259,20 @@ class Collector:
             self.renew(self.plan.covering(error.capacities))
             self.actor = None
             self._write(i, observation, mask, final)
+
+    def _follow(
+        self, i: int, time: int, observation: Any, info: Any, is_first: bool, is_last: bool
+    ) -> Mapping[str, Any]:
+        """Add the baseline's advice to a row, and to `info` what the history records of it."""
+        following, codec, floats = self._following, self._codec, self._current_rows[i][0]
+        assert following
+        if is_last or observation is ABSENT:
+            following.see_last(codec, floats, i)
+        elif fault := codec.find_fault(floats[None]):  # which the rule must not be blamed for
+            raise EnvError(fault[1])
+        else:
+            following.see(codec, floats, i, time, (observation, info or {}), is_first)
+        return following.measured(i, info)
 
     def _check_values(self, when: str = "") -> None:
         if self._summed is not None and math.isfinite(sum(self._summed.tolist())):

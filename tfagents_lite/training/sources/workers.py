@@ -52,6 +52,7 @@ class WorkerPool:
     ) -> None:
         self.plan, self._maker, self._model_for = plan, maker, model_for
         count = settings["workers"]
+        hosts.pickled(plan.rule, "The baseline cannot be sent to workers", "Export it first.")
         edges = [plan.n_envs * index // count for index in range(count + 1)]
         self._shares = list(itertools.starmap(range, itertools.pairwise(edges)))
         self._new_host = hosts.HOSTS[settings["worker_backend"]]
@@ -59,6 +60,7 @@ class WorkerPool:
         self._hosts: list[hosts.Host] = []
         self._preparations: list[tuple[Any, ...]] = []
         self._kept: dict[int, bytes] = {}  # by copy, the environments as `close` found them
+        self._sent_once: tuple[bytes, dict[str, bytes]] | None = None  # the factory and registry
         self._deaths = 0
         self._search = set[str](), set[str]()
 
@@ -131,7 +133,7 @@ class WorkerPool:
     def _ask(self, *call: Any, workers: int | None = None) -> list[Any]:
         try:
             if not self._hosts:
-                self._deaths, self._preparations = 0, []
+                self._deaths, self._preparations, self._sent_once = 0, [], None
             if not self._preparations:
                 self._preparations = self._pickle_preparations()
                 self._hosts.extend(self._new_host() for _ in self._shares[len(self._hosts) :])
@@ -152,7 +154,11 @@ class WorkerPool:
 
     def _pickle_preparations(self) -> list[tuple[Any, ...]]:
         self._maker.require()
-        factory, registry = pickle_factory(self._maker.factory), _pickle_registry()
+        self._sent_once = self._sent_once or (
+            pickle_factory(self._maker.factory),
+            _pickle_registry(),
+        )
+        factory, registry = self._sent_once
         plans = [dataclasses.replace(self.plan, copies=share) for share in self._shares]
         return [
             (

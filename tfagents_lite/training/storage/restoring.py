@@ -19,7 +19,8 @@ from tfagents_lite.errors import TrainingWarning, callers_level
 from tfagents_lite.networks import layers
 from tfagents_lite.parts.state import Kind, State, find_state
 from tfagents_lite.parts.updater import Updater
-from tfagents_lite.policies.policy import Policy
+from tfagents_lite.policies.baseline.guided import AnyPolicy
+from tfagents_lite.policies.baseline.samples import RuleSample
 from tfagents_lite.training.controllers.shipping import Shipping
 from tfagents_lite.training.reporting.history import TABLES, History
 from tfagents_lite.training.runtime import Runtime
@@ -39,6 +40,8 @@ def restore(
 ) -> None:
     """Fill a new agent, whose `changed` settings are not the file's. Misfits raise ValueError."""
     context, stored = runtime.context, {**_under("state/", arrays), **header["pieces"]}
+    if runtime.rule:
+        runtime.rule_sample = RuleSample.from_json(header["baseline"], runtime.rule)
     _restore_flags(runtime, header, stored, "optimizer" not in changed)
     states = {state.name: state for state in runtime.state}
     for name in {*header["optional"]} - states.keys():
@@ -102,7 +105,7 @@ def is_own_past(runtime: Runtime, path: Any) -> bool:
     return bool(header) and all(own.get(leg, 0) >= n for leg, n in header["lineage"].items())
 
 
-def saved_policy(runtime: Runtime, path: Any) -> Policy | None:
+def saved_policy(runtime: Runtime, path: Any) -> AnyPolicy | None:
     """The greedy policy that users get from the file, if it is of the agent's run."""
     header, arrays = _read_same_run(runtime, path)
     if not header:
@@ -114,10 +117,12 @@ def saved_policy(runtime: Runtime, path: Any) -> Policy | None:
         and state.keras_variable is not None
         and stored.shape == state.variable.shape
     ]
-    layout = runtime.emitter.layout
-    if SHIPPED in arrays and arrays[SHIPPED].size == layout.size:  # before version 4, those held it
-        values += layout.values(arrays[SHIPPED])
-    return runtime.acting.policy(values)
+    emitter, trust_region = runtime.emitter, 0.0
+    # Before version 4, those held it.
+    if SHIPPED in arrays and arrays[SHIPPED].size == emitter.layout.size:
+        values += emitter.layout.values(arrays[SHIPPED])
+        trust_region = emitter.trust_region(arrays[SHIPPED])
+    return emitter.on_rule(runtime.acting.policy(values), trust_region)
 
 
 def _restore_shipping(
@@ -137,7 +142,7 @@ def _restore_shipping(
         if "kept/live" in arrays and live is not arrays["kept/live"]:
             training.shipping = Shipping(runtime.steps, runtime.steps)
     shipping = training.shipping
-    for weights in (shipped, shipping.average, shipping.best, shipping.dipped):
+    for weights in (shipped, shipping.average, shipping.best, shipping.dipped, shipping.settled):
         if weights is not None and (weights.shape, weights.dtype) != ((layout.size,), layout.dtype):
             raise ValueError("its averaged weights do not match its networks")
     if is_new_task and runtime.agent.shipped == "best":

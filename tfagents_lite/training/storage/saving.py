@@ -47,6 +47,9 @@ def describe_run(runtime: Runtime) -> dict[str, Any]:
         settings["network"] = context.blueprint.custom.model
     if runtime.maker.kwargs:  # those of `atari(...)` too
         settings["env_kwargs"] = runtime.maker.kwargs
+    stored = {n: setting_values.to_json(v, agent.declared[n]) for n, v in settings.items()}
+    if runtime.rule:  # not even a path, which could name a program
+        stored["baseline"] = setting_values.not_stored("a file holds no rule")
     versions = {
         "tfagents_lite": __version__,
         "python": platform.python_version(),
@@ -62,7 +65,7 @@ def describe_run(runtime: Runtime) -> dict[str, Any]:
         "run_id": runtime.recorder.run_id,
         "env": {"id": runtime.maker.env_id, "name": runtime.maker.name},
         "budget": runtime.recorder.budget,
-        "settings": {n: setting_values.to_json(v, agent.declared[n]) for n, v in settings.items()},
+        "settings": stored,
         "versions": versions,
     }
 
@@ -77,7 +80,7 @@ def describe_optimizer(template: Any) -> dict[str, Any]:
 def save(runtime: Runtime, path: str | os.PathLike[str], replay: bool) -> None:
     # The warnings come afterwards, so that the file exists even where they are errors.
     for name, value in write(runtime, path, replay).items():
-        if reason := setting_values.why_not_stored(value):
+        if (reason := setting_values.why_not_stored(value)) and name != "baseline":
             warnings.warn(
                 f"{path} holds all weights, but not the {name} setting, because {reason}. "
                 f"Load it with tfl.load(path, {name}=...).",
@@ -119,6 +122,7 @@ def write(runtime: Runtime, path: str | os.PathLike[str], replay: bool) -> dict[
             state.name: state.kind.value for state in states if state.kind is not Kind.LEARNT
         },
         "pieces": pieces,
+        "baseline": runtime.describe_rule(),
     }
     settings = header["settings"]
     if isinstance(settings["network"], dict) and not setting_values.why_not_stored(

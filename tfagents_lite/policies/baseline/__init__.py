@@ -1,0 +1,1 @@
+"""Policies that build on a rule of the user's."""
