@@ -140,7 +140,7 @@ def episodes(task: str, seed: int) -> dict[str, Any]:
     return {**columns, "seconds": (time.process_time() - began) / len(policies)}
 
 
-def runs(seeds: tuple[int, ...] = (201, 202)) -> list[dict[str, Any]]:
+def runs(seeds: tuple[int, ...] = (201, 202, 203)) -> list[dict[str, Any]]:
     kinds = itertools.product(("discrete", "continuous"), ("logged", "modelled"))
     return [
         *(

@@ -96,6 +96,7 @@ COSTLY_TRAPS = [
     ("PPO", "bsuite/deep_sea/14", 140_000),
     ("DQN", "bsuite/swingup", 200_000),
     ("PPO", "bsuite/swingup", 300_000),
+    ("A2C", "CliffWalking-v1", 100_000),
     ("PPO", "MountainCarContinuous-v0", 100_000),
     ("SAC", "MountainCarContinuous-v0", 15_000),
     ("TD3", "MountainCarContinuous-v0", 15_000),

@@ -77,3 +77,12 @@ def test_an_algorithms_rule_is_checked():
 
     with pytest.raises(SettingError, match="Did you mean 'gamma'"):
         defaults(Careless, {}, TaskFacts())
+
+
+def test_ppo_trusts_its_critic_more_where_that_is_a_table():
+    def gae_lambda(env, **settings):
+        return tfl.PPO(env, hidden=(), **settings).gae_lambda
+
+    assert (gae_lambda("FrozenLake-v1"), gae_lambda("CartPole-v1")) == (0.8, 0.95)
+    assert gae_lambda("FrozenLake-v1", gae_lambda=1) == 1
+    assert defaults(tfl.PPO, {"recurrent": "gru"}, TaskFacts(is_tabular=True))["gae_lambda"] == 0.95

@@ -18,6 +18,7 @@ from tfagents_lite.experiments import Comparison, Estimate, Scores, Solution, Tu
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.parts.state import Stateful
+from tfagents_lite.policies.baseline.guided import BaselinePolicy
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.policies.video import Video
@@ -31,7 +32,7 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3, tfl.SHAC]
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
-RESULTS += [Interaction, Estimate, Solution, TunedRule]
+RESULTS += [Interaction, Estimate, Solution, TunedRule, BaselinePolicy]
 # Internal classes whose members a public one offers.
 SHOWN_BASES = {tfl.callbacks.Callback: Hooks, tfl.parts.Part: Stateful}
 # What only the package's own modules use of public classes: of any class, and of one.

@@ -1,5 +1,8 @@
 """SHAC against closed forms, on a task's own gradient and on a learnt model."""
 
+import functools
+
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ import tfagents_lite as tfl
 from tests.agents.plants import LINE, OneShot, Pipe, Regulator
 from tests.training.storage.test_export_formats import assert_exports_act_alike
 from tfagents_lite.cli.main import main
-from tfagents_lite.errors import SettingError
+from tfagents_lite.errors import SettingError, TrainingWarning
 
 UNIT, UNITS = spaces.Box(-1, 1, (1,)), spaces.Box(0, 20, (1,), int)
 SMALL = {"hidden": (16,), "seed": 0, "rollout_length": 8}
@@ -150,6 +153,55 @@ def test_logs_alone_are_enough_and_training_goes_on_from_them():
     for steps in (0, 40):
         agent.fit(steps, verbose=0)
         assert [agent.act(x)[0] for x in MORNINGS] == pytest.approx([-0.5, 0.5], abs=0.15)
+
+
+class Ledge(gymnasium.Env):
+    """An action a earns 2 + a and costs 1 + a. If it is over 0, it may end the episode."""
+
+    observation_space = action_space = UNIT
+
+    def __init__(self, is_fatal=True):
+        self.is_fatal = is_fatal
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        amount, self.clock = float(action[0]), self.clock + 1
+        ends = self.is_fatal and amount > 0, self.clock == 4
+        return np.zeros(1, np.float32), 2 + amount, *ends, {"cost": 1 + amount}
+
+
+@pytest.mark.long
+def test_a_learnt_model_knows_what_ends_an_episode_and_workers_feed_it():
+    with tfl.SHAC(Ledge, workers=1, dead_time=0, **LEARNT) as agent:
+        agent.fit(400, verbose=0)
+    assert -0.5 < agent.act([0.0])[0] < 0
+
+
+@pytest.mark.long
+def test_a_learnt_model_goes_on_from_a_clone_and_keeps_a_limit():
+    """Four steps at a cost of 1 + a each, under a limit of 3: a is −1/4."""
+    harmless = functools.partial(Ledge, False)
+    agent = tfl.SHAC(harmless, limits={"cost": 3.0}, dead_time=0, **LEARNT)
+    shown = tfl.collect(lambda _: np.float32([-0.6]), harmless, 200)
+    with pytest.warns(TrainingWarning, match="cost"):
+        agent.imitate(shown, epochs=100, fade_steps=0, verbose=0)
+    assert agent.act([0.0]) == pytest.approx(-0.6, abs=0.05)
+    agent.fit(1000, verbose=0)
+    assert agent.evaluate(episodes=1).costs["cost"][0] <= 3.15
+    assert agent.history.logged["multiplier/cost"].max() > 0
+
+
+@pytest.mark.long
+def test_an_order_for_more_than_can_be_had_is_led_back():
+    """Only 3 can be had, and 2 is best. The first policy orders 10, where the slope is 0."""
+    env = OneShot(spaces.Box(0, 20, (1,)), lambda x, _: -tf.square(tf.minimum(x, 3.0) - 2))
+    agent = tfl.SHAC(env, action_noise=0.0, **SMALL)
+    agent.fit(60_000, verbose=0)
+    assert agent.act([0.0]) == pytest.approx(2, abs=0.1)
 
 
 @pytest.mark.long

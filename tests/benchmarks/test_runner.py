@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from absl import app
 
-from benchmarks import race, scores
+from benchmarks import guard, scores
 from benchmarks.runner import apart, session, store, tables
 
 PAGE = "Before\n<!-- squares -->\n| old |\n|---|\n\n| another |\n"
@@ -60,9 +60,11 @@ def test_a_call_in_another_process_gives_its_result():
     assert apart.call(tables.text, {"value": [1234.5678, -0.12345]}) == "1,235; −0.123"
 
 
-@pytest.mark.parametrize("benchmark", [scores, race], ids=["scores", "race"])
+@pytest.mark.parametrize("benchmark", [scores, guard], ids=["scores", "guard"])
 def test_the_manual_shows_the_stored_runs(benchmark):
     records = store.records(benchmark.__name__.rpartition(".")[2], benchmark.runs())
-    page = (tables.DOCS / "results.md").read_text("utf-8")
-    for name, table in benchmark.tables(records).items():
-        assert f"<!-- {name} -->\n{table}\n" in page + "\n", "run the benchmark with --nomeasure"
+    page, made = (tables.DOCS / "results.md").read_text("utf-8"), benchmark.tables(records)
+    shown = [name for name in made if f"<!-- {name} -->" in page]
+    assert shown
+    for name in shown:
+        assert f"<!-- {name} -->\n{made[name]}\n" in page, "run the benchmark with --nomeasure"

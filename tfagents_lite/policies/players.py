@@ -47,6 +47,12 @@ class Player(Protocol):
 
 
 @runtime_checkable
+class Recalls(Protocol):
+    def forget(self, copy: int) -> None:
+        """This copy plays on only to keep others company, in a new episode."""
+
+
+@runtime_checkable
 class Plans(Protocol):
     """A planner."""
 
@@ -182,6 +188,10 @@ class _FunctionPlayer:
     def begin(self, seed: int) -> None:
         for function in self._functions * self._has_memory:
             function.reset()
+
+    def forget(self, copy: int) -> None:
+        if self._has_memory:
+            self._functions[copy].reset()
 
     def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
         mask = mask_in(observation, info)

@@ -20,6 +20,7 @@ from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.policies.episodes import Episodes, Rounds
 from tfagents_lite.policies.players import (
     Player,
+    Recalls,
     Simulates,
     another,
     is_planner,
@@ -170,8 +171,13 @@ def _host_round(
                     ended.append(copy)
                 elif len(results) < count:
                     player.see(copy, observation, info)
+            goes_on = len(results) < count
+            if ended and goes_on and isinstance(player, Recalls):
+                for copy in ended:
+                    player.forget(copy)
             for copy, observation, info in envs.restart(ended) if ended else ():
-                player.see(copy, observation, info)
+                if goes_on:
+                    player.see(copy, observation, info)
     except EnvError as error:
         if type(error) is not EnvError:  # a watcher's, which is about no step
             raise

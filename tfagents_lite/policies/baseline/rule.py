@@ -14,7 +14,7 @@ from tfagents_lite.policies import players
 from tfagents_lite.spaces import tree, unpacking
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.advice import CODES, IS_FREE, RADIUS
-from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.observations import MASK_KEY, Codec
 
 SAME = 1e-5  # codes that differ by less are one action, rounded
 
@@ -67,7 +67,12 @@ class Rule:
     def opponent(self) -> Callable[..., Any]:
         """For one seat of one game."""
         function = self.new()
-        return lambda observation, action_mask=None: self.ask(function, observation, action_mask)
+
+        def move(observation: Any, action_mask: Any = None) -> Any:
+            mask = players.mask_in(observation, {MASK_KEY: action_mask})
+            return self.ask(function, observation, mask)
+
+        return move
 
 
 class Advisor:
