@@ -25,7 +25,15 @@ if TYPE_CHECKING:
     from tfagents_lite.data.dataset import Dataset
     from tfagents_lite.data.rollout import Rollout
     from tfagents_lite.envs import TensorFlowEnv
-    from tfagents_lite.experiments import compare, estimate, plot_runs, solve, tune, tune_rule
+    from tfagents_lite.experiments import (
+        compare,
+        estimate,
+        explain,
+        plot_runs,
+        solve,
+        tune,
+        tune_rule,
+    )
     from tfagents_lite.policies.baseline.loading import load_policy
     from tfagents_lite.policies.collecting import collect
     from tfagents_lite.policies.evaluating import evaluate
@@ -63,6 +71,7 @@ __all__ = [
     "errors",
     "estimate",
     "evaluate",
+    "explain",
     "load",
     "load_policy",
     "networks",
@@ -92,6 +101,7 @@ _HOMES = {
     "TensorFlowEnv": "envs",
     "check_env": "training.env_check",
     "collect": "policies.collecting",
+    "explain": "experiments",
     "evaluate": "policies.evaluating",
     "load": "agents",
     "load_policy": "policies.baseline.loading",

@@ -14,7 +14,15 @@ import gymnasium
 
 import tfagents_lite as tfl
 from tfagents_lite.agents.core.training_envs import TrainingEnvs
-from tfagents_lite.experiments import Comparison, Estimate, Scores, Solution, TunedRule
+from tfagents_lite.experiments import (
+    Comparison,
+    DecisionTree,
+    Estimate,
+    Explanation,
+    Scores,
+    Solution,
+    TunedRule,
+)
 from tfagents_lite.experiments.tuned import Score, Tuning
 from tfagents_lite.ops.distributions import ActionDistribution
 from tfagents_lite.parts.state import Stateful
@@ -32,7 +40,7 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 AGENTS = [tfl.A2C, tfl.PPO, tfl.DQN, tfl.NStepQ, tfl.GaussianQ, tfl.SAC, tfl.TD3, tfl.SHAC]
 FOR_ALGORITHMS = ["setting", "Rollout"]
 RESULTS = [tfl.History, Evaluation, Policy, Video, Comparison, Scores, Tuning, Score, TrainingEnvs]
-RESULTS += [Interaction, Estimate, Solution, TunedRule, BaselinePolicy]
+RESULTS += [Interaction, Estimate, Solution, TunedRule, BaselinePolicy, Explanation, DecisionTree]
 # Internal classes whose members a public one offers.
 SHOWN_BASES = {tfl.callbacks.Callback: Hooks, tfl.parts.Part: Stateful}
 # What only the package's own modules use of public classes: of any class, and of one.

@@ -279,6 +279,7 @@ class Uneven(Stairs):
 
 def test_evaluate_resets_a_rule_in_a_copy_that_waits_for_the_others():
     envs = gymnasium.vector.SyncVectorEnv([Uneven] * 8)
+    envs = gymnasium.wrappers.vector.ClipReward(envs, -99, 99)  # so that all step together
     watch = Integrator()
     assert tfl.evaluate(watch, envs, episodes=64).mean == 0 and watch.count is not None
 

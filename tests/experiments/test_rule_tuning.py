@@ -1,4 +1,5 @@
 import functools
+import itertools
 import json
 import pickle
 import subprocess
@@ -336,3 +337,16 @@ def test_the_command_writes_the_parameters_and_imports_no_tensorflow(tmp_path):
 def test_the_command_says_what_it_needs(capsys):
     assert main(["tune-rule", "--env=CartPole-v1"]) == 2
     assert "needs --rule" in capsys.readouterr().err
+
+
+def test_ctrl_c_keeps_what_the_search_has_found():
+    calls = itertools.count()
+
+    def interrupted(observation, papers=20.0):
+        if next(calls) == 3000:
+            raise KeyboardInterrupt
+        return order(observation, papers)
+
+    with pytest.warns(TrainingWarning, match="stopped"):
+        result = tfl.tune_rule(interrupted, Newsvendor, space=PAPERS, steps=20_000)
+    assert result.gain.mean > 0 and result.steps < 3500

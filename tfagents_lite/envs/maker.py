@@ -11,7 +11,7 @@ import math
 import re
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -262,25 +262,6 @@ def check_wrappers(value: Any) -> tuple[Any, ...]:
             "a list of wrapper classes, or of functions from environment to environment"
         )
     return listed
-
-
-def check_cases(value: Any) -> tuple[Mapping[str, Any], ...]:
-    """The check of `cases`. None gives none."""
-    is_list = isinstance(value, Iterable) and not isinstance(value, Mapping)
-    listed = tuple(value) if is_list else ()
-    if value is not None and not (listed and all(isinstance(case, Mapping) for case in listed)):
-        raise checks.Wanted(
-            'a list with a dict of reset\'s options for each episode, such as [{"day": 3}] or '
-            'table.to_dict("records")'
-        )
-    return listed
-
-
-def episode_count(episodes: Any, cases: Sequence[Any], default: int) -> int:
-    episodes = checks.checked("episodes", episodes, checks.optional(checks.integer()))
-    if cases and episodes not in (None, len(cases)):
-        raise SettingError(f"Each of the {len(cases)} cases is one episode; drop episodes=.")
-    return len(cases) or episodes or default
 
 
 def _wrapped(factory: Callable[..., Any], wrappers: Sequence[Any], **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Solving, comparing, tuning and estimating.
+"""Solving, comparing, tuning, estimating and explaining.
 
 Names load on first use, so that `tune_rule` imports no agent and no TensorFlow.
 """
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from tfagents_lite.experiments.comparing import compare
     from tfagents_lite.experiments.curves import plot_runs
     from tfagents_lite.experiments.estimating.estimate import Estimate, estimate
+    from tfagents_lite.experiments.explaining.explain import Explanation, explain
+    from tfagents_lite.experiments.explaining.trees import DecisionTree
     from tfagents_lite.experiments.report import Comparison, Scores
     from tfagents_lite.experiments.rules.rule_tuning import TunedRule, tune_rule
     from tfagents_lite.experiments.solving.solution import Solution
@@ -19,7 +21,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Comparison",
+    "DecisionTree",
     "Estimate",
+    "Explanation",
     "Score",
     "Scores",
     "Solution",
@@ -27,6 +31,7 @@ __all__ = [
     "Tuning",
     "compare",
     "estimate",
+    "explain",
     "plot_runs",
     "solve",
     "tune",
@@ -36,6 +41,8 @@ __all__ = [
 _HOMES = {
     "Comparison": "report",
     "Estimate": "estimating.estimate",
+    "Explanation": "explaining.explain",
+    "DecisionTree": "explaining.trees",
     "Score": "tuned",
     "Scores": "report",
     "Solution": "solving.solution",
@@ -43,6 +50,7 @@ _HOMES = {
     "Tuning": "tuned",
     "compare": "comparing",
     "estimate": "estimating.estimate",
+    "explain": "explaining.explain",
     "plot_runs": "curves",
     "solve": "solving.solve",
     "tune": "tuning",

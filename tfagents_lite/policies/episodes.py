@@ -5,15 +5,14 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfagents_lite.data.layout import check_info_keys, check_limits, reductions
 from tfagents_lite.envs.info import ALIAS, absence
-from tfagents_lite.envs.maker import check_cases, episode_count
-from tfagents_lite.errors import EnvError, TrainingWarning, callers_level
+from tfagents_lite.errors import EnvError, SettingError, TrainingWarning, callers_level
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.settings import checks
 from tfagents_lite.system import seeding
@@ -101,3 +100,22 @@ class Episodes:
         seeds = tuple(map(self.reset_seed, range(self.count)))
         more = {"cases": self.cases, "costs": costs, "limits": self.limits, "cut": rows[CUT] > 0}
         return Evaluation(rows[RETURN], rows[LENGTH].astype(np.int64), info, seeds, **more)
+
+
+def check_cases(value: Any) -> tuple[Mapping[str, Any], ...]:
+    """The check of `cases`. None gives none."""
+    is_list = isinstance(value, Iterable) and not isinstance(value, Mapping)
+    listed = tuple(value) if is_list else ()
+    if value is not None and not (listed and all(isinstance(case, Mapping) for case in listed)):
+        raise checks.Wanted(
+            'a list with a dict of reset\'s options for each episode, such as [{"day": 3}] or '
+            'table.to_dict("records")'
+        )
+    return listed
+
+
+def episode_count(episodes: Any, cases: Sequence[Any], default: int) -> int:
+    episodes = checks.checked("episodes", episodes, checks.optional(checks.integer()))
+    if cases and episodes not in (None, len(cases)):
+        raise SettingError(f"Each of the {len(cases)} cases is one episode; drop episodes=.")
+    return len(cases) or episodes or default

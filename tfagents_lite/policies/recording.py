@@ -7,9 +7,8 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from tfagents_lite.envs.maker import check_cases, episode_count
 from tfagents_lite.policies import video
-from tfagents_lite.policies.episodes import Episodes
+from tfagents_lite.policies.episodes import Episodes, check_cases, episode_count
 from tfagents_lite.policies.players import playable, simulator_for
 from tfagents_lite.settings import checks
 

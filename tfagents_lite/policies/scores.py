@@ -18,6 +18,7 @@ from tfagents_lite.evidence import (
     judge_limit,
     significant,
 )
+from tfagents_lite.settings import checks
 
 __all__ = ["TOLERANCE", "Difference", "Evaluation", "interval"]
 
@@ -83,6 +84,12 @@ class Evaluation:
     @property
     def losses(self) -> int:
         return int((self.outcomes < 0).sum())
+
+    def worst(self, share: float = 0.05) -> float:
+        """The mean return of the worst `share` of the episodes: the conditional value at risk."""
+        count = checks.checked("share", share, checks.number(0, 1, above=True)) * len(self.returns)
+        weights = np.clip(count - np.arange(len(self.returns)), 0, 1)  # the last may count in part
+        return float(np.average(np.sort(self.returns), weights=weights))
 
     def versus(self, other: Evaluation, key: str | None = None) -> Difference:
         """These returns, or the info or costs of `key`, minus `other`'s on the same episodes."""

@@ -6,10 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tfagents_lite.envs.maker import check_cases, episode_count
 from tfagents_lite.policies import video
 from tfagents_lite.policies.baseline.guided import AnyPolicy
-from tfagents_lite.policies.episodes import Episodes
+from tfagents_lite.policies.episodes import Episodes, check_cases, episode_count
 from tfagents_lite.policies.playing import play
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.settings import checks

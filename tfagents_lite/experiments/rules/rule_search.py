@@ -30,6 +30,8 @@ def tuned(space: RuleSpace, trials: Trials, seed: int) -> tuple[Parameters, int]
     leaders, generations = _search(space, trials, trials.budget * SEARCH_SHARE, seed)
     until = trials.budget * (1 - _check_share(trials))
     finalists = [*leaders[:FINALISTS], *space.neighbours(leaders[0])] if leaders else []
+    if trials.is_stopped:
+        return (leaders[0] if leaders else space.untuned), generations
     return _race(_distinct([*finalists, space.untuned]), trials, until), generations
 
 

@@ -25,6 +25,7 @@ from tfagents_lite.policies.simulator import Simulator
 # times what was expected of it.
 STUCK_SHARE, STUCK_FACTOR = 0.1, 5
 FIRST_SHARE = 0.25  # in place of those, for the first trial
+CLOSING_EPISODES, CLOSING_SECONDS = 200, 5.0  # the most that is still spent after Ctrl-C
 
 
 class Trials(contextlib.ExitStack):
@@ -41,7 +42,7 @@ class Trials(contextlib.ExitStack):
         self._seats = maker.players
         self._blocks, self._steps = itertools.count(), 0
         self._stuck: set[str] = set()  # too dear to try again
-        self.budget = budget
+        self.budget, self.is_stopped = budget, False
         self.episode_cost: Budget | None = None  # of late
         self.failures: list[tuple[Parameters, Exception]] = []
 
@@ -60,7 +61,10 @@ class Trials(contextlib.ExitStack):
         return dataclasses.replace(self._like, count=whole, seed=seed, info_keys=None, cases=None)
 
     def score(self, parameters: Parameters, episodes: Episodes, until: Budget) -> Evaluation | None:
-        """None if the candidate raises or is stuck. Raises `Overspent` once `until` is spent."""
+        """None if the candidate raises or is stuck. Raises `Overspent` once `until` is spent.
+
+        So does a first Ctrl-C, which leaves only enough of the budget to check the result.
+        """
         if repr(parameters) in self._stuck:
             return None
         before = self.spent
@@ -76,6 +80,12 @@ class Trials(contextlib.ExitStack):
             self._stuck.add(repr(parameters))
             self.failures.append((parameters, _unfinished(self.spent - before)))
             return None
+        except KeyboardInterrupt:
+            if self.is_stopped or not self.episode_cost:
+                raise
+            closing = (self.episode_cost * CLOSING_EPISODES).within(Budget(seconds=CLOSING_SECONDS))
+            self.budget, self.is_stopped = self.budget.within(self.spent + closing), True
+            raise Overspent from None
         except Exception as error:
             self.failures.append((parameters, error))
             return None

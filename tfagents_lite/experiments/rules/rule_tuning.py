@@ -116,7 +116,7 @@ def tune_rule(
         best, score = ranges.untuned, untuned
     if score is None:
         raise _why_no_score(trials.failures)
-    _warn(score, generations, trials.failures)
+    _warn(score, generations, trials.failures, trials.is_stopped)
     spent = int(trials.spent.steps), trials.spent.seconds
     policy = ranges.policy(best)
     return TunedRule(best, policy, score, ranges.untuned, untuned, trials.failures, *spent)
@@ -137,10 +137,15 @@ def _why_no_score(failures: list[tuple[dict[str, Any], Exception]]) -> Exception
 
 
 def _warn(
-    score: Evaluation, generations: int, failures: list[tuple[dict[str, Any], Exception]]
+    score: Evaluation,
+    generations: int,
+    failures: list[tuple[dict[str, Any], Exception]],
+    is_stopped: bool,
 ) -> None:
     problems = [_told(failures)] if failures else []
-    if not generations:
+    if is_stopped:
+        problems.append("It was stopped, so these are the best parameters so far.")
+    elif not generations:
         problems.append("The budget ended within the search's first generation. Raise it.")
     if score.excess:
         problems.append(f"No parameters were found that keep the limits: {score}.")

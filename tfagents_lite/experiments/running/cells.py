@@ -13,9 +13,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tfagents_lite.envs.arcade import Atari
-from tfagents_lite.envs.maker import EnvMaker, check_cases, episode_count
+from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, SettingError
+from tfagents_lite.policies.episodes import check_cases, episode_count
 from tfagents_lite.policies.players import Evaluable
 from tfagents_lite.settings import checks, presets
 from tfagents_lite.settings.declaring import resolve

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfagents_lite.envs.maker import check_cases
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.experiments.running import store
 from tfagents_lite.experiments.running.cells import TASK_SETTINGS, agent_class, loaded
@@ -24,6 +23,7 @@ from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.experiments.solving.solution import Solution
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.policies.collecting import collect
+from tfagents_lite.policies.episodes import check_cases
 from tfagents_lite.policies.players import playable
 from tfagents_lite.settings import checks
 from tfagents_lite.settings.declaring import resolve
