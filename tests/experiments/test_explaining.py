@@ -105,13 +105,13 @@ class Drift(gymnasium.Env):
         return {"place": round(self.place, 6), "wind": self.wind}
 
     def step(self, action):
-        self.place, self.clock = self.place + self.wind + float(action[0]), self.clock + 1
-        return self.look(), -abs(self.place), False, self.clock == 100, {}
+        self.place, self.clock = 1.2 * self.place + self.wind + float(action[0]), self.clock + 1
+        return self.look(), -abs(self.place), False, self.clock == 30, {}
 
 
 def test_the_tree_learns_on_the_states_that_it_visits_itself():
-    found = tfl.explain(lambda seen: [-seen["place"] - seen["wind"]], Drift, episodes=5, leaves=8)
-    assert "'place'" in found.tree.code and found.tree.score.mean > -8
+    found = tfl.explain(lambda seen: [-1.2 * seen["place"] - seen["wind"]], Drift, episodes=10)
+    assert "'place'" in found.tree.code and found.tree.score.mean > -10
 
 
 def test_a_pick_gets_a_priority_for_each_row():

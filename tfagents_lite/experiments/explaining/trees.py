@@ -74,18 +74,18 @@ class Grower:
         self.is_able = is_plain and 0 < len(self.features) <= MOST_FEATURES
 
     def table(self, lessons: Sequence[Lesson]) -> tuple[np.ndarray, np.ndarray]:
-        """The features and the actions' codes. For a pick, each row's, and whether it was taken."""
+        """The features and the actions' codes. For a pick, each row's, and how it was preferred."""
         read = eval(f"lambda observation, row: [{', '.join(self.features)}]", {"np": np})
         if not self._rows:
             seen = [read(lesson.observation, None) for lesson in lessons]
             return np.array(seen, float), _codes(self._actions, lessons)
-        rows = [
-            (read(observation, row), [index == action])
-            for observation, mask, action in lessons
-            for index, row in enumerate(self._rows.of(observation))
-            if mask is None or mask[index]
-        ]
-        return np.array([x for x, _ in rows], float), np.array([y for _, y in rows], float)
+        seen, preferred = [], []
+        for observation, mask, action in lessons:
+            rows = self._rows.of(observation)
+            legal = [i for i in range(len(rows)) if mask is None or mask[i]]
+            seen += [read(observation, rows[i]) for i in legal]
+            preferred += [[(i == action) - 1 / len(legal)] for i in legal]
+        return np.array(seen, float), np.array(preferred, float)
 
     def fit(self, features: np.ndarray, codes: np.ndarray, leaves: int) -> DecisionTree:
         parts = [codes] if self._rows else [_targets(x, codes) for x in self._actions.leaves]
