@@ -16,6 +16,7 @@ from tfagents_lite.experiments.running.cells import EPISODES, EPISODES_UNDER_LIM
 from tfagents_lite.experiments.running.runs import Result
 
 _CANDIDATES = "candidates.json"
+_MOVED_DEFAULTS = {"curiosity": (10, "auto"), "initial_std": (0.6, 0.3)}  # then, and now
 
 
 def upgraded(result: Result) -> Result:
@@ -28,8 +29,8 @@ def agrees(stored: Mapping[str, Any], name: str, wanted: Any) -> bool:
     version = stored.get("format", 1)
     if version < 3 and name == "episodes" and stored.get("limits"):  # the default, then and now
         return (stored[name], wanted) == (EPISODES, EPISODES_UNDER_LIMITS)
-    if version < 3 and name == "curiosity":  # likewise
-        return (stored.get(name), wanted) == (10, "auto")
+    if version < 3 and name in _MOVED_DEFAULTS:
+        return (stored.get(name), wanted) == _MOVED_DEFAULTS[name]
     # Format 1 spelled out the bytecode or the state of what is now only named.
     return version == 1 and bool(stored.get(name)) and '"<' in json.dumps(wanted)
 

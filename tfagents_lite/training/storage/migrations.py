@@ -16,6 +16,7 @@ from tfagents_lite.spaces.observations import Codec
 _ABSENT = {
     "action_decay": 0.0,
     "advantage_learning": 0.0,
+    "baseline": None,
     "batch_norm": False,
     "bound_weight": 0.0,
     "budget": None,
