@@ -228,7 +228,7 @@ def _side_by_side(measured: Measured) -> str:
     lines: dict[str, dict[str, str]] = {}
     scores = [[record["score"] for record in found] for _, found in measured]
     for (row, _), ours, theirs in zip(measured[::2], scores[::2], scores[1::2], strict=True):
-        if ours and theirs:
+        if len(ours) == len(theirs) == row.seeds:
             sign = ">" if is_ahead(ours, theirs) else "**<**" if is_ahead(theirs, ours) else "≈"
             cell = f"{_summary(ours)} {sign} {text(statistics.median(theirs))}"
             lines.setdefault(row.env, {"Task": row.env})[row.label] = cell
