@@ -146,6 +146,12 @@ class ActionCodec:
             codes[:, leaf.columns] = leaf.encode(batch)
         return codes
 
+    def encode_one(self, action: Any, where: str) -> np.ndarray:
+        """One action as a batch of codes. An error names it as `where`."""
+        pairs = zip(self.leaves, tree.split(self.space, action, where), strict=True)
+        shaped = ((leaf.space.shape, value) for leaf, value in pairs)
+        return self.encode([tree.member(x, shape, where).reshape(1, *shape) for shape, x in shaped])
+
     def assemble(self, batches: list[np.ndarray]) -> list[Any]:
         """Actions from one batch of values per leaf."""
         columns = [

@@ -11,8 +11,7 @@ import numpy as np
 
 from tfagents_lite.errors import EnvError, SettingError
 from tfagents_lite.policies import players
-from tfagents_lite.spaces import tree, unpacking
-from tfagents_lite.spaces.actions import ActionCodec
+from tfagents_lite.spaces import unpacking
 from tfagents_lite.spaces.advice import CODES, IS_FREE, RADIUS
 from tfagents_lite.spaces.observations import MASK_KEY, Codec
 
@@ -101,7 +100,7 @@ class Advisor:
         if episode not in self._functions:
             self._functions[episode] = self.rule.new()
         action = self.rule.ask(self._functions[episode], observation, mask)
-        codes = _codes_of(codec.actions, action)
+        (codes,) = codec.actions.encode_one(action, "the baseline's action")
         _require_legal(codec, floats, codes, action)
         limit = codec.advice.limit
         floats[codec.advice.columns][CODES] = np.minimum(np.maximum(codes, -limit), limit)
@@ -134,15 +133,6 @@ def trust(codec: Codec, floats: np.ndarray, radius: float, is_free: bool) -> Non
     assert codec.advice
     advice = floats[..., codec.advice.columns]
     advice[..., RADIUS], advice[..., IS_FREE] = radius, is_free
-
-
-def _codes_of(actions: ActionCodec, action: Any) -> np.ndarray:
-    where = "the baseline's action"
-    values = zip(actions.leaves, tree.split(actions.space, action, where), strict=True)
-    arrays = [
-        tree.member(x, leaf.space.shape, where).reshape(1, *leaf.space.shape) for leaf, x in values
-    ]
-    return actions.encode(arrays)[0]
 
 
 def _require_legal(codec: Codec, floats: np.ndarray, codes: np.ndarray, action: Any) -> None:

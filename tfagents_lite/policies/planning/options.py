@@ -12,7 +12,6 @@ import numpy as np
 
 from tfagents_lite.errors import EnvError
 from tfagents_lite.policies.planning.simulators import key_of
-from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import Codec, codec_for
 
@@ -45,7 +44,8 @@ class Options:
         if self.is_one_choice and not self._is_ordered[0]:
             place = self._generator.integers(len(legal[0]))
             return self._actions.decode(legal[0][place, None, None])[0]
-        return self._actions.decode(self._near(self._codes(action)[0], legal, 1))[0]
+        (codes,) = self._actions.encode_one(action, "action")
+        return self._actions.decode(self._near(codes, legal, 1))[0]
 
     def others(
         self,
@@ -56,7 +56,8 @@ class Options:
         suggest: Callable[[int], Sequence[Any]] = lambda count: (),
     ) -> list[Any]:
         """All the others if they are few enough. If not, up to half are from `suggest`."""
-        actions, legal, codes = self._actions, self._legal(observation, mask), self._codes(action)
+        actions, legal = self._actions, self._legal(observation, mask)
+        codes = actions.encode_one(action, "action")
         most = min(most, MOST_CONTINUOUS) if actions.continuous else most
         given = actions.decode(codes)[0]
         found = {key_of(given): given}
@@ -72,15 +73,6 @@ class Options:
             add(suggest(DRAWS * most) if most > 1 else (), most - most // 2)
             add(actions.decode(self._near(codes[0], legal, DRAWS * most)), most)
         return [*found.values()][1:]
-
-    def _codes(self, action: Any) -> np.ndarray:
-        values = tree.split(self._actions.space, action, "action")
-        leaves = zip(self._actions.leaves, values, strict=True)
-        batches = [
-            np.reshape(tree.member(x, a.space.shape, "action"), (1, *a.space.shape))
-            for a, x in leaves
-        ]
-        return self._actions.encode(batches)
 
     def _legal(self, observation: Any, mask: Any) -> list[np.ndarray]:
         """For each discrete choice, the options that may be taken."""
