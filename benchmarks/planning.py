@@ -59,7 +59,7 @@ def on_tours(seed: int) -> dict[str, float]:
     with _trained(tours.Tours, seed) as agent:
         players = {"policy": agent, "2-opt": tours.TwoOpt()}
         found = {k: -_timed(x, tours.Tours, TOURS, seed)[0].mean for k, x in players.items()}
-        planned, milliseconds = _timed(tfl.Planner(agent, 36), tours.Tours, TOURS, seed)
+        planned, milliseconds = _timed(tfl.Planner(agent, 60), tours.Tours, TOURS, seed)
     return {**found, "planner": -planned.mean, "ms a decision": milliseconds}
 
 
@@ -70,7 +70,7 @@ def on_connect_four(seed: int) -> dict[str, float]:
     with _trained(ConnectFour, seed) as agent:
         (alone, _), (planned, milliseconds) = (
             _timed(player, ConnectFour, GAMES, seed, Minimax(seed=seed))
-            for player in (agent, tfl.Planner(agent, 200))
+            for player in (agent, tfl.Planner(agent, 180))
         )
     wins = {"policy": 100 * alone.wins / GAMES, "planner": 100 * planned.wins / GAMES}
     return {**wins, "ms a decision": milliseconds}

@@ -35,6 +35,14 @@ def significant(value: float) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else str(float(f"{value:.4g}"))
 
 
+def supported(value: float, margin: float) -> str:
+    """To the last digit that an interval of this half-width supports."""
+    if not 0 < margin < math.inf:
+        return significant(value)
+    decimals = -math.floor(math.log10(margin / 3))
+    return f"{round(value, decimals) + 0.0:,.{max(decimals, 0)}f}"
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class _Finding:
     mean: float

@@ -82,8 +82,7 @@ class Stubborn:
 def test_a_poor_baseline_does_not_hold_the_winner_back(rule):
     result = tfl.solve(Day, steps=5000, baseline=rule, verbose=0)
     assert result.scores["policy"].mean == 24 and Match.calls[0] <= 5000
-    assert [bool(own.warm_steps) for own in result.candidates if own.steps] == [False, True]
-    assert all(own.fade_steps < own.steps for own in result.candidates)
+    assert [own.on_baseline for own in result.candidates if own.steps] == [False, True]
 
 
 class Manoeuvres(gymnasium.Env):
@@ -108,9 +107,9 @@ def test_a_table_that_only_looks_like_items_is_not_taken_for_them():
 
 
 @pytest.mark.long
-def test_candidates_race_in_processes_and_laggards_drop_out():
+def test_candidates_race_in_processes_and_the_winner_gets_the_most_steps():
     result = tfl.solve(Match, steps=60_000, processes=2, verbose=0)
-    assert [own.is_out for own in result.candidates].count(False) == 1 < len(result.candidates)
+    assert sum(own.steps > 0 for own in result.candidates) > 1
     assert result.winner.steps == max(own.steps for own in result.candidates)
     assert result.steps <= 60_000 and result.scores["policy"].mean == 5
 
@@ -173,30 +172,34 @@ class Screen(Match):
         return np.full((210, 160, 3), 1 + shown, np.uint8), *rest
 
 
-def kinds(env, steps):
+def kinds(env, steps, has_rule=False):
     task = Task(env, {}, None, 0)
     found = probing.probe(task, Account(Budget(min(steps, 20_000))))
-    return candidates.candidates(task, found, candidates.Prospects(steps, np.inf, steps, 1, 5, 0))
+    ahead = candidates.Prospects(steps, np.inf, steps, 1, 5)
+    listed = candidates.candidates(task, found, ahead, has_rule)
+    return listed[: ahead.room(listed)]
+
+
+def labels(*arguments):
+    return [own.label for own in kinds(*arguments)]
 
 
 def test_candidates_follow_the_spaces_the_rewards_and_the_steps():
-    assert [own.agent for own in kinds("Pendulum-v1", 5000)] == ["SAC"]
-    assert kinds("MountainCar-v0", 10**6)[0].agent == "DQN"
-    assert [own.agent for own in kinds(Sourcing, 5000)] == ["DQN"]
+    assert labels("Pendulum-v1", 5000, True) == ["SHAC on a learnt model"]
+    assert labels("tf/Pendulum-v1", 10**6)[:2] == ["SHAC", "PPO"]
+    assert labels("tf/CartPole-v1", 10**6)[0] == "PPO"
+    assert labels("MountainCar-v0", 10**6)[:2] == ["DQN", "DQN with curiosity"]
+    assert labels(Sourcing, 5000, True) == ["DQN", "DQN on the baseline"]
     listed = kinds(Padded, 10**6)
     assert [own.settings for own in listed[:2]] == [{}, {"items": "observation"}]
     assert [own.settings["gamma"] for own in listed if "gamma" in own.settings] == [1.0]
+    assert not any("curiosity" in own.settings for own in listed)
     assert ["items" in own.settings for own in kinds(Padded, 1000)] == [False, True]
 
 
 def test_no_schedule_or_replay_outlasts_the_steps():
     assert all(own.settings["budget"] < 60_000 for own in kinds(Match, 60_000))
-    assert 1000 <= kinds(Screen, 1000)[0].settings["buffer_size"] < 2000
-
-
-@pytest.mark.parametrize(("finalists", "counts"), [(2, [6, 4, 2]), (1, [6, 3, 2, 1]), (8, [6])])
-def test_rounds_leave_no_core_idle(finalists, counts):
-    assert candidates.survivors(6, finalists) == counts
+    assert 1000 <= kinds(Screen, 1000)[0].settings["buffer_size"] <= 2000
 
 
 @pytest.mark.parametrize(
@@ -205,6 +208,8 @@ def test_rounds_leave_no_core_idle(finalists, counts):
         (Match, {}, "needs a budget"),
         (Match, {"minutes": 1, "gamma": 0.9}, "takes no 'gamma'"),
         (Match, {"minutes": 1, "baseline": 3}, "baseline must be"),
+        (Match, {"minutes": 1, "space": {"level": (0, 1)}}, "pass that rule as baseline"),
+        (Match, {"minutes": 1, "variations": {"demand": 3}}, "variations must be"),
         ("tf/CartPole-v1", {"steps": 9000}, "minutes alone"),
         (Day, {"steps": 1000, "cases": [{"first": 0}] * 30}, "Allow more steps"),
     ],

@@ -163,7 +163,7 @@ def test_random_play_that_never_ends_does_not_spoil_a_verdict_on_the_baseline():
             return super().step(action)
 
     result = solve(Maze, steps=3000, road={"length": 6}, baseline=lambda _: 0)
-    assert not result.doubt and result.scores.keys() == {"policy", "baseline"}
+    assert not result.doubt and result.scores.keys() == {"policy", "challenger", "baseline"}
 
 
 @pytest.mark.parametrize("length", [24, 100])
@@ -184,7 +184,7 @@ def test_in_a_game_the_policy_plays_the_baseline():
             super().step(action)
 
     result = solve(Slow, minutes=0.5, baseline=perfect_nim, road={"stones": 11})
-    own, rule = result.scores["policy"], result.scores["baseline"]
+    own, rule = result.scores["challenger"], result.scores["baseline"]
     assert own.losses == rule.wins == len(own.returns) > 20 and own.seats.mean() == 0.5
     assert not result.is_success and f"{own.losses} lost" in str(result)
 
@@ -216,8 +216,8 @@ class Duel(ParallelEnv):
 
 def test_in_a_parallel_contest_too():
     result = solve(Duel, minutes=0.5, baseline=lambda _: 1)
-    assert (result.scores["policy"].mean, result.scores["baseline"].mean) == (-1, 1)
-    assert result.verdict == "The policy does not beat the baseline: it is worse."
+    assert (result.scores["challenger"].mean, result.scores["baseline"].mean) == (-1, 1)
+    assert "does not beat the baseline: it is worse." in result.verdict
 
 
 @pytest.mark.parametrize(
@@ -323,4 +323,4 @@ def test_the_code_is_python_whatever_the_arguments_hold():
     result = solve(steps=500, road={"table": table}, wrappers=[lambda env: env])
     call = ast.unparse(ast.parse(result.code).body[0])
     assert "env_kwargs={'table': {'prices': prices, 'for': table, 3: (1.0, float('inf'))}}" in call
-    assert "wrappers=wrappers" in call and "tfl.load" not in str(result)
+    assert "wrappers=wrappers" in call and "tfl.load(" not in str(result)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tfagents_lite.experiments.explaining.trees import DecisionTree
     from tfagents_lite.experiments.report import Comparison, Scores
     from tfagents_lite.experiments.rules.rule_tuning import TunedRule, tune_rule
-    from tfagents_lite.experiments.solving.solution import Solution
+    from tfagents_lite.experiments.solving.reporting.solution import Solution
     from tfagents_lite.experiments.solving.solve import solve
     from tfagents_lite.experiments.tuned import Score, Tuning
     from tfagents_lite.experiments.tuning import tune
@@ -45,7 +45,7 @@ _HOMES = {
     "DecisionTree": "explaining.trees",
     "Score": "tuned",
     "Scores": "report",
-    "Solution": "solving.solution",
+    "Solution": "solving.reporting.solution",
     "TunedRule": "rules.rule_tuning",
     "Tuning": "tuned",
     "compare": "comparing",

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfagents_lite.errors import SettingError
 from tfagents_lite.networks.inputs import Input
 from tfagents_lite.ops.shapes import to_rows
-from tfagents_lite.parts.normalizers import ADVICE, Background, Moments
+from tfagents_lite.parts.normalizers import ADVICE, Background, Extent, Moments
 from tfagents_lite.parts.state import Stateful
 from tfagents_lite.spaces import advice, sets, tensors
 from tfagents_lite.spaces.fields import Field
@@ -44,12 +44,24 @@ class FieldEncoder(Stateful):
         self.moments = Moments(len(self._owners), window=window) if self._continuous else None
         self._images = [f for f in fields if images and f.kind == "image"]
         self.backgrounds = {field.key: Background(field.low.size) for field in self._images}
+        self._reals = [f for f in fields if f.kind in ("continuous", "image") and not f.is_bytes]
+        self._extent = Extent(sum(f.low.size for f in self._reals)) if self._reals else None
         self._width = sum(math.prod(_describe(field).shape) for field in fields)
         self.raw: Collection[str] = ()  # fields that the network preprocesses itself
         self._tied: Sequence[str] = ()
 
     def named_state(self) -> Mapping[str, Any]:
-        return {"moments": self.moments, "backgrounds": self.backgrounds}
+        return {"moments": self.moments, "backgrounds": self.backgrounds, "extent": self._extent}
+
+    def extents(self) -> dict[str, np.ndarray]:
+        """The least and greatest stored values of each real-valued field that has been seen."""
+        if self._extent is None or (bounds := self._extent.read()) is None:
+            return {}
+        pieces = np.split(bounds, np.cumsum([field.low.size for field in self._reals])[:-1], 1)
+        return {  # a picture's pixels share their units
+            field.key: np.array([[x.min()], [x.max()]]) if field.kind == "image" else x
+            for field, x in zip(self._reals, pieces, strict=True)
+        }
 
     def encode(self, blocks: Sequence[tf.Tensor], raw: Collection[str]) -> dict[str, tf.Tensor]:
         """The fields in `raw` are not normalised."""
@@ -78,6 +90,9 @@ class FieldEncoder(Stateful):
         return {field.key: encoded[field.key] for field in fields}
 
     def update(self, observations: Observations, weights: tf.Tensor) -> None:
+        if self._extent:
+            reals = _columns(to_rows(observations[0]), self._reals)
+            self._extent.update(reals, tf.reshape(weights, [-1]))
         for field in self._images:
             pixels = to_rows(observations[field.block])[:, field.columns]
             self.backgrounds[field.key].update(pixels, tf.reshape(weights, [-1]))
@@ -174,6 +189,10 @@ class Encoder(FieldEncoder):
 
     def named_state(self) -> Mapping[str, Any]:
         return {**super().named_state(), "rows": self._rows, "radius": self.radius}
+
+    def extents(self) -> dict[str, np.ndarray]:
+        groups = super().extents(), *(own.extents() for own in self._rows.values())
+        return {key: bounds for group in groups for key, bounds in group.items()}
 
     def inputs(self, extra: Mapping[str, int], names_rows: bool = False) -> Any:
         """The description of what `__call__` returns, given extra vectors of these widths.

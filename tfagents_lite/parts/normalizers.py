@@ -18,6 +18,7 @@ TRUSTED = 100.0  # samples before anything counts as an outlier
 SHRINKAGE = 50.0  # a spread that falls by this factor has changed for good
 PEAK_HALF_LIFE = 2000.0  # samples
 IMAGES_SAMPLED = 16  # about as many of each rollout's are looked at
+HUGE = 1e30  # stands for infinity, which would read as a diverged update
 LEAST_CONTRAST = 0.02  # of an image's range, so that no pixel is over 50 spreads out
 
 
@@ -104,6 +105,26 @@ def _merge(past: Any, rows: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, .
     new = added / tf.maximum(count + added, 1e-12)
     variance = (1 - new) * variance + new * within + new * (1 - new) * tf.square(shift)
     return count + added, mean + new * shift, variance
+
+
+class Extent(Stateful):
+    """The least and the greatest value of each column so far."""
+
+    def __init__(self, width: int) -> None:
+        self.least, self.greatest = variable([width], HUGE), variable([width], -HUGE)
+
+    def update(self, rows: tf.Tensor, weights: tf.Tensor) -> None:
+        """Rows of weight 0 do not count."""
+        rows, counts = tf.clip_by_value(rows, -HUGE, HUGE), weights[:, None] > 0
+        least = tf.reduce_min(tf.where(counts, rows, HUGE), 0)
+        greatest = tf.reduce_max(tf.where(counts, rows, -HUGE), 0)
+        self.least.assign(tf.minimum(self.least, least))
+        self.greatest.assign(tf.maximum(self.greatest, greatest))
+
+    def read(self) -> np.ndarray | None:
+        """`[2, width]`, or None before the first row."""
+        bounds = np.stack([self.least.numpy(), self.greatest.numpy()])
+        return bounds if bounds[0, 0] <= bounds[1, 0] else None
 
 
 class Background(Stateful):

@@ -29,6 +29,7 @@ from tfagents_lite.spaces.actions import ActionLeaf
 from tfagents_lite.spaces.description import rebuild_codec
 from tfagents_lite.spaces.fields import Field
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.ranges import TrainedRange
 from tfagents_lite.system.files import local_path
 from tfagents_lite.system.quiet import quiet_stderr
 
@@ -125,12 +126,14 @@ def open_export(path: str | os.PathLike[str], seed: int | None = None) -> tuple[
         explores, noise_size = "noise_size" in description, int(description.get("noise_size", 0))
         spelled = description.get("learnt_from", "")
         learnt_from = None if spelled is None else np.frombuffer(base64.b64decode(spelled), "<u8")
+        trained = TrainedRange(codec, description.get("trained_range", {}))
     except MissingExtraError:
         raise
     except Exception as error:
         raise LoadError(f"{path} is not a usable exported policy: {first_line(error)}") from error
     program = _Exported(path, codec, run, any_batch, state_size, noise_size, explores)
     policy = Policy(codec, program, NO_WEIGHTS, explores, np.random.default_rng(seed), learnt_from)
+    policy._watch_with(trained)
     return policy, description.get("baseline")
 
 
@@ -201,18 +204,36 @@ def _open_litert(path: Path) -> tuple[bytes, Run, bool]:
     if content[4:8] != b"TFL3":
         raise ValueError("it is no .tflite file (a saved agent opens with tfl.load)")
     with quiet_stderr():  # XNNPACK announces itself
-        runner, lock = open_model(content).get_signature_runner(), threading.Lock()
-    any_batch = all(d["shape_signature"][0] < 0 for d in runner.get_input_details().values())
+        interpreter = open_model(content)
+    taken, given = _tensors_of(interpreter.get_signature_runner())
+    any_batch = all(details["shape_signature"][0] < 0 for details in taken.values())
+    lock, rows = threading.Lock(), 0
 
     def run(**inputs: np.ndarray) -> dict[str, Any]:
+        """As the signature's runner, which would resize the tensors at every call."""
+        nonlocal rows
         with lock:  # an interpreter has one set of tensors
-            return runner(**inputs)
+            if rows != (count := len(next(iter(inputs.values())))):
+                rows = 0
+                for name, details in taken.items():
+                    interpreter.resize_tensor_input(details["index"], inputs[name].shape)
+                interpreter.allocate_tensors()
+                rows = count
+            for name, details in taken.items():
+                interpreter.set_tensor(details["index"], inputs[name])
+            interpreter.invoke()
+            return {name: interpreter.get_tensor(x["index"]) for name, x in given.items()}
 
     model = import_litert("schema_py_generated").Model.GetRootAs(content, 0)
     for entry in map(model.Metadata, range(model.MetadataLength())):
         if entry.Name() == METADATA_NAME:
             return model.Buffers(entry.Buffer()).DataAsNumpy().tobytes(), run, any_batch
     raise ValueError("agent.export did not write it")
+
+
+def _tensors_of(runner: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The runner must not outlive this: an interpreter refuses to run while one refers to it."""
+    return runner.get_input_details(), runner.get_output_details()
 
 
 def _open_onnx(path: Path) -> tuple[bytes, Run, bool]:

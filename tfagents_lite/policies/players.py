@@ -106,10 +106,16 @@ def player_maker(policy: Any) -> Callable[[Any, int], Player]:
         return lambda envs, size: _PolicyPlayer(policy, size)
     if is_planner(policy):
         return lambda envs, size: policy._player(size)
+    policy = unwatched(policy)
     # Each further player in a game has a memory of its own.
     others = map(another if hasattr(policy, "reset") else lambda x: x, itertools.repeat(policy))
     functions = itertools.chain([policy], others)
     return lambda envs, size: _FunctionPlayer(next(functions), size)
+
+
+def unwatched(policy: Any) -> Any:
+    """The same `playable` policy, without any check of its inputs against their trained range."""
+    return policy._unwatched() if hasattr(policy, "_unwatched") else policy
 
 
 def another(function: Any) -> Any:
@@ -118,7 +124,7 @@ def another(function: Any) -> Any:
     except Exception as error:
         raise SettingError(
             "Each of several environments or players needs its own copy of a policy with reset(), "
-            f"which failed: {first_line(error)}. Pass one Gymnasium environment."
+            f"and copy.deepcopy raised {type(error).__name__}: {first_line(error)}"
         ) from error
 
 

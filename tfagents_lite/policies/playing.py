@@ -31,7 +31,6 @@ from tfagents_lite.policies.players import (
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.policies.scores import Evaluation
 from tfagents_lite.policies.simulator import Simulator
-from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.system import seeding
 
@@ -196,7 +195,7 @@ def _play_games(
 ) -> Evaluation:
     """The policy takes each seat in turn or, without an opponent, all of them at once."""
     size = len(games.players_of(game))
-    measures, outcomes = Measures(episodes.info_keys, size), []
+    measures, opposed = Measures(episodes.info_keys, size), list[float]()
     actions = ActionCodec(games.shared_spaces(game)[1])
     players = [make_player(1), *((make_opponent or make_player)(1) for _ in range(size - 1))]
     for player in players:
@@ -232,8 +231,7 @@ def _play_games(
             raise EnvError(f"{name}, game {index}: {str(error).rstrip('.')}.") from None
         counted = [own] if make_opponent else [*match.returns]
         if make_opponent:
-            best = max((r for seat, r in match.returns.items() if seat != own), default=0.0)
-            outcomes.append(np.sign(match.returns[own] - best))
+            opposed.append(max((r for seat, r in match.returns.items() if seat != own), default=0))
             steps = match.moves[own]
         found = np.array([values for seat, values in match.measured if seat in counted])
         found = np.ma.masked_invalid(
@@ -243,20 +241,15 @@ def _play_games(
         return np.array([[total, steps, match.is_cut, *found.mean(0).filled(math.nan)]]).T
 
     result = episodes.score(Rounds(play_round, 1, None, measures))
-    seats = np.arange(len(outcomes)) % size
-    return dataclasses.replace(result, seats=seats, outcomes=np.array(outcomes, np.int64))
+    others, seats = np.array(opposed, float), np.arange(len(opposed)) % size
+    outcomes = np.sign(result.returns[: len(others)] - others).astype(np.int64)
+    return dataclasses.replace(result, seats=seats, outcomes=outcomes, opponent_returns=others)
 
 
 def _require_legal(actions: ActionCodec, action: Any, mask: Any) -> None:
-    values = tree.split(actions.space, action, "action")
-    codes = actions.encode([np.asarray(value)[None] for value in values])[0]
-    sizes = actions.mask_sizes
-    flags = np.ones(sum(sizes)) if mask is None or not sizes else actions.flatten_mask(mask)
-    for code, options in zip(
-        codes, np.split(flags, np.cumsum(sizes, dtype=int))[:-1], strict=False
-    ):
-        if code not in np.flatnonzero(options):
-            raise EnvError(f"the move {action!r:.80} is illegal")
+    flags = None if mask is None or not actions.mask_sizes else actions.flatten_mask(mask)
+    if not actions.allows(actions.encode_one(action, "action")[0], flags):
+        raise EnvError(f"the move {action!r:.80} is illegal")
 
 
 class _Single(EnvList):

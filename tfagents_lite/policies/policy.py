@@ -11,7 +11,9 @@ import numpy as np
 from tfagents_lite.errors import SettingError
 from tfagents_lite.policies import batching, witness
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.ranges import TrainedRange
 
+Blocks = Sequence[np.ndarray]
 # (observation blocks, state, noise) -> (action codes, state)
 Actor = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 # (codec, observation blocks, state) -> what the agent's `inspect` gives, by name
@@ -38,6 +40,8 @@ class Policy:
     """Call it with one observation to get one action. Call `reset()` as each episode starts.
 
     Its weights never change, so it may serve in one thread while its agent trains in another.
+    Of the `observations_seen` so far, `drift` counts for each field those that left its
+    `trained_range`. A value that is far beyond that and outside its space is an error.
     """
 
     def __init__(
@@ -55,9 +59,15 @@ class Policy:
         self._viewer: Viewer | None = None  # values and probabilities, if an agent emitted it
         self._actors: dict[tuple[Any, ...], Actor] = {}  # which its copies share
         self._state: np.ndarray | None = None
+        self._watch_with(None)
+
+    @property
+    def trained_range(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest value of each real-valued field in training."""
+        return dict(self._range.by_name) if self._range else {}
 
     def __call__(self, observation: Any, *, action_mask: Any = None) -> Any:
-        codec, blocks = self._codec.fitting(lambda x: x.pack(observation, action_mask))
+        codec, blocks = self._taken(lambda x: x.pack(observation, action_mask))
         return codec.actions.decode(self._codes(codec, blocks, self._explore))[0]
 
     def act_batch(
@@ -67,7 +77,7 @@ class Policy:
 
         `explore` is as the policy was made, unless given. With memory, each row has its own state.
         """
-        codec, blocks = self._codec.fitting(lambda x: batching.pack(x, observations, action_masks))
+        codec, blocks = self._taken(lambda x: batching.pack(x, observations, action_masks))
         actions = codec.actions
         codes = np.zeros((0, actions.width), np.float32)
         if len(blocks[0]):
@@ -90,7 +100,26 @@ class Policy:
         """The same policy at the start of an episode, exploring by these draws if at all."""
         other = copy.copy(self)
         other._explore, other._generator, other._state = explore, generator, None
+        other._watch_with(self._range)
         return other
+
+    def _watch_with(self, trained: TrainedRange | None) -> None:
+        self._range, self.observations_seen = trained, 0
+        self.drift = dict.fromkeys(trained.by_name if trained else (), 0)
+
+    def _unwatched(self) -> Policy:
+        """For a simulator, which is in its own units however far a policy drives it."""
+        other = copy.copy(self)
+        other._watch_with(None)
+        return other
+
+    def _taken(self, pack: Callable[[Codec], Blocks]) -> tuple[Codec, Blocks]:
+        """A caller's observations, in the narrowest layout that holds them."""
+        codec, blocks = self._codec.fitting(pack)
+        if self._range:
+            self._range.watch(codec, blocks[0], self.drift)
+        self.observations_seen += len(blocks[0])
+        return codec, blocks
 
     def _actor(self, codec: Codec, rows: int | None, explore: bool) -> Actor:
         if (key := (rows, explore, *codec.capacities.values())) not in self._actors:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,9 @@ __all__ = ["TOLERANCE", "Difference", "Evaluation", "interval"]
 class Evaluation:
     """For each episode: its raw return, its length, each of `info_keys`, and `reset`'s seed.
 
-    Against an opponent, also the policy's seat and the outcome: 1 for a win, 0 for a draw and -1
-    for a loss. Otherwise those are empty. `costs` has each episode's sum of each key in `limits`.
+    Against an opponent, also the policy's seat, the best of the other seats' returns, and the
+    outcome: 1 for a win, 0 for a draw and -1 for a loss. Otherwise those are empty.
+    `costs` has each episode's sum of each key in `limits`.
     `cut` tells which episodes `max_steps` stopped before the task had ended them.
     """
 
@@ -42,6 +43,7 @@ class Evaluation:
     costs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     limits: dict[str, float] = dataclasses.field(default_factory=dict)
     cut: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
+    opponent_returns: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
 
     @property
     def mean(self) -> float:
@@ -117,6 +119,20 @@ class Evaluation:
         for key, found in self.limit_verdicts.items():
             text += f", {key}={significant(found.mean)} (limit {self.limits[key]:g}: {found.words})"
         return f"{text})"
+
+
+def joined(evaluations: Sequence[Evaluation]) -> Evaluation:
+    """As if all these episodes had been played in one call."""
+
+    def join(parts: Sequence[Any]) -> Any:
+        if isinstance(parts[0], dict):
+            return {key: join([part[key] for part in parts]) for key in parts[0]}
+        if isinstance(parts[0], tuple):
+            return tuple(item for part in parts for item in part)
+        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else parts[0]
+
+    names = (field.name for field in dataclasses.fields(Evaluation))
+    return Evaluation(**{name: join([getattr(e, name) for e in evaluations]) for name in names})
 
 
 def _are_equal(one: Any, other: Any) -> bool:

@@ -45,6 +45,7 @@ class ActionLeaf:
         low = np.where(self.bounded, low, middle - 1)
         high = np.where(self.bounded, high, middle + 1)
         self.center, self.radius = (high + low) / 2, (high - low) / 2
+        self._unit = np.where(self.radius > 0, self.radius, 1)  # equal bounds give the code 0
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         values = codes[:, self.columns]
@@ -61,9 +62,7 @@ class ActionLeaf:
         if isinstance(self.space, Position):
             return actions[:, :1] * self.space.nvec[1] + actions[:, 1:]
         values = actions.astype(np.float64)
-        values = values - self.low if self.sizes else values - self.center
-        if not self.sizes:  # a value whose bounds are equal has the code 0
-            values /= np.where(self.radius > 0, self.radius, 1)
+        values = values - self.low if self.sizes else (values - self.center) / self._unit
         return values.reshape(len(actions), -1)
 
 
@@ -137,7 +136,10 @@ class ActionCodec:
         """One new action for each row of `codes`."""
         if self._plain_start is not None:
             return [int(code) + self._plain_start for (code,) in codes.tolist()]
-        return self.assemble([leaf.decode(codes) for leaf in self.leaves])
+        batches = [leaf.decode(codes) for leaf in self.leaves]
+        if self.space is self.leaves[0].space and self.space.shape:
+            return [*batches[0]]
+        return self.assemble(batches)
 
     def encode(self, batches: list[np.ndarray]) -> np.ndarray:
         """The codes of one batch of values per leaf."""
@@ -148,6 +150,8 @@ class ActionCodec:
 
     def encode_one(self, action: Any, where: str) -> np.ndarray:
         """One action as a batch of codes. An error names it as `where`."""
+        if self._plain_start is not None and isinstance(action, int | np.integer):
+            return np.array([[action - self._plain_start]], np.float32)
         pairs = zip(self.leaves, tree.split(self.space, action, where), strict=True)
         shaped = ((leaf.space.shape, value) for leaf, value in pairs)
         return self.encode([tree.member(x, shape, where).reshape(1, *shape) for shape, x in shaped])
@@ -173,7 +177,7 @@ class ActionCodec:
         )
         if flat.size != wanted or flat.dtype.kind not in "biuf":
             raise EnvError(f"action_mask needs {wanted} flags, one per option, but is {mask!r}")
-        if flat.dtype.kind != "b" and not ((flat == 0) | (flat == 1)).all():
+        if flat.dtype.kind != "b" and np.count_nonzero(flat == 1) < np.count_nonzero(flat):
             raise EnvError(f"action_mask must hold only 0 and 1 (1 is legal), but is {mask!r}")
         if not (any(self.picks) and counts):
             return flat
@@ -182,8 +186,22 @@ class ActionCodec:
         padded[self.places(counts)] = flat
         return padded
 
+    def allows(self, codes: np.ndarray, flags: np.ndarray | None) -> bool:
+        """Whether one action is legal. An amount may pass its bounds: the environment decides."""
+        values, start = codes.tolist(), 0
+        for code, size in zip(values, self.sizes, strict=False):
+            if not (code.is_integer() and 0 <= code < size):
+                return False
+            # A CompositeAction's arguments have no flags.
+            if flags is not None and start < len(flags) and not flags[start + int(code)]:
+                return False
+            start += size
+        return math.isfinite(sum(values))
+
     def has_options(self, flags: np.ndarray) -> Any:
         """Whether a flat mask, or each row of them, leaves an option in every choice."""
+        if flags.ndim == len(self.mask_sizes) == 1:
+            return np.count_nonzero(flags) > 0
         return np.maximum.reduceat(flags, self._mask_starts, -1).all(-1)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from tfagents_lite.spaces.fields import Field, place
 from tfagents_lite.spaces.sets import Outgrown, SetField
 
 MASK_KEY = "action_mask"
+MOST_SUMMED = 128  # values that Python checks sooner than NumPy does
 T = TypeVar("T")
 
 
@@ -60,8 +62,8 @@ class Codec:
         self.is_nested = not isinstance(observation_space, tree.LEAVES + tree.SETS)
         # A flat Dict of continuous fields can be copied in one call.
         is_flat = isinstance(self.input_space, spaces.Dict) and all(len(p) == 1 for p, _ in leaves)
-        is_alike = is_flat and all(field.kind == "continuous" for field in self.fields)
-        self._keys = [path[0] for path, _ in leaves if is_alike]
+        self._keys = [path[0] for path, _ in leaves if is_flat]
+        self._is_alike = is_flat and all(field.kind == "continuous" for field in self.fields)
         self._shapes = [field.shape for field in self.fields]
         self.advice: Advice | None = None
         self._centre: list[dict[str, list[float]]] = []  # empty until settled; layouts share it
@@ -94,6 +96,7 @@ class Codec:
         self.high[self.mask_columns] = 1
         for own in floats:
             self.low[own.columns], self.high[own.columns] = own.limits()
+        self._takes_any_number = bool(np.all(self.low < 0))
 
     def resized(self, capacities: Mapping[str, int], add_masks: bool = False) -> Codec:
         """The same encoding with room for these numbers of rows, or with masks from `info`."""
@@ -227,7 +230,7 @@ class Codec:
     def empty(self, *leading: int, exact: bool = False) -> tuple[np.ndarray, ...]:
         """Blocks of zeros; if `exact`, with float64 in place of float32."""
         wider = {"float32": "float64"} if exact else {}
-        return tuple(np.zeros((*leading, width), wider.get(t, t)) for width, t in self.blocks)
+        return tuple([np.zeros((*leading, width), wider.get(t, t)) for width, t in self.blocks])
 
     def write(
         self, rows: Sequence[np.ndarray], observation: Any, mask: Any = None, final: bool = False
@@ -236,11 +239,10 @@ class Codec:
 
         Raises `Outgrown` for a set that does not fit.
         """
-        if self._keys and not self.centre and self._write_at_once(rows[0], observation):
+        if self._is_alike and not self.centre and self._write_at_once(rows[0], observation):
             pass
         elif self.is_nested:
-            values = tree.split(self.input_space, observation, "observation")
-            for field, value in zip(self.fields, values, strict=True):
+            for field, value in zip(self.fields, self._split(observation), strict=True):
                 field.write(rows[field.block], value)
         else:
             self.fields[0].write(rows[self.fields[0].block], observation)
@@ -248,6 +250,11 @@ class Codec:
             if mask is None and self.mask_source == "observation":
                 mask = observation.get(MASK_KEY)
             rows[0][self.mask_columns] = self._legal_options(mask, final, rows[0])
+
+    def _split(self, observation: Any) -> list[Any]:
+        if self._keys and type(observation) is dict and all(k in observation for k in self._keys):
+            return [observation[key] for key in self._keys]
+        return tree.split(self.input_space, observation, "observation")
 
     def _write_at_once(self, row: np.ndarray, observation: Any) -> bool:
         """False for anything unusual, which the fields then look at one by one."""
@@ -273,8 +280,11 @@ class Codec:
 
     def find_fault(self, floats: np.ndarray) -> tuple[int, str] | None:
         """The first of the float32 rows that holds an impossible value, and what is wrong."""
+        is_quick = self._takes_any_number and floats.size <= MOST_SUMMED
+        if is_quick and math.isfinite(sum(floats.ravel().tolist())):
+            return None
         fine = (floats >= self.low) & (floats <= self.high)
-        if fine.all():
+        if np.count_nonzero(fine) == fine.size:
             return None
         row, column = np.argwhere(~fine)[0]
         value = floats[row, column]

@@ -53,6 +53,8 @@ class Table:
             Field(f"{key}/{name}", tree.label(label, path), leaf)
             for name, (path, leaf) in zip(names, leaves, strict=True)
         ]
+        is_real = type(space) is spaces.Box and space.dtype.kind == "f"
+        self._row_shape = space.shape if is_real else None
         self.fields, self.is_padded = [*self.features], False
         if links:
             self.fields.append(Field(f"{key}/links", f"{label}_links", _LINK))
@@ -74,6 +76,8 @@ class Table:
         """One array for each of the `features`."""
         if self.space is None:
             return []
+        if self._is_plain(value):
+            return [value]
         if isinstance(value, str) or not hasattr(value, "__len__") or not getattr(value, "ndim", 1):
             raise EnvError(f"{self.label} should hold one row for each item, but is {value!r:.80}")
         try:
@@ -81,6 +85,13 @@ class Table:
             return [*columns.split(self.space, [*value] if is_rows else value, self.label).values()]
         except EnvError as error:
             raise EnvError(str(error).removesuffix(".")) from None
+
+    def _is_plain(self, value: Any) -> bool:
+        """Whether these are finite rows of float32 as they should be, which is quickly seen."""
+        is_alike = self._row_shape and type(value) is np.ndarray and value.dtype == np.float32
+        if not is_alike or value.shape[1:] != self._row_shape:
+            return False
+        return np.count_nonzero(np.isfinite(value)) == value.size
 
     def write(self, row: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
         if any(len(array) != (count := len(arrays[0])) for array in arrays):

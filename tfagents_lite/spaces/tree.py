@@ -126,6 +126,8 @@ def member(value: Any, shape: tuple[int, ...], where: str) -> np.ndarray:
 
 def flags(mask: Any, leading: int = 0) -> np.ndarray:
     """A mask, flat or nested as for `Space.sample`, flat after its `leading` axes."""
+    if type(mask) is np.ndarray and mask.ndim == leading + 1 and not mask.dtype.hasobject:
+        return mask
     if isinstance(mask, Mapping):
         # Beside each key of an info, a vector environment puts `_key`: the rows that have it.
         mask = tuple(mask[key] for key in sorted(mask.keys() - {f"_{k}" for k in mask}, key=str))

@@ -15,6 +15,7 @@ from tfagents_lite.policies.baseline.rule import Advisor, Rule, trust
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.programs.compiling import Call
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.ranges import TrainedRange
 from tfagents_lite.training.acting.actors import Acting
 from tfagents_lite.training.acting.choosing import Values, size_of
 from tfagents_lite.training.acting.views import Views
@@ -74,7 +75,9 @@ class Emitter:
     def policy(self, explore: bool, generator: np.random.Generator) -> AnyPolicy:
         weights = self.weights()
         if not (held := self._policy) or held[0] is not weights:
-            held = self._policy = weights, self._own_policy(weights), self.trust_region(weights)
+            own = self._own_policy(weights)
+            own._watch_with(TrainedRange(own._codec, self._agent.part_context.encoder.extents()))
+            held = self._policy = weights, own, self.trust_region(weights)
         policy = held[1]._anew(explore, generator)
         policy.learnt_from = self._recorder.learnt_from
         return self.on_rule(policy, held[2])

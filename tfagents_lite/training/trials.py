@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -190,9 +191,16 @@ def _play(
     longest = int(tables(runtime.recorder.history)["episodes"].column("length", -MOST).max())
     seed = seeding.derive(runtime.agent.seed, seeding.Stream.EVALUATION, *path)
     is_duel = runtime.rule and runtime.maker.game == games.TURNS
-    opponent = runtime.emitter.policy_of(runtime.emitter.as_rule(weights)) if is_duel else None
+    opponent = _quickest(runtime, runtime.emitter.as_rule(weights)) if is_duel else None
     episodes = Episodes(
         count, [seed], 4 * longest, (), opponent, limits=limits, known={*limits}, is_quiet=True
     )
-    result = play(runtime.emitter.policy_of(weights), simulator, episodes)
+    result = play(_quickest(runtime, weights), simulator, episodes)
     return Trial(runtime.steps, result.returns, result.costs)
+
+
+def _quickest(runtime: Runtime, weights: np.ndarray) -> Any:
+    """Weights that may not depart from their rule need no network."""
+    if runtime.rule and not runtime.emitter.trust_region(weights):
+        return runtime.rule.new()
+    return runtime.emitter.policy_of(weights)

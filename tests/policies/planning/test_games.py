@@ -167,3 +167,35 @@ def test_each_player_seeks_its_own_return(players):
 def test_a_parallel_game_is_refused():
     with pytest.raises(SettingError, match="several actions at once"):
         tfl.Planner(takes_one, fully_observed=True).act(pettingzoo.ParallelEnv(), 0)
+
+
+class Ladder(Game):
+    """One of eight moves wins by force at its third move. Whatever else is played is a draw.
+
+    With `is_trap`, every first move but one lets the other player win in that way.
+    """
+
+    ACTIONS = spaces.Discrete(8)
+
+    def __init__(self, is_trap):
+        self.is_trap = is_trap
+
+    def observe(self, agent):
+        return len(self.moves)
+
+    def play(self, action):
+        first, *rest = self.moves
+        if self.moves == [0, 0]:  # an early win, which shows that the game is zero-sum
+            return -1, 1
+        if self.is_trap and first != 5 and rest[::2] == [6, 7]:
+            return -1, 1
+        if not self.is_trap and self.moves[::2] == [5, 7]:
+            return 1, -1
+        return (0, 0) if len(self.moves) == 4 else None
+
+
+@pytest.mark.parametrize("is_trap", [False, True])
+def test_a_forced_win_that_the_tree_is_too_small_for_is_found(is_trap):
+    (game := Ladder(is_trap)).reset()
+    moves = [tfl.Planner(lambda _: 0, 300, seed=seed).act(game, 0) for seed in range(3)]
+    assert moves == [5, 5, 5]

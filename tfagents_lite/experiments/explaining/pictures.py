@@ -44,7 +44,7 @@ def views(
 def draw(importance: Mapping[str, float], shown: Sequence[View], path: Destination) -> Any:
     pyplot = import_extra("matplotlib.pyplot", "plot")
     size, text = 1 + len(shown), {"parse_math": False}  # a field's name may hold dollar signs
-    figure = pyplot.figure(figsize=(6, 2.6 * size), layout="constrained")
+    figure = pyplot.figure(figsize=(4.6, 2.4 * size), layout="constrained")
     bars, *others = figure.subplots(size, squeeze=False)[:, 0]
     names = [*importance][:MOST_BARS][::-1]
     bars.barh(range(len(names)), [importance[name] for name in names])

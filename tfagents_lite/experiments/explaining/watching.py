@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Watched:
     distort: Callable[[Any], Any] | None = None
     stand_in: Callable[[Any, Any], Any] | None = None
     lessons: list[Lesson] = dataclasses.field(default_factory=list)
+    seconds: list[float] = dataclasses.field(default_factory=list)  # of each step, per copy
 
     def __post_init__(self) -> None:
         self._make_player = player_maker(self.policy)
@@ -46,6 +48,7 @@ class _WatchedPlayer:
         self._watched, self._inner = watched, player
         self._seen: dict[int, tuple[Any, Any]] = {}  # by copy, since the last actions
         self._actions: list[Any] = [None] * size
+        self._seconds = 0.0
 
     def attend(self, env: Any) -> None:
         if isinstance(self._inner, Simulates):
@@ -61,13 +64,18 @@ class _WatchedPlayer:
 
     def see(self, copy: int, observation: Any, info: Mapping[str, Any]) -> None:
         if distort := self._watched.distort:
-            self._inner.see(copy, distort(observation), info)
+            observation = distort(observation)
         else:
             self._seen[copy] = deepcopy((observation, mask_in(observation, info)))
-            self._inner.see(copy, observation, info)
+        began = time.perf_counter()
+        self._inner.see(copy, observation, info)
+        self._seconds += time.perf_counter() - began
 
     def act(self) -> Sequence[Any]:
-        watched, actions = self._watched, self._inner.act()
+        watched, began = self._watched, time.perf_counter()
+        actions = self._inner.act()
+        spent, self._seconds = self._seconds + time.perf_counter() - began, 0.0
+        watched.seconds.append(spent / len(actions))
         for index, seen in self._seen.items():
             if len(watched.lessons) < MOST_LESSONS:
                 watched.lessons.append(Lesson(*seen, deepcopy(actions[index])))

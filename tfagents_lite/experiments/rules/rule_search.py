@@ -11,9 +11,9 @@ import numpy as np
 
 from tfagents_lite.evidence import FEWEST_EPISODES, NORMAL_BOUND, allowance
 from tfagents_lite.experiments.rules.rule_space import Parameters, RuleSpace
-from tfagents_lite.experiments.rules.rule_trials import Trials, joined
+from tfagents_lite.experiments.rules.rule_trials import Trials
 from tfagents_lite.experiments.running.spending import Budget, Overspent
-from tfagents_lite.policies.scores import Evaluation
+from tfagents_lite.policies.scores import Evaluation, joined
 
 FIRST_SPREAD = 0.25  # of each range
 SEARCH_SHARE = 0.6  # of the budget. The race has what the search and the check leave

@@ -33,8 +33,8 @@ class RuleSpace(Space):
                 'space must be a dict from parameters to ranges, such as {"level": (0, 60)}; '
                 f"got {space!r:.80}."
             )
-        self._rule, self._signature = rule, inspect.signature(rule)
-        self._is_class = isinstance(getattr(rule, "func", rule), type)
+        self.rule, self._signature = rule, inspect.signature(rule)
+        self.is_class = isinstance(getattr(rule, "func", rule), type)
         self._require_parameters(space)
         super().__init__(rule, space, {})
         self._axes = {name: _axis(found) for name, found in self.distributions.items()}
@@ -43,11 +43,11 @@ class RuleSpace(Space):
         self.untuned |= {n: self._default(n) for n in space if self._default(n) is not _NO_DEFAULT}
 
     def policy(self, parameters: Parameters) -> Callable[..., Any]:
-        if self._is_class:
-            return self._rule(**parameters)
-        policy: Any = functools.partial(self._rule, **parameters)
-        if hasattr(self._rule, "reset"):
-            policy.reset = self._rule.reset
+        if self.is_class:
+            return self.rule(**parameters)
+        policy: Any = functools.partial(self.rule, **parameters)
+        if hasattr(self.rule, "reset"):
+            policy.reset = self.rule.reset
         return policy
 
     def parameters(self, point: np.ndarray) -> Parameters:
@@ -66,7 +66,7 @@ class RuleSpace(Space):
         ]
 
     def _require_parameters(self, space: Mapping[str, Any]) -> None:
-        own = list(self._signature.parameters.values())[0 if self._is_class else 1 :]
+        own = list(self._signature.parameters.values())[0 if self.is_class else 1 :]
         names = [p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         takes_any = any(p.kind is p.VAR_KEYWORD for p in own)
         for name in (name for name in space if name not in names and not takes_any):
@@ -77,7 +77,7 @@ class RuleSpace(Space):
             )
         needed = [p.name for p in own if p.name in names and p.default is _NO_DEFAULT]
         # A function may ask for the action mask in this way.
-        if unset := [name for name in needed if name not in space][0 if self._is_class else 1 :]:
+        if unset := [name for name in needed if name not in space][0 if self.is_class else 1 :]:
             raise SettingError(f"The rule's {unset[0]} needs a default, or a range in space.")
 
     def _default(self, name: str) -> Any:

@@ -6,10 +6,8 @@ import contextlib
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
-
-import numpy as np
 
 from tfagents_lite.envs.batches import EnvBatch
 from tfagents_lite.envs.maker import EnvMaker
@@ -107,17 +105,6 @@ class Trials(contextlib.ExitStack):
     def _has_reached(self, deadline: Budget) -> bool:
         seconds = time.monotonic() - self._began
         return self._steps + 1 > deadline.steps or seconds >= deadline.seconds
-
-
-def joined(scores: Sequence[Evaluation]) -> Evaluation:
-    """As if all these episodes had been played in one call."""
-    arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(score, name) for score in scores])
-        for name in ("returns", "lengths", "seats", "outcomes", "cut")
-    }
-    costs = {key: np.concatenate([s.costs[key] for s in scores]) for key in scores[0].costs}
-    seeds = tuple(seed for score in scores for seed in score.seeds)
-    return dataclasses.replace(scores[0], seeds=seeds, costs=costs, **arrays)
 
 
 def _unfinished(spent: Budget) -> SettingError:

@@ -32,7 +32,8 @@ class TunedRule:
 
     `score` and `untuned_score` are on the same episodes, which the search never played. The latter
     is None if the untuned rule failed on them. `failures` has the parameters and the error of each
-    candidate that raised or did not finish. `steps` and `seconds` are what was spent.
+    candidate that raised or did not finish. `steps` and `seconds` are what was spent, and
+    `is_stopped` says whether Ctrl-C ended the search.
     """
 
     parameters: dict[str, Any]
@@ -43,6 +44,7 @@ class TunedRule:
     failures: list[tuple[dict[str, Any], Exception]]
     steps: int
     seconds: float
+    is_stopped: bool = False
 
     @property
     def gain(self) -> Difference | None:
@@ -119,7 +121,8 @@ def tune_rule(
     _warn(score, generations, trials.failures, trials.is_stopped)
     spent = int(trials.spent.steps), trials.spent.seconds
     policy = ranges.policy(best)
-    return TunedRule(best, policy, score, ranges.untuned, untuned, trials.failures, *spent)
+    found = best, policy, score, ranges.untuned, untuned, trials.failures
+    return TunedRule(*found, *spent, trials.is_stopped)
 
 
 def _budget(steps: Any, minutes: Any) -> Budget:

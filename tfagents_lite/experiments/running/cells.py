@@ -92,8 +92,8 @@ class Cell:
             stated = {name: x for name, x in self.settings.items() if name in _RESTATED}
             return loaded(saved, self.env, **stated)
         except Exception as error:
-            if not isinstance(error, Error):
-                vars(error)["while_opening"] = True  # an executor then tries the run alone
+            # Unless the refusal is ours, an executor then tries the run alone.
+            vars(error)["while_opening"] = not isinstance(error, Error)
             raise
 
     def rehearse(self, build: bool) -> None:

@@ -121,7 +121,9 @@ class Executor:
 
     def _submit(self, job: Job) -> None:
         work = _packed(job.work, job.cells[0])
-        host = next((h for h in self._shapes if h not in self._busy), None) or self._start()
+        idle = [host for host in self._shapes if host not in self._busy]
+        idle.sort(key=lambda host: job.cells[0].shape not in self._shapes[host])  # it has compiled
+        host = idle[0] if idle else self._start()
         self._shapes.setdefault(host, set()).update(cell.shape for cell in job.cells)
         self._busy[host] = job
         for running in self._busy.values():
@@ -170,7 +172,7 @@ class _Runner:
             _warm_up()
             return cloudpickle.loads(work)(), False
         except Exception as error:
-            return Failure(error), hasattr(error, "while_opening")
+            return Failure(error), getattr(error, "while_opening", False)
 
     def close(self) -> None:
         """Each run has closed its own environments."""

@@ -65,7 +65,7 @@ def candidates(folder: Path) -> Iterator[tuple[dict[str, Any], Result | None]]:
         return
     try:
         for number, own in enumerate(documents.read(path, "candidates")["candidates"], 1):
-            entry = {n: own[n] for n in ("label", "agent", "settings", "warm_steps", "is_out")}
+            entry = {n: own[n] for n in ("label", "agent", "settings", "is_out")}
             result = {n: own[n] for n in ("score", "excess", "curve", "is_improving", "warnings")}
             result["trained_steps"] = own["steps"]
             saved = folder / f"candidate-{number}.agent"

@@ -1,4 +1,4 @@
-"""Which agents race, given what is known of the task and the budget."""
+"""The table of agents that may race, given what the user has and what a probe has shown."""
 
 from __future__ import annotations
 
@@ -11,23 +11,27 @@ from tfagents_lite.experiments.solving.probing import Probe
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.spaces.actions import ActionCodec
 
-DEAR = 30_000  # steps; with fewer, only agents with replay race
+FEW_STEPS = 30_000  # with fewer, only agents that use each step many times are worth a try
 SECONDS_EACH, STEPS_EACH = 75, 15_000  # that make another candidate worth its start
 MOST_OPTIONS = 256  # for DQN
+CURIOSITY = 10
 TRIALS = 0.25  # about the share of a short run that goes on trying policies against limits
-FEWEST_SHOWN, MOST_SHOWN, LONGEST_FADE = 20, 20_000, 50_000  # steps, for a clone of the baseline
+WINNERS_SHARE = 0.6  # of the steps, about, where candidates take turns
 SMALL_REPLAY, LARGE_REPLAY, FEWEST_ROWS = 2**26, 2**30, 1000  # bytes, bytes and rows
 
 
 @dataclasses.dataclass
 class Candidate:
-    """What to train, and how far it has come. `score` and `excess` are as of `scored_steps`."""
+    """What to train, and how far it has come. `score` and `excess` are as of `scored_steps`.
+
+    A rule or a planner is not trained, and has no `agent`.
+    """
 
     label: str
-    agent: str
-    settings: dict[str, Any]
-    warm_steps: int = 0  # of the baseline's, to imitate first
-    fade_steps: int = LONGEST_FADE  # for which it then holds to them
+    agent: str = ""
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    on_baseline: bool = False
+    is_needed: bool = False  # whether it starts however small the budget is
     is_out: bool = False
     steps: int = 0
     scored_steps: int = 0
@@ -44,45 +48,52 @@ class Prospects:
     """What training can count on."""
 
     steps: float  # for one core, as far as can be told
-    core_seconds: float
+    seconds: float
     counted_steps: float  # infinite without a budget of steps
-    finalists: int  # how many train to the end
+    cores: int  # how many candidates train at once
     length: float  # of an episode
-    shown: float  # the most steps of the baseline that there is time for
+
+    def room(self, listed: list[Candidate]) -> int:
+        """How many of these start at most."""
+        paid = min(self.cores * self.seconds / SECONDS_EACH, self.counted_steps / STEPS_EACH)
+        return int(max(min(paid, len(listed)), sum(own.is_needed for own in listed), 1))
 
 
-def candidates(task: Task, found: Probe, ahead: Prospects) -> list[Candidate]:
-    """They differ in kind, and the likeliest is first."""
-    replay, is_dear = _replay_agent(found.actions), ahead.steps < DEAR
-    suits_replay = found.is_sparse or found.has_goals or ahead.steps < 4 * DEAR
-    first = replay if replay and suits_replay else "PPO"
+def candidates(task: Task, found: Probe, ahead: Prospects, has_rule: bool) -> list[Candidate]:
+    """In the order in which they start. `has_rule` says whether an agent can build on one."""
+    replay, are_few = _replay_agent(found.actions), ahead.steps < FEW_STEPS
+    suits_replay = found.is_sparse or found.has_goals or ahead.steps < 4 * FEW_STEPS
+    first, second = (replay, "PPO") if replay and suits_replay else ("PPO", replay or "")
+    learns_model = are_few and found.has_amounts and found.has_vectors and not found.has_goals
     # A table with a row for each action may be a set of items, or rows with places of their own.
-    guess = {"items": found.items[0]} if found.items and "items" not in task.settings else {}
-    needed = [Candidate(first, first, {})]
-    if guess:
-        needed.append(Candidate(f"{first} with items", first, guess))
-    shown = int(min(ahead.steps / (12 if is_dear else 50), ahead.shown, MOST_SHOWN))
-    kind, clones = first if is_dear else "PPO", []
-    if found.is_plain and shown >= FEWEST_SHOWN:
-        clones.append(Candidate(f"{kind} from the baseline", kind, guess, shown))
-    if is_dear:
-        listed = [*needed, *clones]
-    else:
-        others = [
-            Candidate(name, name, guess) for name in ("PPO", replay) if name and name != first
-        ]
-        more = [*others, *clones] if first != "PPO" else [*clones, *others]
-        room = min(ahead.core_seconds / SECONDS_EACH, ahead.counted_steps / STEPS_EACH, 99)
-        listed = [*needed, *more, *_variants(found, ahead, guess)][: max(int(room), len(needed))]
-    return [_sized(own, task, found, ahead, len(listed)) for own in listed]
-
-
-def survivors(count: int, finalists: int) -> list[int]:
-    """How many train in each round. About half drop out each time, but no core is left idle."""
-    counts = [count]
-    while counts[-1] > finalists:
-        counts.append(math.ceil(counts[-1] / 2 / finalists) * finalists)
-    return counts
+    items = {"items": found.items[0]} if found.items and "items" not in task.settings else {}
+    longest = found.time_limit or ahead.length * (1 if found.always_ends else 4)
+    far = 1.0 if found.always_ends else round(1 - 1 / max(4 * longest, 1000), 6)
+    is_curious = found.never_paid and not (found.has_goals or task.settings.get("limits"))
+    curious = {"curiosity": CURIOSITY}
+    needed: list[tuple[Any, ...]] = [
+        # when, label, agent, settings
+        (found.is_compiled and found.has_amounts, "SHAC", "SHAC", {}),
+        (learns_model, "SHAC on a learnt model", "SHAC", {"model": "learnt"}),
+        (True, first, first, {}),
+        (items, f"{first} with items", first, items),
+        (has_rule, f"{first} on the baseline", first, items, True),
+    ]
+    further: list[tuple[Any, ...]] = [
+        (is_curious and found.is_sparse, f"{first} with curiosity", first, items | curious),
+        (second, second, second, items),
+        (is_curious, "PPO with curiosity", "PPO", items | curious),
+        (True, "PPO with memory", "PPO", items | {"recurrent": "gru"}),
+        (True, "PPO, far-sighted", "PPO", items | {"gamma": far, "gae_lambda": 0.98}),
+        (longest > 20 and not found.is_sparse, "PPO, short-sighted", "PPO", items | {"gamma": 0.9}),
+    ]
+    rows = {row[0]: Candidate(*row) for when, *row in needed + further * (not are_few) if when}
+    listed = [*rows.values()]
+    # A model needs all of a few steps, so the others start only if it fails.
+    for own in listed[: 1 if learns_model else sum(bool(row[0]) for row in needed)]:
+        own.is_needed = True
+    share = 1.0 if ahead.room(listed) <= ahead.cores else WINNERS_SHARE
+    return [_sized(own, task, found, ahead.steps * share) for own in listed]
 
 
 def _replay_agent(actions: ActionCodec) -> str | None:
@@ -95,35 +106,19 @@ def _replay_agent(actions: ActionCodec) -> str | None:
     return "SAC" if actions.continuous else None
 
 
-def _variants(found: Probe, ahead: Prospects, guess: dict[str, Any]) -> list[Candidate]:
-    longest = found.time_limit or ahead.length * (1 if found.always_ends else 4)
-    gamma = 1.0 if found.always_ends else round(1 - 1 / max(4 * longest, 1000), 6)
-    listed = [
-        Candidate("PPO, far-sighted", "PPO", guess | {"gamma": gamma, "gae_lambda": 0.98}),
-        Candidate("PPO with memory", "PPO", guess | {"recurrent": "gru"}),
-    ]
-    if longest > 20 and not found.is_sparse:
-        listed.append(Candidate("PPO, short-sighted", "PPO", guess | {"gamma": 0.9}))
-    return listed
-
-
-def _sized(own: Candidate, task: Task, found: Probe, ahead: Prospects, count: int) -> Candidate:
+def _sized(own: Candidate, task: Task, found: Probe, steps: float) -> Candidate:
     """With no schedule that outlasts its steps, and no replay that they could not fill."""
-    from tfagents_lite.training.learner.defaults import (
-        USUAL_STEPS,  # only now, as it loads TensorFlow
-    )
+    from tfagents_lite.training.learner import defaults  # only now, as it loads TensorFlow
 
-    counts, settings = survivors(count, ahead.finalists), dict(own.settings)
-    steps = (ahead.steps - own.warm_steps) * (1 - TRIALS * bool(task.settings.get("limits")))
-    rounds = [steps / len(counts) * min(ahead.finalists / live, 1) for live in counts]
-    if sum(rounds) < USUAL_STEPS:
-        settings["budget"] = max(int(sum(rounds)), 100)
-    if own.agent != "PPO":
-        settings |= {"hindsight": True} if found.has_goals else {}
+    settings, has_limits = dict(own.settings), bool(task.settings.get("limits"))
+    if (trained := steps * (1 - TRIALS * has_limits)) < defaults.USUAL_STEPS:
+        settings["budget"] = max(int(trained), 100)
+    if own.on_baseline and not has_limits:  # the final score compares it with the rule anyway
+        settings["shipped"] = "latest"
+    if own.agent in ("DQN", "SAC"):
+        settings |= {"hindsight": True} if found.has_goals and not own.on_baseline else {}
         small, large = (size / found.observation_bytes for size in (SMALL_REPLAY, LARGE_REPLAY))
-        rows = int(max(min(1.25 * ahead.steps, large), small, FEWEST_ROWS))
+        rows = int(max(min(2 * steps, large), small, FEWEST_ROWS))
         if rows < agent_class(own.agent).declared["buffer_size"].default:
             settings["buffer_size"] = rows
-    # A clone is free of its baseline well before it is first judged.
-    fade_steps = int(min(max(rounds[0] / 3, 1), LONGEST_FADE))
-    return dataclasses.replace(own, settings=settings, fade_steps=fade_steps)
+    return dataclasses.replace(own, settings=settings)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfagents_lite.callbacks.callback import Callback
-from tfagents_lite.data.dataset import Dataset
 from tfagents_lite.errors import DivergenceError
 from tfagents_lite.experiments.running.runs import DIVERGED, Result, Run
 from tfagents_lite.experiments.running.spending import (
@@ -48,8 +47,6 @@ class Leg(Run):
     taken `stall` seconds, but only once it has had `least` to get going.
     """
 
-    demonstrations: Dataset | None = None
-    fade_steps: int = 0
     trial: Series | None = None  # where there is another candidate to be ranked against
     trial_budget: Budget = NOTHING
     owed: float = 0.0
@@ -83,8 +80,6 @@ class Leg(Run):
         first = max(min(latest, left.seconds + self.stall), self.least)
         with _surviving(result), enforced(Budget(left.steps, first)) as alarm:
             timer = _Timer(left.seconds, self.owed, latest, self.stall, alarm)
-            if self.demonstrations is not None:
-                agent.imitate(self.demonstrations, fade_steps=self.fade_steps, verbose=0)
             agent.fit(2**40, callbacks=[timer], verbose=0)
 
     def _record(self, agent: Agent, result: Result) -> None:
@@ -106,6 +101,7 @@ class Leg(Run):
             raise sheet.interruption
         if score := sheet.scores.get("own"):
             result.update(score=score.mean, excess=score.excess, scored_steps=agent.steps)
+            result["returns"] = score.returns
 
 
 @contextlib.contextmanager

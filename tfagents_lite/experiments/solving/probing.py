@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
 from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
@@ -26,6 +27,7 @@ from tfagents_lite.experiments.running.spending import (
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.policies.collecting import collect
 from tfagents_lite.policies.evaluating import evaluate
+from tfagents_lite.policies.planning.futures import resamplers
 from tfagents_lite.spaces import sets
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import Codec
@@ -47,6 +49,9 @@ class Probe:
     actions: ActionCodec
     items: list[str]  # the tables that may be sets
     has_goals: bool
+    has_amounts: bool  # actions that are all in bounded Boxes
+    has_vectors: bool  # observations with no picture, map or set
+    can_plan: bool
     is_plain: bool  # one Gymnasium environment, which `collect` can record
     is_compiled: bool
     time_limit: int | None
@@ -57,6 +62,7 @@ class Probe:
     is_contest: bool = False  # a game whose players are scored against each other
     always_ends: bool = False  # by itself, after a fixed number of steps
     is_sparse: bool = False
+    never_paid: bool = False  # random play seldom or never got a positive reward
     floor: float = -math.inf  # what doing nothing earns, where rewards are sparse
     findings: list[str] = dataclasses.field(default_factory=list)
 
@@ -117,6 +123,8 @@ def _read(task: Task) -> Probe:
     first: Any = maker.first_product()
     is_plain = isinstance(first, gymnasium.Env)
     has_goals = is_plain and first.has_wrapper_attr("compute_reward")
+    is_single = is_plain or maker.tensor_env is not None or maker.game == games.TURNS
+    can_plan = is_single and (task.fully_observed or bool(resamplers(first)))
     with contextlib.ExitStack() as stack:
         envs = maker.tensor_env or stack.enter_context(contextlib.closing(maker.only_batch()))
         space, actions = envs.observation_space, ActionCodec(envs.action_space)
@@ -126,6 +134,9 @@ def _read(task: Task) -> Probe:
         actions,
         items=sets.padded_tables(space, actions),
         has_goals=has_goals and "achieved_goal" in getattr(space, "spaces", ()),
+        has_amounts=actions.bounded and all(type(x.space) is Box for x in actions.leaves),
+        has_vectors=not any(field.kind in ("image", "planes", "set") for field in codec.fields),
+        can_plan=can_plan,
         is_plain=is_plain,
         is_compiled=maker.tensor_env is not None,
         time_limit=getattr(getattr(first, "spec", None) or first, "max_episode_steps", None),
@@ -164,6 +175,7 @@ def _run(task: Task, found: Probe, steps: int) -> Probe:
     lengths, rewards = data.episode_lengths[:-1], logs["rewards"]
     is_fixed = len(lengths) > 0 and not np.ptp(lengths)
     found.always_ends = bool(is_fixed and logs["terminations"].sum() >= len(lengths))
-    found.is_sparse = bool(len(np.unique(rewards)) <= 3 and np.mean(rewards > 0) < 0.01)
+    found.never_paid = bool(np.mean(rewards > 0) < 0.01)
+    found.is_sparse = found.never_paid and len(np.unique(rewards)) <= 3
     found.floor = 0.0 if found.is_sparse and rewards.max() >= 0 else -math.inf
     return found

@@ -1,28 +1,33 @@
-"""Candidates train in rounds, and after each round the worse half drops out."""
+"""Candidates train in legs, each of which ends with a trial on the same episodes."""
 
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from tfagents_lite.data.dataset import Dataset
-from tfagents_lite.errors import WorkerError, first_line
+from tfagents_lite.errors import LoadError, SettingError, WorkerError, first_line
 from tfagents_lite.experiments.running.executors import Executor, Job
 from tfagents_lite.experiments.running.runs import Result
 from tfagents_lite.experiments.running.spending import NOTHING, Account, Budget, Meter
-from tfagents_lite.experiments.solving.candidates import Candidate, survivors
+from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.legs import GRACE, Leg
 from tfagents_lite.experiments.solving.probing import PATIENCE, Probe
 from tfagents_lite.experiments.solving.referee import Referee
 from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.experiments.solving.series import MOST_EPISODES, Series, batch_size
+from tfagents_lite.experiments.solving.standings import Standings
 from tfagents_lite.system import seeding
 
-LONGEST_LEG, SHORTEST_LEG = 60.0, 4.0  # seconds; a kill loses no more than one leg
+# Seconds. A kill loses no more than one leg, and each leg takes a few to load and to save.
+LONGEST_LEG, SHORTEST_LEG, SHORTEST_REST = 60.0, 12.0, 4.0
+FEWEST_LEGS, LEGS_EACH = 6, 3  # for each core, and for each candidate
+FINALS = 1 / 3  # of the race, in which nobody starts and only the most promising train
+LEAST_REST = 0.03  # of the steps, for a last leg
 TRIAL_SHARE, MOST_TRIAL_SHARE = 0.08, 0.25  # of a leg; more where it takes that for two episodes
 STALL_STEPS = 10_000  # a rollout that takes a leg and the time of these has hung
 FRUITLESS_LEGS = 2  # in a row, after which a candidate is given no more
@@ -42,88 +47,92 @@ class Race:
         self._roster, self._found, self._referee = roster, found, referee
         self._account, self._show = account, show
         self._fruitless = collections.Counter[str]()
-        self.demonstrations: Dataset | None = None
+        self._standings, self._busy, self._refused = Standings(found.floor), set[str](), set[str]()
         self.errors: list[Exception] = []
         self.notes: list[str] = []
 
-    def ranked(self) -> list[Candidate]:
-        """Limits come before returns, and among equals the likelier kind."""
-        floor = self._found.floor  # one that still searches is no worse than one that does nothing
-        return sorted(
-            self._roster.candidates,
-            key=lambda own: (own.is_out, own.excess, -max(own.score, floor)),
-        )
-
-    def live(self) -> list[Candidate]:
-        entered = (own for own in self.ranked() if not own.is_out)
-        return [own for own in entered if self._fruitless[own.label] < FRUITLESS_LEGS]
-
-    def leader(self) -> Candidate | None:
-        return next(filter(self._roster.has_agent, self.ranked()), None)
+    def trained(self) -> list[Candidate]:
+        """Those that have an agent, the best first."""
+        entered = (own for own in self._roster.candidates if own.label not in self._refused)
+        return self._standings.ranked([*filter(self._roster.has_agent, entered)])
 
     def available(self) -> Budget:
         return self._account.left - self._referee.reserve(self._length())
 
-    def run(self, executor: Executor, finalists: int) -> None:
+    def run(self, executor: Executor, cores: int, room: int) -> None:
+        """At most `cores` candidates train at once, and `room` start."""
+        self._whole, self._cores, self._room = self.available(), cores, room
+        leg = self._whole * (1 / max(FEWEST_LEGS, LEGS_EACH * room / cores))
+        self._leg = Budget(leg.steps, float(np.clip(leg.seconds, SHORTEST_LEG, LONGEST_LEG)))
+        self._series = self._trial(self._leg)
         try:
-            while len(counts := survivors(len(self.live()), finalists)) > 1:
-                self._round(executor, self.available() * (1 / len(counts)), may_overrun=True)
-                for own in self.live()[counts[1] :]:
-                    own.is_out = True
-                self._roster.write()
-            # Halfway, their episodes show how long those of the final score will be.
-            if self.available().seconds > 6 * SHORTEST_LEG:
-                self._round(executor, self.available() * 0.5)
-            self._round(executor, self.available())
+            while job := self._next_job(executor):
+                jobs = itertools.chain([job], iter(lambda: self._next_job(executor), None))
+                for ended, result in executor.attempt(jobs):
+                    if interruption := self._take(ended, result, executor):
+                        raise interruption
+                    self._drop_the_beaten()
         except KeyboardInterrupt:
-            for leg, result in executor.recall():
-                self._take(leg, result, executor)
+            for ended, result in executor.recall():
+                self._take(ended, result, executor)
             raise
 
-    def _round(self, executor: Executor, budget: Budget, may_overrun: bool = False) -> None:
-        """Legs for all who are still in, until next to nothing is left of the time or the steps."""
-        account = Account(budget)
-        while live := self.live():
-            left, turns = (
-                account.left.within(self.available()),
-                math.ceil(len(live) / executor.size),
-            )
-            is_worth = left.seconds > SHORTEST_LEG * turns and left.steps >= 0.1 * budget.steps > 0
-            if self._is_late() or (self.leader() and not is_worth):
-                return
-            each = Budget(left.steps / len(live), min(left.seconds / turns, LONGEST_LEG))
-            for leg, result in executor.attempt(self._jobs(live, each, account, may_overrun)):
-                if interruption := self._take(leg, result, executor):
-                    raise interruption
+    def _next_job(self, executor: Executor) -> Job | None:
+        """It is made only as it can start, so it knows the time that is left."""
+        left, cores = self.available(), min(self._cores, executor.size)
+        is_worth = left.seconds > SHORTEST_REST and left.steps >= LEAST_REST * self._whole.steps > 0
+        if len(self._busy) >= cores or not (is_worth or self._awaits_first()):
+            return None
+        live, waiting = self._field()
+        is_final = bool(self.trained()) and left.affords(self._whole) < FINALS * 1.1
+        if is_final and live:
+            live, waiting = self._standings.finalists(live, self._legs_left())[:cores], []
+        if not (own := self._standings.heat(live, waiting, self._busy, cores)):
+            return None
+        is_alone = len(live) + len(waiting) == 1
+        # Halfway, its episodes show how long those of the final score will be.
+        each = Budget(self._whole.steps / 2, LONGEST_LEG) if is_alone else self._leg
+        self._busy.add(own.label)
+        return self._job(own, each if left.affords(each) > 1.4 else left, not is_alone)
 
-    def _jobs(
-        self, live: list[Candidate], each: Budget, account: Account, may_overrun: bool
-    ) -> Iterator[Job]:
+    def _field(self) -> tuple[list[Candidate], list[Candidate]]:
+        """Those that have started and are still in, the best first; and those that may start."""
+        roster = self._roster
+        able = [own for own in roster.candidates if own.label not in self._refused]
+        started = [own for own in able if roster.has_agent(own) or own.label in self._busy]
+        able = [x for x in able if not x.is_out and self._fruitless[x.label] < FRUITLESS_LEGS]
+        waiting = [own for own in able if own not in started][: max(self._room - len(started), 0)]
+        return self._standings.ranked([own for own in able if own in started]), waiting
+
+    def _drop_the_beaten(self) -> None:
+        live = self._field()[0]
+        for own in live[1:]:
+            if own.label not in self._busy:
+                own.is_out = self._standings.is_beaten(own, live[0], self._legs_left())
+        self._roster.write()
+
+    def _legs_left(self) -> float:
+        return max(self.available().affords(self._leg), 0.0)
+
+    def _job(self, own: Candidate, each: Budget, has_trial: bool) -> Job:
         roster, is_timed = self._roster, self._account.budget.seconds < math.inf
         stall = LONGEST_LEG + STALL_STEPS * self._referee.agent_pace.seconds
-        trial, trial_budget = self._trial(each) if len(live) > 1 else (None, NOTHING)
-        for own in live:  # each is made only as it can start, so it knows the time that is left
-            left, saved = account.left.seconds, roster.saved(own)
-            # A candidate that is slow to compile must not drop out before it has trained.
-            is_owed = may_overrun and saved is None and left + each.seconds > 0
-            seconds = each.seconds if is_owed else min(each.seconds, left)
-            if self._is_late() or (seconds <= 0 and self.leader()):
-                continue
-            leg = Leg(
-                roster.cells[own.label],
-                roster.seed,
-                Budget(each.steps, max(seconds, 0)),
-                saved,
-                demonstrations=self.demonstrations if own.warm_steps and saved is None else None,
-                fade_steps=own.fade_steps,
-                trial=trial,
-                trial_budget=trial_budget,
-                owed=seconds / 3 * is_owed,
-                least=PATIENCE if self._awaits_first() else 0,
-                latest=self.available().seconds,
-                stall=stall if is_timed else math.inf,
-            )
-            yield Job.of(leg, time.monotonic() + leg.most_seconds + GRACE)
+        trial, trial_budget = self._series if has_trial else (None, NOTHING)
+        saved, seconds = roster.saved(own), max(each.seconds, 0)
+        leg = Leg(
+            roster.cells[own.label],
+            roster.seed,
+            Budget(each.steps, seconds),
+            saved,
+            trial=trial,
+            trial_budget=trial_budget.within(each * MOST_TRIAL_SHARE),
+            # A candidate that is slow to compile must not be judged before it has trained.
+            owed=seconds / 3 if has_trial and saved is None else 0,
+            least=PATIENCE if self._awaits_first() else 0,
+            latest=self.available().seconds,
+            stall=stall if is_timed else math.inf,
+        )
+        return Job.of(leg, time.monotonic() + leg.most_seconds + GRACE)
 
     def _trial(self, leg: Budget) -> tuple[Series, Budget]:
         """The episodes on which all are ranked, and what they may cost."""
@@ -142,6 +151,9 @@ class Race:
     ) -> BaseException | None:
         """Keep what a leg achieved. Gives the interruption that ended it, if one did."""
         own = next(own for own in self._roster.candidates if own.label == leg.cell.label)
+        self._busy.discard(own.label)
+        if isinstance(result, SettingError | LoadError):  # as SHAC's, where no gradient leads
+            self._refused.add(own.label)
         if isinstance(result, Exception):
             is_lost = isinstance(result, WorkerError) and leg.budget.steps < math.inf
             result = {"error": result, "used": leg.budget.steps if is_lost else 0}
@@ -153,6 +165,7 @@ class Race:
         interruption, steps = result.pop("interruption", None), result.get("trained_steps", 0)
         self._fruitless[own.label] = 0 if steps > own.steps else self._fruitless[own.label] + 1
         if "agent" in result and (steps or not error):
+            self._standings.note(own, result.pop("returns", None))
             self._roster.keep(own, result)
             trial = f", score {own.score:.4g}" if "score" in result else ""
             self._show(f"{own.label}: {own.steps:,} steps{trial}")
@@ -160,10 +173,7 @@ class Race:
 
     def _awaits_first(self) -> bool:
         """There is no result without an agent, so the first try at one may overrun."""
-        return not (self.leader() or self.errors)
-
-    def _is_late(self) -> bool:
-        return self.available().seconds <= 0 and not self._awaits_first()
+        return not self.trained() and len(self.errors) == len(self._refused)
 
     def _length(self) -> float:
         return max((own.length for own in self._roster.candidates if not own.is_out), default=0.0)

@@ -1,4 +1,4 @@
-"""The Python that trains an agent like the winner."""
+"""The Python that makes a policy like the winner."""
 
 from __future__ import annotations
 
@@ -6,22 +6,39 @@ import keyword
 import math
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfagents_lite.experiments.solving.candidates import Candidate
+from tfagents_lite.experiments.solving.finalists import Finalist
 from tfagents_lite.experiments.solving.task import Task
 
+if TYPE_CHECKING:
+    from tfagents_lite.experiments.rules.rule_space import RuleSpace
 
-def recipe(task: Task, own: Candidate) -> str:
+
+def agent(task: Task, own: Candidate, rule: Finalist | None) -> str:
     env, settings = _spelled(task.env, "env"), _keywords({**own.settings, **task.settings})
-    lines = [f"agent = tfl.{own.agent}({env}, seed={task.seed}{settings})"]
-    if own.warm_steps:
-        rule, making = _spelled(task.baseline or ..., "baseline"), _keywords(task.making)
-        logs = f"tfl.collect({rule}, {env}, {own.warm_steps:_}, clip_actions=True{making})"
-        lines.append(f"agent.imitate({logs}, fade_steps={own.fade_steps:_})")
-    return "\n".join([*lines, f"agent.fit({own.steps:_})"])
+    built = f"agent = tfl.{own.agent}({env}, seed={task.seed}{', baseline=rule' * bool(rule)}"
+    lines = [f"{built}{settings})", f"agent.fit({own.steps:_})"]
+    return "\n".join([rule.code, *lines] if rule else lines)
+
+
+def baseline(policy: Any) -> str:
+    return f"rule = {_spelled(policy, 'baseline')}"
+
+
+def rule(tunable: RuleSpace, parameters: Mapping[str, Any]) -> str:
+    name, given = _spelled(tunable.rule, "baseline"), _keywords(parameters)
+    if tunable.is_class:
+        return f"rule = {name}({given.removeprefix(', ')})"
+    return f"rule = functools.partial({name}{given})" if given else f"rule = {name}"
+
+
+def planner(base: Finalist, options: Mapping[str, Any]) -> str:
+    name = "agent" if base.candidate.agent else "rule"
+    return f"{base.code}\nplanner = tfl.Planner({name}{_keywords(options)})"
 
 
 def _keywords(settings: Mapping[str, Any]) -> str:

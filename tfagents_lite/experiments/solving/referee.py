@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,12 +23,17 @@ from tfagents_lite.experiments.solving.series import (
 )
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.policies.evaluating import evaluate
+from tfagents_lite.policies.players import is_agent, is_planner
 from tfagents_lite.policies.scores import Evaluation
+from tfagents_lite.system import seeding
 
-if TYPE_CHECKING:
-    from tfagents_lite.agents.core.agent import Agent
-
-NAMES = {"policy": "The policy", "baseline": "The baseline", "random": "Random play"}
+NAMES = {
+    "policy": "The policy",
+    "challenger": "The best other candidate",
+    "standalone": "The standalone agent",
+    "baseline": "The baseline",
+    "random": "Random play",
+}
 # Shares of the budget: for each policy's score, and the most that all get for a verdict's sake.
 USUAL_SHARE, TELLING_SHARE = 0.04, 0.4
 # For each rival's first episodes, and the most that they all get to finish one.
@@ -37,6 +42,9 @@ ACTING = Budget(0, 1e-4)  # what an agent adds to a step
 COMPILED = Budget(0, 1e-5)  # a step of an agent on a TensorFlow environment
 MOST_TENSOR_COPIES = 256
 LEAST_SECONDS = 3.0  # for a first batch, however few are left
+# A planner's shares of the time, in its trial and in the final score; and what it needs for that.
+PLANNERS_TRIAL, PLANNERS_SCORE = 0.05, 0.2
+FEWEST_SIMULATIONS, COPY_SECONDS = 16, 2e-4
 SPARE = 1.25  # for episodes that vary in length
 
 
@@ -47,6 +55,7 @@ class Scoring:
     scores: dict[str, Evaluation]
     doubt: str = ""
     notes: list[str] = dataclasses.field(default_factory=list)
+    is_stopped: bool = False
 
 
 class Referee:
@@ -115,20 +124,56 @@ class Referee:
             count = 1  # more would tell nothing
         count = len(self._series.cases) or int(np.clip(count, self._found.batch, MOST_EPISODES))
         needed = row * count + Budget(count + 1, 0)
+        if self.thinking(trained):
+            planning = self._whole.seconds * (PLANNERS_TRIAL + PLANNERS_SCORE)
+            needed = Budget(needed.steps, planning + (row * telling).seconds)
         return needed.within(self._whole * (2 * TELLING_SHARE if self._series.cases else 0.5))
 
-    def score(self, agent: Agent, trained: float, budget: Budget, grace: float) -> Scoring:
-        """The agent and the rivals, on as many episodes as `budget` allows."""
+    def thinking(self, trained: float) -> float:
+        """The seconds that a planner may take for a decision, or 0 if none can be tried."""
+        if not self._found.can_plan or self._task.settings.get("limits"):
+            return 0.0
+        length, episodes = self.length(trained), len(self._series.cases) or FEWEST_EPISODES
+        seconds = PLANNERS_SCORE * self._whole.seconds / (self._rounded(1.1 * episodes) * length)
+        rollout = 0 if self._found.is_contest else length / 2 * self.agent_pace.seconds
+        is_enough = seconds > FEWEST_SIMULATIONS * (COPY_SECONDS + rollout)
+        # A copy's steps would count against a budget of them.
+        return seconds if is_enough and self._whole.steps == np.inf else 0.0
+
+    def compare(
+        self, policies: Mapping[str, Any], budget: Budget, occasion: int, task: Task | None = None
+    ) -> Sheet:
+        """On other episodes than the final score's, of this `task` or else of the stated one."""
+        contestants = {name: self._contestant(x, task) for name, x in policies.items()}
+        series = dataclasses.replace(
+            self._series,
+            seed=seeding.derive(self._series.seed, 0, occasion),
+            episodes=MOST_EPISODES,
+            size=self._found.batch,
+            first_cap=ENDLESS,
+            cases=(),
+        )
+        most = Budget(budget.steps, max(2 * budget.seconds, LEAST_SECONDS))
+        return series.play(contestants, budget, most)
+
+    def score(
+        self, policies: Mapping[str, Any], trained: float, budget: Budget, grace: float
+    ) -> Scoring:
+        """The "policy", any others and the rivals, on as many episodes as `budget` allows."""
         task, found, rivals = self._task, self._found, self._whole_rivals
-        contestants: dict[str, Contestant] = {"policy": agent.evaluate}
-        contestants |= {name: self._contestant(name) for name in rivals}
-        if found.is_contest and task.rival in rivals:
-            contestants["policy"] = functools.partial(
-                agent.evaluate, opponent=task.rivals[task.rival]
-            )
-            contestants[task.rival] = functools.partial(contestants[task.rival], opponent=agent)
+        entrants = {**policies, **{name: task.rivals[name] for name in rivals}}
+        contestants = {name: self._contestant(policy) for name, policy in entrants.items()}
+        is_duel = found.is_contest and task.rival in rivals
+        # The same games show both players' returns, but only one's costs.
+        is_mirrored = is_duel and found.players == 2 and not task.settings.get("limits")
+        if is_mirrored:
+            del contestants[task.rival]
+        elif is_duel:
+            against = policies["policy"]
+            contestants[task.rival] = functools.partial(contestants[task.rival], opponent=against)
         cases = self._series.cases
         affordable = min(budget.affords(self._row(trained)), len(cases) or MOST_EPISODES)
+        affordable = 1 if is_planner(policies["policy"]) else affordable
         size, episodes = batch_size(affordable, found.batch), len(cases) or MOST_EPISODES
         if found.is_compiled:  # where each batch is traced anew
             size = episodes = max(int(min(affordable / SPARE, MOST_TENSOR_COPIES)), found.batch)
@@ -152,12 +197,15 @@ class Referee:
             raise sheet.interruption
         errors = (e for own in (*self._rehearsals.values(), sheet) for e in own.errors)
         notes = [f"Scoring raised {type(error).__name__}: {first_line(error)}" for error in errors]
-        notes += ["The final score was stopped early."] * bool(sheet.interruption)
+        is_stopped = bool(sheet.interruption)
+        notes += ["The final score was stopped early."] * is_stopped
+        scores = sheet.scores
+        mirrored = {task.rival: _mirrored(scores["policy"])} if is_mirrored and scores else {}
         if doubt := self._doubt(sheet):
-            return Scoring(self.rehearsed | sheet.scores, doubt, notes)
+            return Scoring(self.rehearsed | scores | mirrored, doubt, notes, is_stopped)
         # Beside a baseline, random play that never ends is no reason for doubt, and has no score.
-        whole = {name: score for name, score in sheet.scores.items() if not sheet.is_cut(name)}
-        return Scoring(whole, notes=notes)
+        whole = {name: score for name, score in scores.items() if not sheet.is_cut(name)}
+        return Scoring(whole | mirrored, "", notes, is_stopped)
 
     def _doubt(self, sheet: Sheet) -> str:
         rival, cases = self._task.rival, self._series.cases
@@ -182,19 +230,18 @@ class Referee:
 
     def _rehearse(self, name: str, most: Budget) -> Sheet:
         """Also so that a baseline's mistake shows before any training."""
-        sheet = self._series.play(
-            {name: self._contestant(name)}, self._whole * REHEARSAL_SHARE, most
-        )
+        contestant = self._contestant(self._task.rivals[name])
+        sheet = self._series.play({name: contestant}, self._whole * REHEARSAL_SHARE, most)
         if sheet.interruption or sheet.has_failed:
             raise sheet.interruption or sheet.errors[-1]
         return sheet
 
-    def _contestant(self, name: str) -> Contestant:
-        task = self._task
+    def _contestant(self, policy: Any, varied: Task | None = None) -> Contestant:
+        task = varied or self._task
         opponent = task.rivals[task.rival] if self._found.is_contest else None
-        return functools.partial(
-            evaluate, task.rivals[name], task.env, opponent=opponent, **task.scoring
-        )
+        if is_agent(policy) and policy is not task.baseline and not varied:  # it has the task
+            return functools.partial(policy.evaluate, opponent=opponent)
+        return functools.partial(evaluate, policy, task.env, opponent=opponent, **task.scoring)
 
     def _row(self, trained: float) -> Budget:
         """What one episode of everyone costs."""
@@ -211,3 +258,15 @@ class Referee:
 
     def _probed_pace(self) -> Budget:
         return Budget(1, self._found.step_seconds or COMPILED.seconds)
+
+
+def _mirrored(score: Evaluation) -> Evaluation:
+    """The same games for two, as the opponent played them. The lengths are the policy's."""
+    return dataclasses.replace(
+        score,
+        returns=score.opponent_returns,
+        opponent_returns=score.returns,
+        outcomes=-score.outcomes,
+        seats=1 - score.seats,
+        info={},
+    )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 from pathlib import Path
+from typing import Any
 
 from tfagents_lite.errors import LoadError, SettingError
 from tfagents_lite.experiments.running import documents, migrations, store
@@ -14,7 +17,7 @@ from tfagents_lite.experiments.solving.probing import persistently
 from tfagents_lite.experiments.solving.task import Task
 
 ROSTER = "race.json"
-_ENTRY = ("label", "agent", "settings", "warm_steps", "fade_steps", "is_out")
+_ENTRY = ("label", "agent", "settings", "on_baseline", "is_needed", "is_out")
 _PROGRESS = ("score", "excess", "scored_steps", "length", "curve", "is_improving", "warnings")
 _THE_TASK = ("env", "env_kwargs", "wrappers", "limits", "items")
 # Parts of a fingerprint that a meter changes. One call may count steps, and the next not.
@@ -27,6 +30,8 @@ class Roster:
 
     def __init__(self, stated: Task, task: Task, folder: Path | None, account: Account) -> None:
         self._task, self._folder, self.seed = task, folder, task.seed
+        self.tuned: dict[str, Any] = {}  # the rule's "parameters", and the "space" they are from
+        self._rule = task.baseline
         self.enter([])
         if folder is None:
             return
@@ -36,7 +41,7 @@ class Roster:
             kept = documents.read(path, "conditions", "seed", "candidates")
             if any(folder.glob("task/*/seed-*.json")):
                 store.require_conditions(folder, [kept["conditions"]], self._conditions, {})
-                self.seed = kept["seed"]
+                self.seed, self.tuned = kept["seed"], kept.get("tuned", {})
                 self._enter_stored(path, kept["candidates"])
         cells, given = [task.cell("", "PPO", {})], (stated.env, stated.making)
         parts = persistently(lambda: fingerprint(cells, _SAMPLE, stated=given), account)
@@ -46,10 +51,23 @@ class Roster:
         store.require_identity(folder, bool(self.candidates), now)
         self.write()
 
+    def build_on(self, rule: Any, tuned: dict[str, Any]) -> None:
+        """Candidates build on this tuned rule. A folder keeps parameters that JSON can hold."""
+        self._rule, self.tuned = rule, {}
+        with contextlib.suppress(TypeError):
+            self.tuned = tuned if json.loads(json.dumps(tuned)) == tuned else {}
+        self.enter(self.candidates)
+
     def enter(self, candidates: list[Candidate]) -> None:
-        self.candidates = candidates
-        self.cells = {c.label: self._task.cell(c.label, c.agent, c.settings) for c in candidates}
+        self.candidates, self.cells = candidates, {}
+        for own in candidates:
+            settings = own.settings | self.rule_of(own)
+            self.cells[own.label] = self._task.cell(own.label, own.agent, settings)
         self._store = store.Store(self._folder, [*self.cells.values()])
+
+    def rule_of(self, own: Candidate) -> dict[str, Any]:
+        """The setting that its agent needs to be made or loaded."""
+        return {"baseline": self._rule} if own.on_baseline else {}
 
     def has_agent(self, own: Candidate) -> bool:
         return self.seed in self._store.results[self.cells[own.label]]
@@ -68,7 +86,7 @@ class Roster:
         if self._folder:
             entries = [{name: getattr(own, name) for name in _ENTRY} for own in self.candidates]
             content = {"conditions": self._conditions, "seed": self.seed, "candidates": entries}
-            documents.write(self._folder / ROSTER, content)
+            documents.write(self._folder / ROSTER, {**content, "tuned": self.tuned})
 
     def _enter_stored(self, path: Path, entries: list[Result]) -> None:
         try:

@@ -7,11 +7,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tfagents_lite.experiments.running.spending import NOTHING, Account, Budget, Overspent, enforced
 from tfagents_lite.experiments.solving.probing import quietly
-from tfagents_lite.policies.scores import Evaluation
+from tfagents_lite.policies.scores import Evaluation, joined
 from tfagents_lite.system import seeding
 
 MOST_EPISODES = 2000
@@ -40,7 +38,7 @@ class Sheet:
     @property
     def scores(self) -> dict[str, Evaluation]:
         played = {name: [b.evaluation for b in own] for name, own in self.batches.items() if own}
-        return {name: _joined(evaluations) for name, evaluations in played.items()}
+        return {name: joined(evaluations) for name, evaluations in played.items()}
 
     def is_cut(self, name: str) -> bool:
         return any(batch.evaluation.cut.any() for batch in self.batches[name])
@@ -127,15 +125,3 @@ def _pessimistic(costs: Sequence[Budget]) -> Budget:
     steps = [cost.steps for cost in costs]
     seconds = [cost.seconds for cost in costs[1:] or costs]  # the first may have had to compile
     return Budget(2 * max(steps) - min(steps), 2 * max(seconds) - min(seconds))
-
-
-def _joined(evaluations: Sequence[Evaluation]) -> Evaluation:
-    def join(parts: Sequence[Any]) -> Any:
-        if isinstance(parts[0], dict):
-            return {key: join([part[key] for part in parts]) for key in parts[0]}
-        if isinstance(parts[0], tuple):
-            return tuple(item for part in parts for item in part)
-        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else parts[0]
-
-    names = (field.name for field in dataclasses.fields(Evaluation))
-    return Evaluation(**{name: join([getattr(e, name) for e in evaluations]) for name in names})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -21,6 +21,8 @@ class Task:
     settings: Mapping[str, Any]
     baseline: FixedPolicy | None
     seed: int
+    fully_observed: bool = False
+    variations: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def only(self, *names: str) -> dict[str, Any]:
         return {name: self.settings[name] for name in names if name in self.settings}
@@ -48,6 +50,15 @@ class Task:
         entrant = {label: (kind, {**settings, **self.settings})}
         (cell,) = make_cells(entrant, {"task": self.env}, {}, 1, None, use_presets=False, keep=True)
         return cell
+
+    def varied(self) -> dict[str, list[Task]]:
+        """The task under each of its variations."""
+
+        def under(name: str, value: Any) -> Task:
+            arguments = {**(self.settings.get("env_kwargs") or {}), name: value}
+            return dataclasses.replace(self, settings={**self.settings, "env_kwargs": arguments})
+
+        return {name: [under(name, x) for x in values] for name, values in self.variations.items()}
 
     def metered(self) -> Task:
         """The meter lies under any `wrappers`, which may take several steps for one."""

@@ -27,8 +27,20 @@ class BaselinePolicy:
         self._own, self._advisor, self._departs = own, Advisor(rule), departs
         self.trust_region, self._rows = trust_region, 1
 
+    @property
+    def trained_range(self) -> dict[str, tuple[float, float]]:
+        return self._own.trained_range
+
+    @property
+    def drift(self) -> dict[str, int]:
+        return self._own.drift
+
+    @property
+    def observations_seen(self) -> int:
+        return self._own.observations_seen
+
     def __call__(self, observation: Any, *, action_mask: Any = None) -> Any:
-        codec, blocks = self._own._codec.fitting(lambda x: x.pack(observation, action_mask))
+        codec, blocks = self._own._taken(lambda x: x.pack(observation, action_mask))
         advisor, mask = self._current(), mask_in(observation, {MASK_KEY: action_mask})
         advisor.advise(codec, blocks[0][0], 0, observation, mask)
         codes = self._codes(codec, blocks, self._own._explore)
@@ -39,7 +51,7 @@ class BaselinePolicy:
     ) -> Any:
         """As `Policy.act_batch`. Each row has its own copy of a rule with memory."""
         own = self._own
-        codec, blocks = own._codec.fitting(lambda x: batching.pack(x, observations, action_masks))
+        codec, blocks = own._taken(lambda x: batching.pack(x, observations, action_masks))
         actions, self._rows = codec.actions, len(blocks[0])
         codes = np.zeros((0, actions.width), np.float32)
         if self._rows:
@@ -51,7 +63,7 @@ class BaselinePolicy:
         """Forget the memory of the agent and of the rule: all of it, or that of `rows`."""
         self._own.reset(rows)
         if rows is None:
-            self._advisor = Advisor(self._advisor.rule)
+            self._advisor.restart_all()
         elif self._advisor.rule.has_memory and np.size(rows):
             for row in np.arange(self._rows)[chosen_rows(np.asarray(rows), self._rows)]:
                 self._advisor.restart(int(row))
@@ -64,6 +76,11 @@ class BaselinePolicy:
     def _anew(self, explore: bool, generator: np.random.Generator) -> BaselinePolicy:
         own = self._own._anew(explore, generator)
         return BaselinePolicy(own, self._advisor.rule, self.trust_region, self._departs)
+
+    def _unwatched(self) -> BaselinePolicy:
+        other = copy.copy(self)
+        other._own = self._own._unwatched()
+        return other
 
     def _current(self) -> Advisor:
         """Without memory nothing is kept between calls, so threads can share the policy."""

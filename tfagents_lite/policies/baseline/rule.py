@@ -36,7 +36,7 @@ class Rule:
     def __init__(self, given: Any, codec: Codec, seed: int) -> None:
         given = given.policy() if players.is_agent(given) else given
         self._given = given, codec, seed
-        function = players.playable(given, role="baseline")
+        function = players.unwatched(players.playable(given, role="baseline"))
         if isinstance(function, str):
             spaces = types.SimpleNamespace(
                 observation_space=codec.observation_space, action_space=codec.actions.space
@@ -53,13 +53,7 @@ class Rule:
         """For `ask`, at the start of an episode."""
         if not self.has_memory:
             return self._function
-        try:
-            function = copy.deepcopy(self._function)
-        except Exception as error:
-            raise SettingError(
-                "Each environment needs its own copy of a baseline with reset(), and "
-                f"copy.deepcopy raised {type(error).__name__}: {error}"
-            ) from error
+        function = players.another(self._function)
         function.reset()
         return function
 
@@ -92,6 +86,10 @@ class Advisor:
         if self.rule.has_memory and episode in self._functions:
             self._functions[episode].reset()
 
+    def restart_all(self) -> None:
+        for episode in self._functions:
+            self.restart(episode)
+
     def advise(
         self, codec: Codec, floats: np.ndarray, episode: int, observation: Any, mask: Any
     ) -> None:
@@ -101,7 +99,11 @@ class Advisor:
             self._functions[episode] = self.rule.new()
         action = self.rule.ask(self._functions[episode], observation, mask)
         (codes,) = codec.actions.encode_one(action, "the baseline's action")
-        _require_legal(codec, floats, codes, action)
+        has_masks = codec.mask_source or codec.sets
+        if not codec.actions.allows(codes, codec.legal(floats) if has_masks else None):
+            raise EnvError(
+                f"the baseline's action {action!r:.80} is not legal in {codec.actions.space}"
+            )
         limit = codec.advice.limit
         floats[codec.advice.columns][CODES] = np.minimum(np.maximum(codes, -limit), limit)
         self._proposed[episode] = players.own_action(action)
@@ -133,16 +135,3 @@ def trust(codec: Codec, floats: np.ndarray, radius: float, is_free: bool) -> Non
     assert codec.advice
     advice = floats[..., codec.advice.columns]
     advice[..., RADIUS], advice[..., IS_FREE] = radius, is_free
-
-
-def _require_legal(codec: Codec, floats: np.ndarray, codes: np.ndarray, action: Any) -> None:
-    """An amount may pass its bounds, as in `evaluate`, where the environment decides its fate."""
-    actions, is_legal = codec.actions, bool(np.isfinite(codes).all())
-    if is_legal and actions.sizes:
-        options = zip(codes.tolist(), codec.counts(floats), strict=False)
-        is_legal = all(code.is_integer() and 0 <= code < max(count, 1) for code, count in options)
-    if is_legal and codec.mask_source:
-        starts = np.cumsum([0, *actions.mask_sizes[:-1]])
-        is_legal = floats[codec.mask_columns][starts + codes[: len(starts)].astype(int)].all()
-    if not is_legal:
-        raise EnvError(f"the baseline's action {action!r:.80} is not legal in {actions.space}")

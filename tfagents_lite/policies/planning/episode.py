@@ -15,10 +15,11 @@ from gymnasium.vector import VectorEnv
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, SettingError
-from tfagents_lite.policies.planning import halving, search, sequences
+from tfagents_lite.policies.planning import halving, sequences
 from tfagents_lite.policies.planning.answers import Answers
 from tfagents_lite.policies.planning.budget import Allowance
 from tfagents_lite.policies.planning.futures import Futures, futures_of, require_permission
+from tfagents_lite.policies.planning.games import search
 from tfagents_lite.policies.planning.guides import guide_for
 from tfagents_lite.policies.planning.options import Options
 from tfagents_lite.policies.planning.rollouts import Decision, Lookahead

@@ -42,7 +42,7 @@ _one_search = threading.RLock()  # the process has one set of global generators
 
 
 def require_permission(env: Any, fully_observed: bool, signature: str = "resample(self)") -> None:
-    if not (fully_observed or _resamplers(env)):
+    if not (fully_observed or resamplers(env)):
         raise SettingError(
             f"A planner tries actions on copies of {type(layers(env)[-1]).__name__}, and a copy "
             "holds all that the environment has drawn already. If reset draws the demand, prices "
@@ -102,7 +102,7 @@ class Futures:
             core.np_random = fresh(np.random.Generator)
         if vars(core).get("render_mode") == "human":
             core.render_mode = None
-        for resample in _resamplers(env):
+        for resample in resamplers(env):
             resample()
         return Future(env, generators)
 
@@ -128,7 +128,7 @@ class Future:
         )
 
 
-def _resamplers(env: Any) -> list[Callable[[], Any]]:
+def resamplers(env: Any) -> list[Callable[[], Any]]:
     """From the inside out. PettingZoo's wrappers pass on an attribute that is not their own."""
     owners = (x for x in layers(env)[::-1] if hasattr(type(x), "resample") or "resample" in vars(x))
     return [owner.resample for owner in owners if callable(owner.resample)]

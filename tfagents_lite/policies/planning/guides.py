@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfagents_lite.policies.planning.simulators import Seen, objects
-from tfagents_lite.policies.players import another, asker, own_action, random_rule
+from tfagents_lite.policies.players import another, asker, own_action, random_rule, unwatched
 from tfagents_lite.policies.policy import Policy, draw_noise, in_pieces, most_rows
 
 
@@ -38,7 +38,7 @@ def guide_for(policy: Any, spaces: Any, generator: np.random.Generator) -> Guide
     if isinstance(policy, Policy):
         return _NetworkGuide(policy, generator)
     if not isinstance(policy, str):
-        return _RuleGuide(policy)
+        return _RuleGuide(unwatched(policy))
     return _RuleGuide(random_rule(spaces, int(generator.integers(2**62))))
 
 

@@ -56,12 +56,14 @@ def export(
     subject = _Subject(
         choosing, values, codec, explore, baseline["trust_region"] if baseline else 0
     )
+    extents = choosing.agent.part_context.encoder.extents()
     description = json.dumps({
         "version": exported.VERSION,
         "spaces": describe_codec(codec),
         "state_size": choosing.state_size,
         **({"noise_size": choosing.noise_size} if explore else {}),
         "learnt_from": exported.spell_fingerprints(learnt_from),
+        "trained_range": {key: bounds.tolist() for key, bounds in extents.items()},
         **({"baseline": baseline} if baseline else {}),
     })  # fmt: skip
     if (suffix := target.suffix.lower()) in (".tflite", ".onnx"):

@@ -48,8 +48,8 @@ class Collector:
             self._luck = SharedLuck(envs.envs, [c // SIBLINGS for c in plan.copies], plan.seed)
 
     def _hold(self, rows: list[np.ndarray], current: tuple[np.ndarray, ...]) -> None:
-        layout, size = self.plan.layout, len(self.plan.copies)
-        self._rows, self._current, self._codec = rows, current, (codec := layout.codec)
+        layout = self.plan.layout
+        self._rows, self._current, self._codec = rows, current, layout.codec
         self._current_rows = list(zip(*self._current, strict=True))
         self._before, self._after = (
             list(zip(layout.observations(self._rows, following), self._current, strict=True))
@@ -58,9 +58,6 @@ class Collector:
         self._actions = self._rows[0][..., layout.action]
         self._costs = self._rows[0][..., layout.costs]
         self._outcomes = self._rows[0][..., layout.outcome]
-        # Where any finite value will do, summing a few of them in Python is the quickest check.
-        is_free = (codec.low == -LARGEST).all() and 0 < size * codec.float_width <= 128
-        self._summed = self._current[0].reshape(-1) if is_free else None
 
     def renew(self, plan: Plan) -> None:
         """Take a plan that differs in its noise, or in its room for sets, which never shrinks."""
@@ -275,8 +272,6 @@ class Collector:
         return following.measured(i, info)
 
     def _check_values(self, when: str = "") -> None:
-        if self._summed is not None and math.isfinite(sum(self._summed.tolist())):
-            return
         if self._codec.float_width and (fault := self._codec.find_fault(self._current[0])):
             raise self.fault(fault[0], when + fault[1])
 

@@ -88,6 +88,11 @@ def migrate(cls: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
             header["settings"].setdefault(name, _ABSENT[name])
 
 
+def is_newer(header: Mapping[str, Any], name: str) -> bool:
+    """Whether the file is from before the state of this name, which then starts empty."""
+    return header["version"] < 4 and name.endswith(("/extent/least", "/extent/greatest"))
+
+
 def part_weights(
     header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], read: Callable[[bool], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -25,7 +25,7 @@ from tfagents_lite.training.controllers.shipping import Shipping
 from tfagents_lite.training.reporting.history import TABLES, History
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.storage import archive
-from tfagents_lite.training.storage.migrations import migrate, part_weights
+from tfagents_lite.training.storage.migrations import is_newer, migrate, part_weights
 from tfagents_lite.training.storage.saving import LEARNT_FROM, RUNNING, SHIPPED, piece_rows
 
 Stored = dict[str, Any]  # arrays, and for those in pieces their descriptions
@@ -46,6 +46,7 @@ def restore(
     states = {state.name: state for state in runtime.state}
     for name in {*header["optional"]} - states.keys():
         del stored[name]
+    states = {name: x for name, x in states.items() if not is_newer(header, name)}
 
     def take(names: Collection[str]) -> tuple[dict[str, State], Stored]:
         wanted = {name: states.pop(name) for name in names if name in states}

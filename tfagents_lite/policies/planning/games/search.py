@@ -13,8 +13,9 @@ import numpy as np
 
 from tfagents_lite.policies.planning.budget import SearchOver
 from tfagents_lite.policies.planning.futures import Futures
-from tfagents_lite.policies.planning.nodes import Node
-from tfagents_lite.policies.planning.positions import GameState
+from tfagents_lite.policies.planning.games.nodes import Node
+from tfagents_lite.policies.planning.games.positions import GameState
+from tfagents_lite.policies.planning.games.tactics import Tactics
 from tfagents_lite.policies.planning.rollouts import Decision
 from tfagents_lite.policies.planning.simulators import Listed, key_of
 
@@ -26,6 +27,8 @@ BY_PROBABILITIES, BY_MOVE = 0.5, 0.25
 # PUCT's constant, for returns that span 1. Playing a game out is noisier than asking for its value.
 EXPLORATION, EXPLORATION_BY_PLAY = 0.4, 2.5
 PROBES = 2  # moves of a new turn that are played, only to see whether they end the game
+# Where exact search follows: the tree's share, and that search's copies for each simulation.
+TREE_SHARE, TACTICAL_COPIES = 0.6, 4
 HASTE = 0.999  # a discount for each move, so that a quick win beats a slow one
 
 
@@ -59,11 +62,12 @@ class _Walk:
 def choose(decision: Decision, futures: Futures, game: Any, lessons: GameFacts) -> Any:
     search = _TreeSearch(decision, futures, game, lessons)
     with contextlib.suppress(SearchOver):
-        while decision.budget.room() and len(search.root.actions) > 1:
+        while decision.budget.room(search.share) and len(search.root.actions) > 1:
             try:
                 search.grow()
             except _Surprise:
                 search = _TreeSearch(decision, futures, game, lessons)
+        search.check_tactics()
     return search.root.actions[search.root.best_move()] if search.size else decision.action
 
 
@@ -84,9 +88,25 @@ class _TreeSearch:
         (self.root,), values = self._new_turns([seat], Listed([seen]), decision.memory_before)
         self._has_values = values is not None
 
+    @property
+    def share(self) -> float:
+        """Of the budget, for the tree."""
+        return TREE_SHARE if self.size and self._has_tactics() else 1.0
+
+    def check_tactics(self) -> None:
+        if self.size and self._has_tactics() and max(self.root.low) <= 0:
+            Tactics(self._decision, self._copy, TACTICAL_COPIES * self.size).settle(self.root)
+
+    def _has_tactics(self) -> bool:
+        is_exact = self._lessons.is_zero_sum and not self._lessons.has_chance
+        return bool(is_exact and self._decision.options.is_one_choice)
+
+    def _copy(self, seed: int = 0) -> GameState:
+        return GameState(self._futures.draw(seed), self._seats)
+
     def grow(self) -> None:
         budget = self._decision.budget
-        room = budget.room()
+        room = max(budget.room(self.share), 1)
         together = (self.size + room) // FEWEST_BATCHES if self._guide.is_network else 1
         seeds = self._decision.seeds(min(max(together, 1), LEAVES, room)).tolist()
         walks = [self._descend(seed) for seed in seeds]
@@ -100,7 +120,7 @@ class _TreeSearch:
 
     def _descend(self, seed: int) -> _Walk:
         self._decision.budget.check_clock()
-        position = GameState(self._futures.draw(seed), self._seats)
+        position = self._copy(seed)
         walk, node = _Walk(position, self._memories[:], []), self.root
         lessons = self._lessons
         weight = EXPLORATION if self._has_values and lessons.is_zero_sum else EXPLORATION_BY_PLAY
@@ -152,12 +172,12 @@ class _TreeSearch:
         position = walk.position
         for index, move in enumerate(order[:PROBES]):
             if index:
-                position = GameState(self._futures.draw(0), self._seats)
+                position = self._copy()
                 for earlier, taken, _ in walk.path:
                     position.move(earlier.actions[taken])
             paid = position.move(node.actions[move])[node.seat]
             if position.seat is None and paid > 0 and not position.has_drawn():
-                node.low[move] = node.high[move] = paid
+                node.prove(move, paid, paid)
                 node.learn(move, paid)
                 winners[keys[move]] += 1
                 return
@@ -227,7 +247,7 @@ class _TreeSearch:
                 continue
             low, high = paid[0] + HASTE * low, paid[0] + HASTE * high
             low, high = (-high, -low) if node.seat else (low, high)
-            node.low[move], node.high[move] = max(node.low[move], low), min(node.high[move], high)
+            node.prove(move, low, high)
             node.learn(move, value := ahead[node.seat])
             low, high = max(node.low), max(node.high)
             value = min(max(value, low), high)

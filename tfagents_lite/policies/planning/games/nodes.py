@@ -50,6 +50,16 @@ class Node:
         mean = self._totals[move] / self._visits[move]
         self._means[move] = min(max(mean, self.low[move]), self.high[move])
 
+    def prove(self, move: int, low: float = -math.inf, high: float = math.inf) -> None:
+        self.low[move], self.high[move] = max(self.low[move], low), min(self.high[move], high)
+        if (mean := self._means[move]) is not None:
+            self._means[move] = min(max(mean, self.low[move]), self.high[move])
+
+    def promising(self) -> list[int]:
+        """The moves that may still win, the most visited first."""
+        moves = (move for move, high in enumerate(self.high) if high > 0)
+        return sorted(moves, key=lambda move: -self._visits[move])
+
     def best_move(self) -> int:
         """The most visited one that is not proven worse, unless another is proven better."""
         means = [-math.inf if mean is None else mean for mean in self._means]

@@ -1,0 +1,1 @@
+"""The result of `solve`, in words and as a page."""

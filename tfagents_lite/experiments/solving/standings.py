@@ -1,0 +1,92 @@
+"""Who trains next, and who drops out, by the candidates' trials on shared episodes."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from tfagents_lite.evidence import standard_error
+from tfagents_lite.experiments.solving.candidates import Candidate
+
+FIELD = 3  # candidates that start before any has had a second leg
+FEWEST_LEGS = 2  # that a candidate gets before it is judged, and before one more starts
+CLEAR = 2.0  # standard errors
+
+
+class Standings:
+    """Returns under `floor` count as that, so one that still searches is not the worse for it."""
+
+    def __init__(self, floor: float) -> None:
+        self._floor = floor
+        self._trials = collections.defaultdict[str, list[np.ndarray]](list)
+        self._legs = collections.Counter[str]()
+        self._latest = ""
+
+    def ranked(self, entered: Sequence[Candidate]) -> list[Candidate]:
+        """Limits come before returns, and among equals the table's order."""
+        return sorted(entered, key=lambda x: (x.is_out, x.excess, -max(x.score, self._floor)))
+
+    def note(self, own: Candidate, returns: Sequence[float] | None) -> None:
+        """After a leg, with the returns of its trial if it had one."""
+        self._legs[own.label] += 1
+        self._latest = own.label
+        if returns is not None:
+            is_low = np.mean(returns) < self._floor
+            self._trials[own.label].append(np.where(is_low, self._floor, returns))
+
+    def is_beaten(self, own: Candidate, leader: Candidate, legs_left: float) -> bool:
+        """Whether it would stay clearly behind, even at its last leg's pace to the very end."""
+        ours, theirs = self._trials[own.label], self._trials[leader.label]
+        if len(ours) < FEWEST_LEGS or not theirs or own.excess < leader.excess:
+            return False
+        gap, error = _gain(theirs[-1], ours[-1])
+        return gap - CLEAR * error > self._pace(own) * legs_left
+
+    def heat(
+        self,
+        live: Sequence[Candidate],
+        waiting: Sequence[Candidate],
+        busy: Collection[str],
+        cores: int,
+    ) -> Candidate | None:
+        """The leader while it improves, and else the one that has had the fewest legs.
+
+        `live` have started, and are in the order of `ranked`. On one core the leader takes turns.
+        """
+        free = [own for own in live if own.label not in busy]
+        may_lead = free and free[0] is live[0] and (cores > 1 or self._latest != free[0].label)
+        if may_lead and self._is_improving(free[0]):
+            return free[0]
+        is_judged = all(self._legs[own.label] >= FEWEST_LEGS for own in free)
+        if waiting and (len(live) < FIELD or is_judged):
+            return waiting[0]
+        return min(free, key=lambda own: self._legs[own.label], default=None)
+
+    def finalists(self, live: Sequence[Candidate], legs_left: float) -> list[Candidate]:
+        """The leader, and then the others by where their pace would take them."""
+
+        def prospect(own: Candidate) -> tuple[float, float]:
+            return own.excess, -max(own.score, self._floor) - self._pace(own) * legs_left
+
+        return [*live[:1], *sorted(live[1:], key=prospect)]
+
+    def _pace(self, own: Candidate) -> float:
+        trials = self._trials[own.label]
+        return max(_gain(trials[-1], trials[-2])[0], 0.0) if len(trials) > 1 else 0.0
+
+    def _is_improving(self, own: Candidate) -> bool:
+        trials = self._trials[own.label]
+        return len(trials) < FEWEST_LEGS or is_ahead(trials[-1], trials[-3:][0])
+
+
+def is_ahead(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """By more than a standard error, on the episodes that both have played."""
+    gain, error = _gain(ours, theirs)
+    return gain > error
+
+
+def _gain(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    gaps = ours[: len(theirs)] - theirs[: len(ours)]
+    return float(gaps.mean()), standard_error(gaps)

@@ -1,0 +1,1 @@
+"""Planning in turn-based games."""
