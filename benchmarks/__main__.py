@@ -24,7 +24,7 @@ _SET = flags.DEFINE_multi_string("set", [], "NAME=VALUE: an option; tables are t
 _FORGET = flags.DEFINE_boolean("forget", False, "first drop those runs, as after a change of code")
 _MEASURE = flags.DEFINE_boolean("measure", True, "measure the runs that are missing")
 _CORES = flags.DEFINE_list("cores", [], "the cores to use; by default the first")
-SHARED = {"__main__", "everyday", "offers", "runner", "tasks", "training"}
+SHARED = {"__main__", "decisions", "everyday", "offers", "runner", "tasks", "training"}
 NAMES = sorted({module.name for module in pkgutil.iter_modules(benchmarks.__path__)} - SHARED)
 
 

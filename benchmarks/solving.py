@@ -1,52 +1,134 @@
-"""`tfl.solve` with nothing but a budget and the problem's own statement, on two cores."""
+"""`tfl.solve` on two cores, given a budget and the problem's own statement with its tuned rule.
+
+Beside it, Stable-Baselines3's PPO with VecNormalize has the same time. Every policy is then scored
+on the same further episodes. Options: seeds and first_seed. Connect Four needs PettingZoo.
+"""
 
 from __future__ import annotations
 
 import functools
+import time
 from typing import Any
 
+import numpy as np
+
 import tfagents_lite as tfl
-from benchmarks import decisions, tasks
+from benchmarks import tasks, training
+from benchmarks.decisions import EPISODES, PROBLEMS
+from benchmarks.decisions.as_vectors import Against, AsVectors
+from benchmarks.runner import apart
 from benchmarks.runner.tables import grouped, table
 
-STEPS = {
-    "bsuite/deep_sea/14": 120_000,
-    "bsuite/swingup": 450_000,
-    "bsuite/umbrella/10": 150_000,
-    "bsuite/discounting": 600_000,
-    "bsuite/memory/10": 300_000,
-    "heating": 8000,
+MINUTES, TANK_STEPS, GAME = 3, 5000, "connect_four"
+SCORED = EPISODES[:200]
+PRICES = {"heating": 1.0, "stock": 4.0}  # of a cost, for the peer, which has no limits
+PEER = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "gamma": 0.99, "normalize": True}
+# Tasks with no rule, on which `solve` has to find the method.
+OTHERS: dict[str, dict[str, float]] = {
+    "CartPole-v1": {"minutes": 0.8},
+    "LunarLander-v3": {"minutes": 1.35},
+    "Hopper-v5": {"minutes": 3.4},
+    "bsuite/deep_sea/14": {"steps": 120_000},
+    "bsuite/swingup": {"steps": 450_000},
+    "bsuite/umbrella/10": {"steps": 150_000},
+    "bsuite/discounting": {"steps": 600_000},
+    "bsuite/memory/10": {"steps": 300_000},
 }
-# Three times what the presets take to reach the race's goals.
-MINUTES = {"CartPole-v1": 0.8, "LunarLander-v3": 1.35, "Hopper-v5": 3.4, "HalfCheetah-v5": 5.5}
-MINUTES |= dict.fromkeys(decisions.PROBLEMS, 5)
 
 
-def runs() -> list[dict[str, Any]]:
-    timed = [{"task": task, "minutes": minutes, "seed": 400} for task, minutes in MINUTES.items()]
-    counted = [{"task": task, "steps": steps} for task, steps in STEPS.items()]
-    return [{**budget, "seed": seed} for seed in (400, 401) for budget in counted] + timed
+def runs(seeds: int = 3, first_seed: int = 900) -> list[dict[str, Any]]:
+    problems, fresh = (*PROBLEMS, GAME), range(first_seed, first_seed + seeds)
+    found = [{"task": task, "by": by} for task in PROBLEMS for by in ("rule", "best")]
+    for seed in fresh:
+        found += [{"task": x, "by": by, "seed": seed} for by in ("solve", "sb3") for x in problems]
+        found += [{"task": task, "by": "solve", "seed": seed} for task in OTHERS]
+    return found
 
 
-def measure(task: str, **budget: Any) -> dict[str, Any]:
-    env, stated = functools.partial(tasks.make, task), {}
-    if task in decisions.PROBLEMS:
-        env = decisions.PROBLEMS[task]
-        stated = {"baseline": env().plain_rule, "limits": env.limit and {"cost": env.limit}}
-    result = tfl.solve(env, verbose=1, **budget, **stated)
-    scores = {name: score.mean for name, score in result.scores.items()}
-    spent = {"seconds": result.seconds, "used": result.steps}
-    spent |= {key: float(costs.mean()) for key, costs in result.scores["policy"].costs.items()}
-    return {**scores, **spent, "winner": result.winner.label, "beats": result.is_success}
+def measure(task: str, by: str, seed: int = 0) -> dict[str, Any]:
+    if by == "sb3":
+        return apart.call(by_the_peer, {"task": task, "seed": seed}, is_peer=True)
+    if by == "solve":
+        return _solved(task, seed)
+    problem = PROBLEMS[task]()
+    return problem.best(SCORED) if by == "best" else problem.score(problem.rule, SCORED)
+
+
+def _solved(task: str, seed: int) -> dict[str, Any]:
+    if task in OTHERS:
+        env = functools.partial(tasks.make, task)
+        result = tfl.solve(env, seed=seed, verbose=1, **OTHERS[task])
+        score = {"return": tfl.evaluate(result.policy, env, episodes=20, seed=SCORED[0]).mean}
+    elif task == GAME:
+        from benchmarks.decisions.connect_four import ConnectFour, Minimax
+
+        result = tfl.solve(ConnectFour, minutes=MINUTES, baseline=Minimax(), seed=seed, verbose=1)
+        games = tfl.evaluate(result.policy, ConnectFour, episodes=100, opponent=Minimax(seed=1))
+        score = {"return": games.wins}
+    else:
+        kind = PROBLEMS[task]
+        stated = {"baseline": kind().rule, "minutes": MINUTES}
+        if task == "tanks":
+            stated = {"baseline": kind().plain_rule, "steps": TANK_STEPS}
+        limits = kind.limit and {"cost": kind.limit}
+        result = tfl.solve(kind, limits=limits, seed=seed, verbose=1, **stated)
+        score = kind().score(result.policy, SCORED)
+    return {**score, "winner": result.winner.label, "beats": result.is_success}
+
+
+def by_the_peer(task: str, seed: int) -> dict[str, float]:
+    def make() -> AsVectors:
+        if task != GAME:
+            return AsVectors(PROBLEMS[task](), PRICES.get(task, 0.0))
+        from benchmarks.decisions.connect_four import ConnectFour, Minimax
+
+        return AsVectors(Against(ConnectFour(), Minimax(seed=seed)))
+
+    deadline, settings, steps = time.process_time() + 60 * MINUTES, PEER, 10**9
+    if task == "tanks":
+        settings, steps = {**PEER, "n_envs": 1, "batch_size": 64}, TANK_STEPS
+    policy = training.train_peer(make, steps, seed, settings, deadline)
+    env, episodes = make(), []
+    for episode in SCORED:
+        (observation, _), is_over, sums = env.reset(seed=episode), False, np.zeros(2)
+        while not is_over:
+            observation, _, *ends, info = env.step(policy(observation))
+            is_over, sums = any(ends), np.add(sums, (info["reward"], info.get("cost", 0.0)))
+        episodes.append(sums)
+    returns, costs = np.transpose(episodes)
+    earned = 100 * np.mean(returns > 0) if task == GAME else returns.mean()
+    return {"return": earned, "cost": costs.mean()}
 
 
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:
-    rows = []
-    for (task, _), own in grouped([{"steps": 0, **x} for x in records], "task", "steps").items():
-        steps = own[0]["steps"]
-        row = {"Task": task, "Budget": f"{steps:,} steps" if steps else f"{own[0]['minutes']} min"}
-        row["Winner"], row["Score"] = ([x[key] for x in own] for key in ("winner", "policy"))
-        row["Seconds"] = None if steps else round(own[0]["seconds"])
-        row["The rule, or random play"] = [x.get("baseline", x["random"]) for x in own]
-        rows.append({**row, "Beats it": ["yes" if x["beats"] else "no" for x in own]})
-    return {"solving": table(rows)}
+    """A value for each seed, of the tasks that have three."""
+    problems, others = [], []
+    for (task,), own in grouped(records, "task").items():
+        by = {name: found for (name,), found in grouped(own, "by").items()}
+        if len(solved := by.get("solve", ())) < 3:
+            continue
+        row = {
+            "solve": [x["return"] for x in solved],
+            "Winner": [*{x["winner"]: 0 for x in solved}],
+        }
+        if task in OTHERS:
+            ((unit, amount),) = OTHERS[task].items()
+            others.append({"Task": task, "Budget": f"{amount:,} {unit}", **row})
+        else:
+            problems.append({"Problem": task, **_against_the_rule(task, by), **row})
+    return {"solving": table(problems), "solving_others": table(others)}
+
+
+def _against_the_rule(task: str, by: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    limit = PROBLEMS[task].limit if task in PROBLEMS else None
+    rule, best = (by[name][0]["return"] if name in by else None for name in ("rule", "best"))
+    worst = min(x["return"] for x in by["solve"])
+    peer = by.get("sb3", ())
+    is_over = limit and any(x["cost"] > 1.05 * limit for x in peer)
+    return {
+        "Rule": rule,
+        "Best known": best,
+        "SB3": [x["return"] for x in peer] + ["over the limit"] * bool(is_over),
+        "Beats its baseline": f"{sum(x['beats'] for x in by['solve'])} of {len(by['solve'])}",
+        "Gap closed": f"{(worst - rule) / (best - rule):.0%}" if rule and best else None,
+    }

@@ -37,6 +37,11 @@ def train(
     return start(name, env, steps, seed, dict(settings), stop)
 
 
+def train_peer(make: Any, steps: int, seed: int, settings: Any, deadline: float) -> Any:
+    """Stable-Baselines3's PPO, until the steps are taken or the CPU clock shows `deadline`."""
+    return _peer("sb3", "PPO", make, steps, seed, dict(settings), None, deadline)[0]
+
+
 def _next_check(steps: int) -> int:
     check = FIRST_CHECK
     while check <= steps:
@@ -65,7 +70,14 @@ def _ours(name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop 
 
 
 def _peer(
-    library: str, name: str, env: str, steps: int, seed: int, settings: Any, stop: Stop | None
+    library: str,
+    name: str,
+    env: Any,
+    steps: int,
+    seed: int,
+    settings: Any,
+    stop: Stop | None,
+    deadline: float = np.inf,
 ) -> Any:
     import torch
     from stable_baselines3.common.env_util import make_vec_env
@@ -77,7 +89,8 @@ def _peer(
         importlib.import_module({"sb3": "stable_baselines3"}.get(library, library)), name
     )
     start, policy = time.perf_counter(), "MlpPolicy"
-    envs = make_vec_env(functools.partial(tasks.make, env), settings.pop("n_envs", 1))
+    make = env if callable(env) else functools.partial(tasks.make, env)
+    envs = make_vec_env(make, settings.pop("n_envs", 1))
     if normalizes := settings.pop("normalize", False):
         envs = VecNormalize(envs, gamma=settings["gamma"])
     if activation := settings.get("policy_kwargs", {}).get("activation_fn"):
@@ -97,7 +110,7 @@ def _peer(
     def goes_on(*_: Any) -> bool:
         nonlocal due
         if not stop or model.num_timesteps < due:
-            return True
+            return deadline == np.inf or time.process_time() < deadline
         due = _next_check(model.num_timesteps)
         return not stop(act, model.num_timesteps)
 

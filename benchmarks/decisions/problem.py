@@ -38,12 +38,13 @@ class Problem(gymnasium.Env):
 
     def score(self, policy: Policy, seeds: Sequence[int]) -> Score:
         earned = cost = 0.0
+        act = functools.partial(policy.act, self) if isinstance(policy, tfl.Planner) else policy
         for seed in seeds:
             (observation, info), is_over = self.reset(seed=seed), False
             if hasattr(policy, "reset"):
                 policy.reset()
             while not is_over:
-                action = policy(observation, action_mask=info.get("action_mask"))
+                action = act(observation, action_mask=info.get("action_mask"))
                 observation, reward, terminated, truncated, info = self.step(action)
                 is_over = terminated or truncated
                 earned, cost = earned + reward, cost + info.get("cost", 0.0)

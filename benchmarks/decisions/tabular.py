@@ -17,7 +17,7 @@ State = tuple[int, ...]
 
 
 class TabularProblem(Problem):
-    """The state is some whole numbers, all in view. The task has no end: `steps` is a time limit."""
+    """The state is some whole numbers, all in view. It has no end but the limit of `steps`."""
 
     highest: ClassVar[State]
     start: ClassVar[State]

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import decisions
+from benchmarks import solving
 from benchmarks.decisions import PROBLEMS, sourcing, stock
+from benchmarks.decisions.as_vectors import AsVectors
 from benchmarks.decisions.problem import SetProblem
 
 
@@ -118,10 +119,34 @@ def test_observations_fit_their_space_even_at_twice_the_size(name):
     assert all(observation in env.observation_space for observation in seen)
 
 
-def test_the_table_gives_the_share_of_the_gap_and_the_highest_cost():
-    scores = [("rule", -8, 1), ("optimum", -6, 1), ("A", -7.5, 0.9), ("A", -9, 1.2), ("A", -7, 1)]
-    records = [{"problem": "heating", "agent": a, "return": r, "cost": c} for a, r, c in scores]
-    assert (
-        "| heating | −8 | −6 | 3 | −9 | −7.5 | 25% | 1.2 |"
-        in decisions.tables(records)["decisions"]
-    )
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_the_peer_can_take_any_action(name):
+    env = AsVectors(PROBLEMS[name]())
+    env.action_space.seed(0)
+    observation, is_over = env.reset(seed=1)[0], False
+    while not is_over:
+        assert observation in env.observation_space
+        observation, _, *ends, _ = env.step(env.action_space.sample())
+        is_over = any(ends)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["perishables", "queues", "maintenance"])
+def test_the_rule_is_a_tenth_behind_value_iteration(name):
+    env, seeds = PROBLEMS[name](), range(300)
+    assert env.score(env.rule, seeds)["return"] < 1.1 * env.best(seeds)["return"] < 0
+
+
+def test_the_table_gives_the_worst_seeds_share_of_the_gap():
+    scores = [
+        ("rule", -8),
+        ("best", -6),
+        ("solve", -7.5),
+        ("solve", -6.5),
+        ("solve", -7),
+        ("sb3", -5),
+    ]
+    shared = {"task": "heating", "cost": 1.2, "winner": "PPO"}
+    records = [{**shared, "by": by, "return": x, "beats": x > -7.2} for by, x in scores]
+    row = "| heating | −8 | −6 | −5; over the limit | 2 of 3 | 25% | −7.5; −6.5; −7 | PPO |"
+    assert row in solving.tables(records)["solving"]

@@ -197,5 +197,5 @@ class Ladder(Game):
 @pytest.mark.parametrize("is_trap", [False, True])
 def test_a_forced_win_that_the_tree_is_too_small_for_is_found(is_trap):
     (game := Ladder(is_trap)).reset()
-    moves = [tfl.Planner(lambda _: 0, 300, seed=seed).act(game, 0) for seed in range(3)]
+    moves = [tfl.Planner(lambda _: 0, 200, seed=seed).act(game, 0) for seed in range(3)]
     assert moves == [5, 5, 5]

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+HASTE = 0.999  # a discount for each move, so that a quick win beats a slow one
+
 
 class Node:
     """Every figure is the mover's return from here on.

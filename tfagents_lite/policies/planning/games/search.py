@@ -13,7 +13,7 @@ import numpy as np
 
 from tfagents_lite.policies.planning.budget import SearchOver
 from tfagents_lite.policies.planning.futures import Futures
-from tfagents_lite.policies.planning.games.nodes import Node
+from tfagents_lite.policies.planning.games.nodes import HASTE, Node
 from tfagents_lite.policies.planning.games.positions import GameState
 from tfagents_lite.policies.planning.games.tactics import Tactics
 from tfagents_lite.policies.planning.rollouts import Decision
@@ -29,7 +29,6 @@ EXPLORATION, EXPLORATION_BY_PLAY = 0.4, 2.5
 PROBES = 2  # moves of a new turn that are played, only to see whether they end the game
 # Where exact search follows: the tree's share, and that search's copies for each simulation.
 TREE_SHARE, TACTICAL_COPIES = 0.6, 4
-HASTE = 0.999  # a discount for each move, so that a quick win beats a slow one
 
 
 @dataclasses.dataclass

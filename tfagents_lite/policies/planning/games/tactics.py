@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tfagents_lite.policies.planning.budget import SearchOver
-from tfagents_lite.policies.planning.games.nodes import Node
+from tfagents_lite.policies.planning.games.nodes import HASTE, Node
 from tfagents_lite.policies.planning.games.positions import GameState
 from tfagents_lite.policies.planning.rollouts import Decision
 from tfagents_lite.policies.planning.simulators import key_of
@@ -32,7 +32,10 @@ class Tactics:
             safe = None
             while safe != (move := root.best_move()):
                 safe = move
-                if lost := self._payoff([root.actions[move]], 1 - root.seat, 2 * turns + 1):
+                # The quickest loss counts, since an opponent may overlook a slow one.
+                depths = range(1, 2 * turns + 2, 2)
+                losses = (self._payoff([root.actions[move]], 1 - root.seat, x) for x in depths)
+                if lost := next(filter(None, losses), 0.0):
                     root.prove(move, high=-lost)
 
     def _payoff(
@@ -42,7 +45,7 @@ class Tactics:
         position = position or self._replay(line)
         if (mover := position.seat) is None:
             won = position.returns[seat]
-            return won if won > 0 and not position.has_drawn() else 0.0
+            return won * HASTE ** (len(line) - 1) if won > 0 and not position.has_drawn() else 0.0
         if not moves:
             return 0.0
         actions, decisive = self._decision.options.every(*position.seen())[0], self._decisive[mover]
