@@ -11,7 +11,7 @@ PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
 # Without cached bytecode, every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install train test test-all test-lowest lint benchmark clean
+.PHONY: install train test test-all test-lowest lint docs benchmark clean
 
 install: .venv/installed
 
@@ -33,14 +33,18 @@ lint: .venv-dev/installed
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
 
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build
+
 benchmark: .venv-benchmark/installed .venv-peers/installed
 	.venv-benchmark/bin/python -m benchmarks $(BENCHMARK)
 
 clean:
-	rm -rf .venv .venv-dev .venv-lowest .venv-benchmark .venv-peers
+	rm -rf site .venv .venv-dev .venv-docs .venv-lowest .venv-benchmark .venv-peers
 
 .venv/installed: PACKAGES = -e '.[plot,tensorboard]'
 .venv-dev/installed: PACKAGES = -e '.[dev]'
+.venv-docs/installed: PACKAGES = 'mkdocs>=1.6,<2'
 .venv-benchmark/installed: PACKAGES = -e '.[plot,tensorboard,estimate]' $(TASKS) gymnasium-robotics popgym bsuite
 .venv-peers/installed: PACKAGES = $(PEERS) $(TASKS)
 

@@ -66,7 +66,7 @@ class SHAC(Agent, include=(parts.Model, parts.LearntModel)):
 
     @classmethod
     def suited_to(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """A model is learnt where steps are dear, and its errors add up over a long window."""
+        """A model is learnt where steps are expensive, and its errors add up over a long window."""
         suited, budget = super().suited_to(settings), settings["budget"]
         if settings["model"] == "learnt":
             rate = Linear(3e-3, 3e-4, budget) if budget else InverseTime(3e-3, 1500)

@@ -126,7 +126,7 @@ class Plan:
         return self.length * self.n_envs
 
     def covering(self, *capacities: Mapping[str, int]) -> Plan:
-        """With room for sets of these sizes."""
+        """With these capacities for its sets."""
         codec = self.layout.codec.covering(*capacities)
         is_same = codec is self.layout.codec
         return self if is_same else dataclasses.replace(self, layout=self.layout.resized(codec))

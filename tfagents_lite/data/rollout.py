@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfagents_lite import ops
 from tfagents_lite.spaces.tensors import Observations
 
-MAX_SEQUENCE = 128  # a longer one leaves a minibatch too narrow, and makes each step dearer
+MAX_SEQUENCE = 128  # a longer one leaves a minibatch too narrow, and makes each step slower
 
 
 class Rollout(NamedTuple):

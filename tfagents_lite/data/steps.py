@@ -75,7 +75,7 @@ class Steps:
         return unpacking.masks(self.codec, self.observations[0][rows])
 
     def resized(self, codec: Codec) -> Steps:
-        """In the layout of a codec that has at least as much room."""
+        """In the layout of a codec that has at least the same capacities."""
         blocks = [*codec.relay(self.observations, self.codec)]
         return dataclasses.replace(self, codec=codec, observations=blocks)
 

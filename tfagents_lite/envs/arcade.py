@@ -40,7 +40,7 @@ def atari(
     Args:
         game: such as "Pong", "space_invaders" or "ALE/Pong-v5".
         frame_skip: the frames for which an action is held. The last two are merged.
-        sticky_actions: the chance that a frame repeats the action of the one before.
+        sticky_actions: the probability that a frame repeats the action of the one before.
         max_noops: a game starts with a random number of idle frames, fewer than this.
         max_frames: where a game is truncated.
     """

@@ -24,7 +24,7 @@ class Blueprint:
 
     def __init__(self, codec: Codec, network: Any, facts: dict[str, Any]) -> None:
         self._is_finished = False
-        self.codec = codec  # as it was built; the encoder has today's room for sets
+        self.codec = codec  # as it was built; the encoder has today's capacities
         self.facts = facts  # what building found, such as Keras's precision; it is saved
         self.custom = None if network is None else CustomNetwork(network, codec, facts)
         self.rollout_length = self.state_size = 0

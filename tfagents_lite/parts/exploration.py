@@ -31,7 +31,7 @@ class EpsilonGreedy(Part):
 
     epsilon: float | Schedule = setting(
         default=Linear(1.0, 0.1, 20_000),
-        help="the chance of a uniformly random legal action",
+        help="the probability of a uniformly random legal action",
         check=checks.rate(1),
     )
     temperature: float | Schedule = setting(
@@ -50,7 +50,7 @@ class EpsilonGreedy(Part):
 
     @property
     def size(self) -> int:
-        """The number of actions. For a `Pick` it follows the room for its set: use `head`."""
+        """The number of actions. For a `Pick` it follows its set's capacity: use `head`."""
         return self.part_context.codec.actions.sizes[0] if self._is_pick else self._table.size
 
     def head(self, count: int = 1) -> int | PerItem:
@@ -114,7 +114,7 @@ class EpsilonGreedy(Part):
         }
 
     def _pick_item(self, q: Any, observations: Any, noise: Noise, worth: Any, stds: Any) -> Any:
-        """As `pick`, with an amount of noise that does not depend on the room for the set."""
+        """As `pick`, with an amount of noise that does not depend on the set's capacity."""
         epsilon, temperature = map(self.part_context.current, (self.epsilon, self.temperature))
         if stds is not None:
             q, temperature = q + temperature * stds * distributions.normals(self.size, noise), 0.0
@@ -227,5 +227,5 @@ class Novelty(Part):
         return tf.cast(mixed % 2**CELL_BITS, tf.int32)
 
     def _relay(self, codec: Codec, old: Codec) -> None:
-        """Minus the lowest, and the highest. With more room for sets, every cell is a new one."""
+        """Minus the lowest, and the highest. With larger capacities, every cell is a new one."""
         self._ranges = variable([2, codec.float_width], -1e30) if codec.float_width else None

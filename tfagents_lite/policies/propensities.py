@@ -1,4 +1,4 @@
-"""The chance that each collected action had, where the player is one whose chances are known."""
+"""The probability that each collected action had, where the player's probabilities are known."""
 
 from __future__ import annotations
 

@@ -95,7 +95,7 @@ class ActionCodec:
         self.lay_out({})
 
     def lay_out(self, capacities: Mapping[str, int]) -> None:
-        """A pick has as many options as there is room for in its set."""
+        """A pick has as many options as its set's capacity."""
         self.picks = [leaf.table for leaf in self.leaves for _ in leaf.sizes]
         own = (size for leaf in self.leaves for size in leaf.sizes)
         self.sizes = [capacities[k] if k else n for k, n in zip(self.picks, own, strict=True)]

@@ -99,7 +99,7 @@ class Codec:
         self._takes_any_number = bool(np.all(self.low < 0))
 
     def resized(self, capacities: Mapping[str, int], add_masks: bool = False) -> Codec:
-        """The same encoding with room for these numbers of rows, or with masks from `info`."""
+        """The same encoding with these capacities for its sets, or with masks from `info`."""
         other = copy.copy(self)
         other.actions = copy.copy(self.actions)
         other.fields = [field.resized(capacities) for field in self.fields]
@@ -122,7 +122,7 @@ class Codec:
         return other
 
     def covering(self, *others: Mapping[str, int]) -> Codec:
-        """This codec or, if it lacks room for these capacities, one that has it."""
+        """This codec or, if it lacks these capacities, one that has them."""
         most = {k: max([n, *(x.get(k, 0) for x in others)]) for k, n in self.capacities.items()}
         return self if most == self.capacities else self.resized(most)
 

@@ -1,4 +1,4 @@
-"""Sequences and graphs in rows of one width: a count, and then room for so many items."""
+"""Sequences and graphs in rows of one width: a count, and then as many items as fit."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LINK = spaces.Box(0, MAX_ITEMS, (2,), np.int64)
 
 
 class Outgrown(EnvError):
-    """A set has more rows than there is room for. `capacities` would do."""
+    """A set has more rows than its capacity. `capacities` would do."""
 
     def __init__(self, message: str, capacities: Mapping[str, int] | None = None) -> None:
         super().__init__(message)
@@ -99,7 +99,7 @@ class Table:
         if count > MAX_ITEMS:
             raise EnvError(f"{self.label} has {count:,} rows, and the limit is {MAX_ITEMS:,}")
         if count > self.capacity:
-            problem = f"{self.label} has {count:,} rows, and there is room for {self.capacity:,}"
+            problem = f"{self.label} has {count:,} rows, and its capacity is {self.capacity:,}"
             raise Outgrown(problem, {self.key: _room_for(count)})
         row[self.columns.start], rows = count, self.rows(row)
         for field, array in zip(self.fields, arrays, strict=True):

@@ -149,7 +149,7 @@ class Interaction:
         return self._collector.measures.missing, self._collector.measures.offered
 
     def _widen(self) -> None:
-        """Follow the collector, if it has met a set that needs more room."""
+        """Follow the collector, if it has met a set that needs more capacity."""
         if (codec := self._runtime.codec).sets:
             self._runtime.lay_out(codec.covering(self._collector.plan.layout.codec.capacities))
 

@@ -89,7 +89,7 @@ class HostRunner(Runner):
         return self._record(rows, self._wait(interrupts, self._program, *rows))
 
     def _widen(self) -> None:
-        """Follow the source, if it has met a set that needs more room."""
+        """Follow the source, if it has met a set that needs more capacity."""
         runtime = self._runtime
         if runtime.codec.sets:
             runtime.lay_out(runtime.codec.covering(runtime.source.plan.layout.codec.capacities))
@@ -115,7 +115,7 @@ class HostRunner(Runner):
         name, compiler = ("learn", self._sends_weights, *plan.layout.info_keys), runtime.compiler
         arguments = name, learn, [*specs, *further], xla, self._step.names
         program = functools.cache(lambda: compiler.compile(*arguments))
-        # The first rollout is likely to need more room for sets, and so another program.
+        # The first rollout is likely to need a larger capacity, and so another program.
         is_early = runtime.codec.sets and not runtime.steps and not agent.overlap
         return (lambda *rows: program()(*rows)) if is_early else program()
 

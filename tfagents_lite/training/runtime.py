@@ -199,7 +199,7 @@ class Runtime:
         self.emitter.ship(weights)
 
     def lay_out(self, codec: Codec) -> None:
-        """Move all that is stored to another layout: one with masks, or with more room for sets."""
+        """Move all that is stored to another layout: one with masks, or with larger capacities."""
         context, old = self.context, self.plan.layout
         if (codec.capacities, codec.mask_source) == (old.codec.capacities, old.codec.mask_source):
             return

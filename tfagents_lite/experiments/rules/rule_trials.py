@@ -34,8 +34,7 @@ class Trials(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._space, self._like, self._began = space, like, began
-        if maker.tensor_env:  # as a batch, each trial would trace it anew
-            maker = EnvMaker(maker.tensor_env.as_gymnasium())
+        maker = maker.in_gymnasium()  # as a TensorFlow batch, each trial would trace it anew
         self._simulator = _Opened(maker, self.enter_context(Simulator(maker).open()))
         self._seats = maker.players
         self._blocks, self._steps = itertools.count(), 0

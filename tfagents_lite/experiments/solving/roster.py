@@ -22,7 +22,7 @@ _PROGRESS = ("score", "excess", "scored_steps", "length", "curve", "is_improving
 _THE_TASK = ("env", "env_kwargs", "wrappers", "limits", "items")
 # Parts of a fingerprint that a meter changes. One call may count steps, and the next not.
 _METERED = ("env", "env_kwargs", "the classes of task", "the spec of task")
-_SAMPLE = Sample(episodes=1, max_steps=20)  # small, as steps may be dear
+_SAMPLE = Sample(episodes=1, max_steps=20)  # small, as steps may be expensive
 
 
 class Roster:

@@ -45,7 +45,7 @@ class Model(Part):
         if not all(isinstance(leaf.space, spaces.Box) for leaf in actions.leaves):
             raise SettingError(
                 f"{name} needs actions that are amounts, in a Box, and no gradient leads to a "
-                f"choice in {actions.space}. Use PPO, or DQN or SAC where steps are dear."
+                f"choice in {actions.space}. Use PPO, or DQN or SAC for fewer steps."
             )
         if codec.mask_source:
             raise SettingError(f"{name} cannot keep to an action mask. Use PPO, DQN or SAC.")

@@ -27,7 +27,7 @@ from tfagents_lite.training.loop import Course, Training
 from tfagents_lite.training.reporting.history import History, tables
 from tfagents_lite.training.runtime import Runtime
 
-# A chance of random actions, or a noise on them, beyond this would bury the skill.
+# A probability of random actions, or a noise on them, beyond this would bury the skill.
 MOST_EXPLORATION = 0.3
 
 

@@ -44,7 +44,7 @@ class Support:
         return -tf.reduce_logsumexp(log_shares - errors, 0)
 
     def log_ratios(self, observations: Observations) -> tf.Tensor:
-        """For each of a Q agent's actions, the log of its chance over the likeliest one's."""
+        """For each of a Q agent's actions, the log of its probability over the likeliest one's."""
         assert self._choices
         logits = choices.only_legal(self._outputs(observations), self._choices.legal(observations))
         return tf.stop_gradient(logits - tf.reduce_max(logits, -1, keepdims=True))

@@ -60,7 +60,7 @@ class Collector:
         self._outcomes = self._rows[0][..., layout.outcome]
 
     def renew(self, plan: Plan) -> None:
-        """Take a plan that differs in its noise, or in its room for sets, which never shrinks."""
+        """Take a plan that differs in its noise, or in its sets' capacities, which never shrink."""
         old, self.plan = self.plan.layout, plan.covering(self._codec.capacities)
         if (layout := self.plan.layout).codec.capacities != old.codec.capacities:
             self._hold(layout.relay(self._rows, old), layout.codec.relay(self._current, old.codec))

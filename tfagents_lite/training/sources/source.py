@@ -32,7 +32,7 @@ class Source(Protocol):
         """
 
     def renew(self, plan: Plan) -> None:
-        """Act from now on as the agent does today, with this plan's noise and room."""
+        """Act from now on as the agent does today, with this plan's noise and capacities."""
 
     def send(self, request: Request) -> list[Any]:
         """Each environment's answer."""

@@ -66,7 +66,7 @@ class Worker:
             self._collector.renew(self._plan)
 
     def collect(self, weights: np.ndarray, steps: int, restart: bool, resume: bool) -> Any:
-        """The rows, the search for info keys, and the room that sets need.
+        """The rows, the search for info keys, and the capacities that sets need.
 
         If that has grown, `prepare` brings a wider model, and the rollout is asked to `resume`.
         """
