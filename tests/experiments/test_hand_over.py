@@ -109,6 +109,7 @@ def test_a_planner_is_tried_only_where_it_may_be(is_allowed, world):  # noqa: F8
     world(step_seconds=0.004)
     result = solve(Stall, minutes=1.5, baseline=order, fully_observed=is_allowed, cases=[{}] * 20)
     assert isinstance(result.policy, tfl.Planner) == is_allowed and result.seconds <= 90
+    assert sum(own.steps for own in result.candidates) > 10_000  # of the 22,500 that fit
     if is_allowed:
         assert result.scores["policy"].mean > -2 and result.scores["standalone"].mean < -10
         assert result.decision_seconds > 0.02 and "needs the simulator" in result.shipping

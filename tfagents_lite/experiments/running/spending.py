@@ -28,7 +28,9 @@ class Budget:
         return Budget(self.steps + other.steps, self.seconds + other.seconds)
 
     def __sub__(self, other: Budget) -> Budget:
-        return Budget(self.steps - other.steps, self.seconds - other.seconds)
+        """What has no limit keeps none, even less a share of itself."""
+        pairs = (self.steps, other.steps), (self.seconds, other.seconds)
+        return Budget(*(own if own == math.inf else own - less for own, less in pairs))
 
     def __mul__(self, factor: float) -> Budget:
         return Budget(self.steps * factor, self.seconds * factor)
@@ -39,7 +41,9 @@ class Budget:
     def affords(self, cost: Budget) -> float:
         """How many times over it pays for `cost`."""
         pairs = (self.steps, cost.steps), (self.seconds, cost.seconds)
-        return min((own / each for own, each in pairs if each > 0), default=math.inf)
+        return min(
+            (own / each for own, each in pairs if each > 0 and own < math.inf), default=math.inf
+        )
 
 
 NOTHING = Budget(0, 0)

@@ -24,6 +24,7 @@ from tfagents_lite.policies.players import is_planner, playable
 from tfagents_lite.policies.scores import Evaluation
 
 PLAY_OFF_SHARE, VARIATION_SHARE, MOST_VARIATIONS_SHARE = 0.04, 0.04, 0.16  # of the budget
+MOST_STRETCH = 2.0  # of a planner's seconds, from its trial to its final score
 TIMED = Budget(10, 0.5)  # for timing a few decisions
 
 
@@ -39,6 +40,7 @@ class Judge:
     show: Callable[[str], None]
     is_stopped: bool = False
     notes: list[str] = dataclasses.field(default_factory=list)
+    _episode_seconds: float = 1e-9  # of all who played in the latest trial
 
     @property
     def reserve(self) -> Budget:
@@ -58,8 +60,13 @@ class Judge:
         if self.is_stopped or not thinking or is_planner(base.policy):
             return best
         entrants.append(planner := self._planner(base, thinking))
-        winner = self._play_off([base, planner], whole * PLANNERS_TRIAL, 2)[0]
-        return planner if winner is planner else best
+        if self._play_off([base, planner], whole * PLANNERS_TRIAL, 2)[0] is not planner:
+            return best
+        # Forced moves take no time, which leaves more for the others.
+        spare = min(self.referee.planners_episode / self._episode_seconds, MOST_STRETCH)
+        longer = self._planner(base, thinking * spare)
+        entrants[-1] = dataclasses.replace(longer, candidate=planner.candidate)
+        return entrants[-1]
 
     def final(self, policies: Mapping[str, Any], length: float, grace: float) -> Scoring:
         budget = self.account.left - self._for_variations - TIMED
@@ -146,6 +153,7 @@ class Judge:
         elif not sheet.scores or any(map(sheet.is_cut, sheet.batches)):
             problem = "ended before a whole episode had."
         else:
+            self._episode_seconds = max(sheet.episode_cost.seconds, 1e-9)
             return sheet.scores
         self.notes.append(f"The trial of {subject} {problem}")
         return None

@@ -129,13 +129,14 @@ def _read(task: Task) -> Probe:
         envs = maker.tensor_env or stack.enter_context(contextlib.closing(maker.only_batch()))
         space, actions = envs.observation_space, ActionCodec(envs.action_space)
         codec = Codec(space, envs.action_space, None)
+    has_pictures = any(field.kind in ("image", "planes") for field in codec.fields)
     return Probe(
         maker.name,
         actions,
-        items=sets.padded_tables(space, actions),
+        items=[] if has_pictures else sets.padded_tables(space, actions),
         has_goals=has_goals and "achieved_goal" in getattr(space, "spaces", ()),
         has_amounts=actions.bounded and all(type(x.space) is Box for x in actions.leaves),
-        has_vectors=not any(field.kind in ("image", "planes", "set") for field in codec.fields),
+        has_vectors=not (has_pictures or codec.sets),
         can_plan=can_plan,
         is_plain=is_plain,
         is_compiled=maker.tensor_env is not None,

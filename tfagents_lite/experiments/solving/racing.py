@@ -136,7 +136,7 @@ class Race:
 
     def _trial(self, leg: Budget) -> tuple[Series, Budget]:
         """The episodes on which all are ranked, and what they may cost."""
-        found, pace = self._found, self._referee.agent_pace
+        found, pace = self._found, self._referee.training_pace
         episode = pace * (self._referee.length(self._length()) + 1)
         count = max((leg * TRIAL_SHARE).affords(episode), 2, found.batch)
         budget = (episode * count).within(leg * MOST_TRIAL_SHARE)

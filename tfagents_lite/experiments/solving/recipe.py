@@ -26,7 +26,8 @@ def agent(task: Task, own: Candidate, rule: Finalist | None) -> str:
 
 
 def baseline(policy: Any) -> str:
-    return f"rule = {_spelled(policy, 'baseline')}"
+    name = _spelled(policy, "baseline")
+    return f"rule = {'baseline' if name == 'rule' else name}"
 
 
 def rule(tunable: RuleSpace, parameters: Mapping[str, Any]) -> str:

@@ -97,13 +97,17 @@ class Referee:
 
     @property
     def agent_pace(self) -> Budget:
-        """Only the rehearsal had an opponent, but it also paid for opening each batch."""
+        """What an agent's step costs in a score, where a game has the rival as its opponent."""
+        rehearsed = self.pace("random") if self._found.is_contest else None
+        return rehearsed + ACTING if rehearsed else self.training_pace
+
+    @property
+    def training_pace(self) -> Budget:
+        """The rehearsal also paid for opening each batch, so the probe may have been faster."""
         if self._found.is_compiled:
             return COMPILED
         pace = self.pace("random") or self._probed_pace()
-        if not self._found.is_contest:
-            pace = pace.within(Budget(seconds=self._found.step_seconds))
-        return pace + ACTING
+        return pace.within(Budget(seconds=self._found.step_seconds)) + ACTING
 
     def length(self, trained: float) -> float:
         """What to expect of a policy's episodes, where its last in training had this length."""
@@ -129,12 +133,18 @@ class Referee:
             needed = Budget(needed.steps, planning + (row * telling).seconds)
         return needed.within(self._whole * (2 * TELLING_SHARE if self._series.cases else 0.5))
 
+    @property
+    def planners_episode(self) -> float:
+        """The seconds for each, so that a planner plays enough of them for a verdict."""
+        episodes = self._rounded(1.1 * (len(self._series.cases) or FEWEST_EPISODES))
+        return PLANNERS_SCORE * self._whole.seconds / episodes
+
     def thinking(self, trained: float) -> float:
         """The seconds that a planner may take for a decision, or 0 if none can be tried."""
         if not self._found.can_plan or self._task.settings.get("limits"):
             return 0.0
-        length, episodes = self.length(trained), len(self._series.cases) or FEWEST_EPISODES
-        seconds = PLANNERS_SCORE * self._whole.seconds / (self._rounded(1.1 * episodes) * length)
+        length = self.length(trained)
+        seconds = self.planners_episode / length
         rollout = 0 if self._found.is_contest else length / 2 * self.agent_pace.seconds
         is_enough = seconds > FEWEST_SIMULATIONS * (COPY_SECONDS + rollout)
         # A copy's steps would count against a budget of them.

@@ -40,6 +40,12 @@ class Sheet:
         played = {name: [b.evaluation for b in own] for name, own in self.batches.items() if own}
         return {name: joined(evaluations) for name, evaluations in played.items()}
 
+    @property
+    def episode_cost(self) -> Budget:
+        """Of one episode of each contestant."""
+        spent = sum((batch.cost for own in self.batches.values() for batch in own), NOTHING)
+        return spent * (1 / len(next(iter(self.scores.values())).returns))
+
     def is_cut(self, name: str) -> bool:
         return any(batch.evaluation.cut.any() for batch in self.batches[name])
 

@@ -89,7 +89,7 @@ class Stages:
         # Time is spent on every core anyway, but steps are better spent one leg at a time.
         cores = 1 if processes == 0 or self._is_counted else processes or limits.cores()
         left, length = race.available(), self._referee.length(0)
-        steps = max(left.affords(self._referee.agent_pace), 100)
+        steps = max(left.affords(self._referee.training_pace), 100)
         ahead = candidates.Prospects(steps, self._account.budget.seconds, left.steps, cores, length)
         if self._account.budget.steps < candidates.FEW_STEPS and not on_ray:
             processes = 0

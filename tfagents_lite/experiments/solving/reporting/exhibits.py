@@ -47,10 +47,14 @@ def race(candidates: Sequence[Candidate], winner: Candidate) -> Iterator[str]:
     def draw(axis: Any) -> None:
         for own in (own for own in candidates if own.curve[0]):
             axis.plot(*own.curve, label=own.label)
+        # The first episodes would squeeze all the rest into one line.
+        low, high = np.quantile(np.concatenate([own.curve[1] for own in candidates]), [0.1, 1])
+        if low < high:
+            axis.set_ylim(low - (high - low) / 2, high + (high - low) / 10)
         axis.locator_params(axis="x", nbins=4, integer=True)
         axis.xaxis.set_major_formatter("{x:,.0f}")
 
-    tried = [own for own in candidates if own.steps or not own.agent]
+    tried = [own for own in candidates if own.steps or np.isfinite(own.score)]
     caption = "The curves are of training, which explores. The trials chose the winner."
     yield from page.table("Candidates", [_candidate(x, x is winner) for x in tried], caption)
     if any(own.curve[0] for own in tried):

@@ -11,7 +11,6 @@ from tfagents_lite.evidence import (
     Difference,
     LimitVerdict,
     allowance,
-    interval,
     significant,
     standard_error,
     supported,
@@ -72,7 +71,7 @@ class Findings:
             ends = sorted(np.copysign(1, gain.mean) * np.array([gain.low, gain.high]))
             low, high = (supported(end, _margin(gain, gaps)) for end in ends)
             text += f" (95% interval {low} to {high})"
-        return f"{text}."
+        return f"{text}{', on the task as it was stated' * bool(self.variations)}."
 
     @property
     def duel(self) -> tuple[Mapping[str, Evaluation], str, str]:
@@ -84,11 +83,10 @@ class Findings:
         shown = (x for x in NAMES if x in self.scores and not (self.challenger and x == "policy"))
         for name in shown:
             score = self.scores[name]
-            found = interval(score.returns)
-            row = {"": NAMES[name], "Return": _shown(found, score.returns)}
+            margin = 2 * standard_error(score.returns)
+            row = {"": NAMES[name], "Return": supported(score.mean, margin)}
             if len(score.returns) * WORST_SHARE >= 1:
-                worst = supported(score.worst(WORST_SHARE), _margin(found, score.returns))
-                row[f"Worst {WORST_SHARE:.0%}"] = worst
+                row[f"Worst {WORST_SHARE:.0%}"] = supported(score.worst(WORST_SHARE), margin)
             if rival and score is not rival and rival.seeds == score.seeds and not self.doubt:
                 row[self._gain_heading] = _shown(score.versus(rival), score.returns - rival.returns)
             rows.append(row | self._costs(score))
@@ -99,7 +97,7 @@ class Findings:
         if self.doubt:
             return "These figures are of the episodes that were played, and may not compare."
         own = self._own
-        text = f"Means of {_episodes(own)} that took no part in training, with 95% intervals."
+        text = f"Means of {_episodes(own)} that took no part in training. Gains have 95% intervals."
         if len(own.outcomes):
             text += f" Against {self._rival}: {own.wins} won, {own.draws} drawn, {own.losses} lost."
         return text
@@ -109,10 +107,10 @@ class Findings:
         for label, own, rival in self._varied():
             gaps = own.returns - rival.returns
             margin = _margin(own.versus(rival), gaps)
-            row = {"With": label, "Episodes": f"{len(gaps):,}"}
+            row = {"With": label, "Gain": _shown(own.versus(rival), gaps)}
             row[NAMES["policy"]] = supported(own.mean, margin)
             row[NAMES[self.task.rival]] = supported(rival.mean, margin)
-            rows.append(row | {"Gain": _shown(own.versus(rival), gaps)} | self._costs(own))
+            rows.append(row | self._costs(own) | {"Episodes": f"{len(gaps):,}"})
         return rows
 
     varied_caption = "Mean returns under other env_kwargs, which training never saw."

@@ -20,7 +20,8 @@ h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
 .verdict { padding: .75rem 1rem; font-weight: 600; border-left: 5px solid #b00020;
            background: #fdeef0 }
 .verdict.good { border-color: #007a4d; background: #e9f7f0 }
-.wide { overflow-x: auto } table { border-collapse: collapse; overflow-wrap: normal }
+.wide { overflow-x: auto } table { border-collapse: collapse; overflow-wrap: normal;
+                                   font-size: .9rem }
 th, td { text-align: left; padding: .3rem .8rem .3rem 0; border-bottom: 1px solid #ddd }
 pre { background: #f4f4f4; padding: .75rem; white-space: pre-wrap; font-size: .85rem }
 pre.wide { white-space: pre } .caption { color: #555; font-size: .9rem }
