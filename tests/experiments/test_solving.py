@@ -80,8 +80,8 @@ class Stubborn:
 @pytest.mark.long
 @pytest.mark.parametrize("rule", [lambda shown: 0, Stubborn()], ids=["poor", "with memory"])
 def test_a_poor_baseline_does_not_hold_the_winner_back(rule):
-    result = tfl.solve(Day, steps=5000, baseline=rule, verbose=0)
-    assert result.scores["policy"].mean == 24 and Match.calls[0] <= 5000
+    result = tfl.solve(Day, steps=8000, baseline=rule, verbose=0)
+    assert result.scores["policy"].mean == 24 and Match.calls[0] <= 8000
     assert [own.on_baseline for own in result.candidates if own.steps] == [False, True]
 
 
@@ -148,6 +148,18 @@ def test_the_command_writes_an_agent_and_a_report(tmp_path, capsys):
     assert "tfl.PPO('tf/CartPole-v1'" in capsys.readouterr().out
     assert tfl.load(tmp_path / "best.agent").steps
     assert "data:image/gif" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def guess(shown, always=2):
+    return always
+
+
+@pytest.mark.long
+def test_the_command_takes_a_space_and_variations(tmp_path, capsys):
+    task = ["--env=FrozenLake-v1", f"--baseline={__name__}:guess", f"--directory={tmp_path}"]
+    flags = ["--steps=3000", "--space=always=[0,1,2,3]", "--variations=is_slippery=[False]"]
+    assert main(["solve", *task, *flags]) == 0
+    assert "is_slippery=False" in capsys.readouterr().out
 
 
 class Padded(Match):

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 TUNING_STEPS, TUNING_TIME = 0.25, 0.08  # shares of the budget, for the rule's parameters
 FEWEST_TUNING_EPISODES = 50
+FEWEST_RULE_CALLS = 10_000  # that must fit in the time, as saving and loading each take hundreds
 CLOSING_SECONDS = 4.0  # for ending processes and loading the winner
 
 
@@ -199,6 +200,10 @@ class Stages:
         """Whether an agent can build on the baseline, in this process or else in another."""
         rule = self._task.baseline
         if rule is None or is_planner(rule) or (isinstance(rule, str) and rule == "random"):
+            return False
+        own, usual = self._referee.pace("baseline"), self._referee.training_pace
+        if not own or self._account.budget.seconds < FEWEST_RULE_CALLS * (own - usual).seconds:
+            self._notes.append("No candidate built on the baseline, as it is too slow for that.")
             return False
         with contextlib.suppress(Exception):
             return is_here or bool(cloudpickle.dumps(rule))

@@ -12,6 +12,7 @@ from tfagents_lite.experiments.solving.candidates import Candidate
 
 FIELD = 3  # candidates that start before any has had a second leg
 FEWEST_LEGS = 2  # that a candidate gets before it is judged, and before one more starts
+FEWEST_EPISODES = 4  # of a trial that puts a candidate out
 CLEAR = 2.0  # standard errors
 
 
@@ -40,6 +41,8 @@ class Standings:
         """Whether it would stay clearly behind, even at its last leg's pace to the very end."""
         ours, theirs = self._trials[own.label], self._trials[leader.label]
         if len(ours) < FEWEST_LEGS or not theirs or own.excess < leader.excess:
+            return False
+        if min(len(ours[-1]), len(theirs[-1])) < FEWEST_EPISODES:
             return False
         gap, error = _gain(theirs[-1], ours[-1])
         return gap - CLEAR * error > self._pace(own) * legs_left
