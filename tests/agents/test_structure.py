@@ -78,6 +78,7 @@ def moments(name):
 
 
 SHARED = {"network", "optimizer", "steps", "draws", "popart/units", "reward_scaler/running/values"}
+SHARED |= {"encoder/extent/least", "encoder/extent/greatest"}
 for owner in (
     "encoder/moments",
     "reward_scaler/moments",

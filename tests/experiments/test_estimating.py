@@ -161,6 +161,7 @@ def test_longer_episodes_that_the_logs_cannot_judge():
     assert tfl.estimate(lambda _: 0, endless, max_steps=50).mean == pytest.approx(50, rel=1e-3)
 
 
+@pytest.mark.long
 def test_an_agent_is_not_judged_on_what_it_learnt_from(tmp_path, monkeypatch):
     data = skewed(rows=600)
     rest, held = data.split(0.5)

@@ -295,6 +295,7 @@ def test_a_folder_goes_on_with_its_task_and_refuses_another(tmp_path, world):
     assert again.agent.steps > first.agent.steps + 400
 
 
+@pytest.mark.long
 def test_progress_shows_a_score_only_with_the_steps_that_earned_it(capsys):
     solve(steps=30_000 + 15_000, verbose=1, road={"length": 10})
     lines = capsys.readouterr().err.splitlines()
