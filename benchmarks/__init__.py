@@ -8,4 +8,5 @@ A benchmark is a module or package in this folder with
 
 A record is a run's arguments and its result in one dict. Without `tables`, each record is a row of
 a table that has the benchmark's name. A table replaces the one under `<!-- name -->` in the manual.
+Each run is stored with the commit that made it, so commit your code before you measure.
 """

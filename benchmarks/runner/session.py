@@ -29,13 +29,13 @@ def update(
     measure: bool = True,
 ) -> None:
     runs = json.loads(json.dumps(benchmark.runs(**options)))  # as the store gives them back
-    wanted = chosen(runs, only)
+    wanted, commit = chosen(runs, only), store.present_commit()
     if forget:
         store.forget(name, wanted)
     for run in wanted if measure else ():
         if not store.records(name, [run]):
             result = benchmark.measure(**run)
-            store.add(name, run, result)
+            store.add(name, run, result, commit)
             print(json.dumps(run), str(result)[:200], flush=True)
     records = store.records(name, runs)
     print(f"{name}: {len(records)} of {len(runs)} runs are stored.")

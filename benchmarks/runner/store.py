@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,21 @@ def records(benchmark: str, runs: Iterable[Record]) -> list[Record]:
     return [{**run, **stored[key]} for run in runs if (key := _key(benchmark, run)) in stored]
 
 
-def add(benchmark: str, run: Record, result: Record) -> None:
-    entry = {"benchmark": benchmark, "run": run, "result": result}
+def add(benchmark: str, run: Record, result: Record, commit: str) -> None:
+    entry = {"benchmark": benchmark, "run": run, "result": result, "commit": commit}
     line = json.dumps(entry, default=lambda numbers: numbers.tolist())  # NumPy's
     with PATH.open("ab", buffering=0) as file:  # one write, so that two runners' lines never mix
         file.write(f"{line}\n".encode())
+
+
+def present_commit() -> str:
+    """That of the code, with a "+" if the package or a benchmark has been edited since."""
+
+    def git(*words: str) -> str:
+        return subprocess.check_output(["git", *words], cwd=Path(__file__).parents[2], text=True)
+
+    edits = git("status", "--porcelain", "--", "tfagents_lite", "benchmarks/*.py")
+    return git("rev-parse", "--short=10", "HEAD").strip() + "+" * bool(edits)
 
 
 def forget(benchmark: str, runs: Iterable[Record]) -> None:

@@ -13,6 +13,7 @@ PAGE = "Before\n<!-- squares -->\n| old |\n|---|\n\n| another |\n"
 @pytest.fixture
 def squares(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "PATH", tmp_path / "results.jsonl")
+    monkeypatch.setattr(store, "present_commit", lambda: "0123abc")
     monkeypatch.setattr(tables, "DOCS", tmp_path)
     (tmp_path / "page.md").write_text(PAGE)
 
@@ -35,7 +36,7 @@ def test_a_stopped_benchmark_goes_on_and_rewrites_its_table(squares, tmp_path):
         session.update("squares", squares, {})
     squares.fails_at = None
     session.update("squares", squares, {})
-    assert squares.measured == [1, 2, 3]
+    assert squares.measured == [1, 2, 3] and store.PATH.read_text().count('"0123abc"') == 3
     table = "| n | square |\n|---|---|\n| 1 | −1 |\n| 2 | −4 |\n| 3 | −9 |\n"
     assert (tmp_path / "page.md").read_text("utf-8") == PAGE.replace("| old |\n|---|\n", table)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import tfagents_lite as tfl
@@ -160,6 +161,33 @@ def test_the_command_takes_a_space_and_variations(tmp_path, capsys):
     flags = ["--steps=3000", "--space=always=[0,1,2,3]", "--variations=is_slippery=[False]"]
     assert main(["solve", *task, *flags]) == 0
     assert "is_slippery=False" in capsys.readouterr().out
+
+
+class Dial(tfl.TensorFlowEnv):
+    """The action should match what is shown. If it `jumps`, only a near match pays."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,))
+    max_episode_steps = 2
+
+    def __init__(self, jumps):
+        self.jumps = jumps
+
+    def reset(self, n, random):
+        return random.uniform([n, 1], -1.0, 1.0)
+
+    def step(self, shown, action, random):
+        error = tf.abs(action - shown)[:, 0]
+        reward = tf.cast(error < 0.2, tf.float32) if self.jumps else -error
+        return self.reset(shown.shape[0], random), reward, error < 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("jumps", [False, True])
+def test_a_gradient_is_used_where_there_is_one(jumps):
+    result = tfl.solve(Dial(jumps), minutes=0.6, processes=0, fully_observed=not jumps, verbose=0)
+    trained = {own.label for own in result.candidates if own.steps}
+    assert ("SHAC" in trained) != jumps and result.agent.steps
+    assert any("No gradient reaches" in text for text in result.warnings) == jumps
 
 
 class Padded(Match):

@@ -48,6 +48,8 @@ class Race:
         self._account, self._show = account, show
         self._fruitless = collections.Counter[str]()
         self._standings, self._busy, self._refused = Standings(found.floor), set[str](), set[str]()
+        self._whole = self._leg = NOTHING  # these four are fixed as the race starts
+        self._cores = self._room = 0
         self.errors: list[Exception] = []
         self.notes: list[str] = []
 

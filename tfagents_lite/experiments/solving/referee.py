@@ -45,6 +45,7 @@ LEAST_SECONDS = 3.0  # for a first batch, however few are left
 # A planner's shares of the time, in its trial and in the final score; and what it needs for that.
 PLANNERS_TRIAL, PLANNERS_SCORE = 0.05, 0.2
 FEWEST_SIMULATIONS, COPY_SECONDS = 16, 2e-4
+PLANNERS_BATCH = 8  # episodes of a TensorFlow environment, since it decides for one at a time
 SPARE = 1.25  # for episodes that vary in length
 
 
@@ -145,7 +146,11 @@ class Referee:
             return 0.0
         length = self.length(trained)
         seconds = self.planners_episode / length
-        rollout = 0 if self._found.is_contest else length / 2 * self.agent_pace.seconds
+        rollout = (
+            0
+            if self._found.is_contest
+            else length / 2 * max(self.agent_pace.seconds, ACTING.seconds)
+        )
         is_enough = seconds > FEWEST_SIMULATIONS * (COPY_SECONDS + rollout)
         # A copy's steps would count against a budget of them.
         return seconds if is_enough and self._whole.steps == np.inf else 0.0
@@ -155,11 +160,13 @@ class Referee:
     ) -> Sheet:
         """On other episodes than the final score's, of this `task` or else of the stated one."""
         contestants = {name: self._contestant(x, task) for name, x in policies.items()}
+        is_slow = self._found.is_compiled and any(map(is_planner, policies.values()))
+        size = PLANNERS_BATCH if is_slow else self._found.batch
         series = dataclasses.replace(
             self._series,
             seed=seeding.derive(self._series.seed, 0, occasion),
             episodes=MOST_EPISODES,
-            size=self._found.batch,
+            size=size,
             first_cap=ENDLESS,
             cases=(),
         )
