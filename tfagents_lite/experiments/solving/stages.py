@@ -143,7 +143,7 @@ class Stages:
             standalone=standalone,
             name=self._found.name,
             winner=winner.candidate,
-            candidates=[*self._roster.candidates, *untrained],
+            candidates=[*filter(self._roster.has_agent, self._roster.candidates), *untrained],
             scores=scoring.scores,
             doubt=scoring.doubt,
             variations=variations,
