@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from typing import Any
 
@@ -14,7 +15,7 @@ from benchmarks.runner.tables import table
 from tfagents_lite.agents.core.agent import runtime_of
 from tfagents_lite.parts.state import Kind
 
-ROWS = 2000  # of replay
+ROWS = 10_000  # of replay, which so keeps the largest set to the end
 
 
 class Rows(gymnasium.Env):
@@ -23,10 +24,12 @@ class Rows(gymnasium.Env):
     observation_space = spaces.Sequence(spaces.Box(0, 1, (4,)), stack=True)
     action_space = tfl.spaces.Pick()
 
-    def __init__(self, items: int) -> None:
-        self.rows = np.random.default_rng(0).random((items, 4), np.float32)
+    def __init__(self, items: int, once: int) -> None:
+        self._all = np.random.default_rng(0).random((max(items, once), 4), np.float32)
+        self._sizes = itertools.chain([items] * 5, [once], itertools.repeat(items))
 
     def reset(self, **options: Any) -> Any:
+        self.rows = self._all[: next(self._sizes)]
         return self.rows, {}
 
     def step(self, row: int) -> Any:
@@ -34,15 +37,16 @@ class Rows(gymnasium.Env):
 
 
 def runs() -> list[dict[str, int]]:
-    return [{"items": items} for items in (10, 100, 1000)]
+    sizes = (8, 8), (8, 100), (100, 100), (1000, 1000)
+    return [{"items": items, "once": once} for items, once in sizes]
 
 
-def measure(items: int) -> dict[str, float]:
-    found, steps = {}, max(20_000 // items, 128)
+def measure(items: int, once: int) -> dict[str, float]:
+    found, steps = {}, max(80_000 // items, 128)
     paced = {"buffer_size": ROWS, "learning_starts": 0, "train_every": 4}
     for cls, settings in ((tfl.A2C, {}), (tfl.DQN, paced)):
-        agent = cls(Rows, env_kwargs={"items": items}, seed=0, **settings)
-        agent.fit(1, verbose=0)
+        agent = cls(Rows, env_kwargs={"items": items, "once": once}, seed=0, **settings)
+        agent.fit(64, verbose=0)
         began, before = time.process_time(), agent.steps
         agent.fit(steps, verbose=0)
         found[cls.__name__] = (agent.steps - before) / (time.process_time() - began)
@@ -51,6 +55,7 @@ def measure(items: int) -> dict[str, float]:
 
 
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:
-    names = {"items": "Rows of 4 numbers", "A2C": "A2C, steps a second", "DQN": "DQN"}
+    names = {"items": "Rows of 4 numbers", "once": "Largest set"}
+    names |= {"A2C": "A2C, steps a second", "DQN": "DQN"}
     names["bytes"] = "Bytes of replay a step"
     return {"set_sizes": table([{names[key]: row[key] for key in names} for row in records])}

@@ -27,8 +27,7 @@ heavy = {"tensorflow", "keras", "matplotlib", "ray", "tensorboard"} & set(sys.mo
 assert not heavy, heavy
 
 # What these libraries do as they load is their affair; the rest of the package must add nothing.
-import tensorflow, tensorflow_probability, keras, absl.flags
-tensorflow_probability.distributions, tensorflow_probability.bijectors
+import tensorflow, keras, absl.flags
 before, flags = global_state(), set(absl.flags.FLAGS)
 for name in tfl.__all__:
     getattr(tfl, name)

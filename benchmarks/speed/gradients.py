@@ -38,8 +38,7 @@ class Network:
             if i >= len(self._convolutions):
                 x = tf.reshape(x, [x.shape[0], -1]) @ kernel + bias
             elif self._patches:
-                side, corners = x.shape[1] - 2, itertools.product(range(3), repeat=2)
-                x = tf.concat([x[:, r : r + side, c : c + side] for r, c in corners], -1)
+                side, x = x.shape[1] - 2, _patches(x)
                 rows = tf.reshape(x, [-1, x.shape[-1]]) @ tf.reshape(kernel, [x.shape[-1], -1])
                 x = tf.reshape(rows + bias, [x.shape[0], side, side, -1])
             else:
@@ -55,6 +54,24 @@ class Network:
             m.assign(mean)
             v.assign(square)
             weight.assign_sub(1e-5 * mean / (tf.sqrt(square) + 1e-7))
+
+
+def _patches(images: tf.Tensor) -> tf.Tensor:
+    """Each 3×3 neighbourhood as one row."""
+    count, side, _, channels = images.shape
+    corners, inner = [*itertools.product(range(3), repeat=2)], side - 2
+    cells = [(y + r) * side + x + c for y in range(inner) for x in range(inner) for r, c in corners]
+
+    def backward(upstream: tf.Tensor) -> tf.Tensor:
+        pieces = zip(tf.split(upstream, 9, -1), corners, strict=True)
+        return sum(tf.pad(x, [[0, 0], [r, 2 - r], [c, 2 - c], [0, 0]]) for x, (r, c) in pieces)
+
+    @tf.custom_gradient
+    def forward(x: tf.Tensor) -> Any:
+        found = tf.gather(tf.reshape(x, [count, -1, channels]), cells, axis=1)
+        return tf.reshape(found, [count, inner, inner, -1]), backward
+
+    return forward(images)
 
 
 def make_step(case: dict[str, Any], env: Any, patches: bool) -> Step:

@@ -7,7 +7,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfagents_lite as tfl
-from tfagents_lite.programs import compiling, sharing
+from tfagents_lite.parts import normalizers
+from tfagents_lite.programs import compiling, disk_cache, sharing, versions
 from tfagents_lite.programs.internals import layers_of
 from tfagents_lite.schedules import Cosine, Exponential, InverseTime, Linear, Piecewise
 
@@ -30,7 +31,9 @@ def trained(agent, steps=16):
 
 @pytest.mark.long(but="[CartPole")
 @pytest.mark.parametrize("env", ["CartPole-v1", "tf/CartPole-v1"])
-def test_other_numbers_and_seeds_need_no_tracing_and_give_what_they_would_alone(env, traces):
+def test_other_numbers_and_seeds_need_no_tracing_and_give_what_they_would_alone(
+    env, traces, monkeypatch
+):
     other = {"seed": 1, "gamma": 0.5, "learning_rate": 0.01, "entropy_weight": 0.0, **SMALL}
     first = trained(tfl.A2C(env, seed=0, **SMALL))
     traces.clear()
@@ -38,9 +41,59 @@ def test_other_numbers_and_seeds_need_no_tracing_and_give_what_they_would_alone(
     assert not traces
     assert not np.allclose(first, second)
     sharing._remembered.clear()
+    monkeypatch.setenv(disk_cache.VARIABLE, "off")
     assert np.array_equal(trained(tfl.A2C(env, **other)), second)
     assert traces
     assert trained(tfl.A2C(env, run_eagerly=True, **other)) == pytest.approx(second, abs=1e-4)
+
+
+@pytest.fixture
+def new_process(tmp_path, monkeypatch):
+    """Starts with an empty cache. Calling it leaves only what is on disk."""
+    monkeypatch.setenv(disk_cache.VARIABLE, str(tmp_path))
+    monkeypatch.setattr(disk_cache, "SPARE_BYTES", 0)
+    monkeypatch.setattr(sharing, "_remembered", type(sharing._remembered)())
+    return sharing._remembered.clear
+
+
+def test_a_later_process_traces_nothing_unless_the_code_has_changed(new_process, monkeypatch):
+    def train():
+        new_process()
+        traced.clear()
+        return trained(tfl.A2C("CartPole-v1", seed=0, **SMALL))
+
+    traced, function = [], tf.function
+    monkeypatch.setattr(tf, "function", lambda *x, **y: traced.append(x) or function(*x, **y))
+    first = train()
+    assert traced
+    assert np.array_equal(train(), first) and not traced
+    monkeypatch.setattr(versions, "INSTALLED", "another release")
+    assert np.array_equal(train(), first) and traced
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "patch"),
+    [
+        (tfl.ops, "squared", lambda values, targets: tf.abs(values - targets)),
+        (tfl.parts.Returns, "__call__", lambda self, rollout, values: -rollout.rewards),
+        (normalizers, "TRUSTED", 0.0),
+    ],
+    ids=["function", "method", "constant"],
+)
+@pytest.mark.long(but="method")
+def test_a_patch_on_the_package_takes_effect_and_reaches_no_later_process(
+    owner, name, patch, new_process, monkeypatch
+):
+    def train():
+        new_process()
+        return trained(tfl.A2C("CartPole-v1", seed=0, normalize_observations=True, **SMALL))
+
+    with monkeypatch.context() as patched:
+        patched.setattr(owner, name, patch)
+        other = train()
+    assert not np.array_equal(train(), other)
+    monkeypatch.setattr(owner, name, patch)
+    assert np.array_equal(train(), other)
 
 
 def test_configure_traces_nothing_and_takes_effect(traces):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 MAX_COPIED = 2**26  # values; a call that needs more is left to the native convolution
@@ -60,11 +61,31 @@ def _convolve(layer: keras.layers.Conv2D, images: tf.Tensor, kernel: tf.Tensor) 
     kernel = tf.reshape(kernel, [-1, channels, layer.filters])
     shifts = [(slice(None), *window) for window in itertools.product(*windows)]
     if patched <= multiplied:
-        patches = tf.concat([images[shift] for shift in shifts], -1)
-        return _times(patches, tf.reshape(kernel, [-1, layer.filters]))
+        return _times(_patches(images, shifts), tf.reshape(kernel, [-1, layer.filters]))
     products = _times(images, tf.reshape(tf.transpose(kernel, [1, 0, 2]), [channels, -1]))
     pairs = zip(tf.split(products, len(shifts), -1), shifts, strict=True)
     return functools.reduce(tf.add, (product[shift] for product, shift in pairs))
+
+
+def _patches(images: tf.Tensor, shifts: Sequence[tuple[slice, ...]]) -> tf.Tensor:
+    """The `images[shift]`, side by side. One lookup is three times as fast as joining them."""
+    height, width, channels = images.shape[1:]
+    numbers = np.arange(height * width).reshape(1, height, width)
+    cells = np.stack([numbers[shift][0] for shift in shifts], -1)
+    margins = [
+        [[0, 0], [rows.start, height - rows.stop], [columns.start, width - columns.stop], [0, 0]]
+        for _, rows, columns in shifts
+    ]
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:  # a lookup's own would scatter, which is slow
+        return tf.add_n([*map(tf.pad, tf.split(upstream, len(shifts), -1), margins)])
+
+    @tf.custom_gradient
+    def look_up(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        found = tf.gather(tf.reshape(x, [-1, height * width, channels]), cells.ravel(), axis=1)
+        return tf.reshape(found, [-1, *cells.shape[:2], len(shifts) * channels]), gradient
+
+    return look_up(images)
 
 
 def _times(grid: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:

@@ -1,14 +1,14 @@
-"""Policies as distributions. The only module that uses TensorFlow Probability."""
+"""Policies as distributions."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from tfagents_lite.ops.random import Noise
 from tfagents_lite.ops.shapes import unflatten_last
@@ -16,6 +16,7 @@ from tfagents_lite.ops.shapes import unflatten_last
 # Finite, so that 0 * log(0) stays 0 in entropies and their gradients.
 ILLEGAL_LOGIT = -1e9
 LOG_STD_RANGE = (-10.0, 2.0)
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class ActionDistribution:
@@ -61,7 +62,7 @@ class ActionDistribution:
         if continuous:
             means, log_std = parameters[..., start:-continuous], parameters[..., -continuous:]
             self.means = unflatten_last(means, means.shape[-1] // continuous, continuous)
-            self._std = tf.exp(tf.clip_by_value(log_std, *LOG_STD_RANGE))
+            self._log_std = tf.clip_by_value(log_std, *LOG_STD_RANGE)
 
     def sample(self, noise: Noise | None) -> tf.Tensor:
         """Action codes for a batch; the most likely ones if `noise` is None."""
@@ -83,21 +84,31 @@ class ActionDistribution:
         widths = [logits.shape[-2] for logits in self._logits]
         parts = tf.split(actions, widths + [self._continuous] * bool(self._continuous), -1)
         taken = [tf.cast(part, tf.int32) for part in parts[: len(widths)]] + parts[len(widths) :]
-        factors = self._factors(self._mean(actions) if self._continuous else None)
-        terms = [d.log_prob(value) for d, value in zip(factors, taken, strict=True)]
+        terms = [
+            -tf.nn.sparse_softmax_cross_entropy_with_logits(options, logits)
+            for options, logits in zip(taken, self._logits, strict=False)
+        ]
+        if self._continuous:
+            deviations = (taken[-1] - self._mean(actions)) / self._std
+            terms.append(_normal_log_density(deviations, self._log_std))
         return self._total(terms, lambda: tf.one_hot(taken[0][..., 0], self._logits[0].shape[-1]))
 
     def entropy(self) -> tf.Tensor:
-        return self._total([d.entropy() for d in self._factors()], self._function_probabilities)
+        terms = [-tf.reduce_sum(tf.exp(x) * x, -1) for x in map(tf.nn.log_softmax, self._logits)]
+        if self._continuous:
+            terms.append(self._log_std + (0.5 + _LOG_ROOT_TWO_PI))
+        return self._total(terms, self._function_probabilities)
 
     def kl(self, other: ActionDistribution) -> tf.Tensor:
         """KL(self ‖ other)."""
-        pairs = zip(self._factors(), other._factors(), strict=True)
-        terms = [p.kl_divergence(q) for p, q in pairs]
-        if self._continuous:  # those factors are centred, so the means' distance is still to add
+        ours, theirs = (map(tf.nn.log_softmax, policy._logits) for policy in (self, other))
+        terms = [tf.reduce_sum(tf.exp(p) * (p - q), -1) for p, q in zip(ours, theirs, strict=True)]
+        if self._continuous:
             gaps = 0.5 * tf.square((self.means - other.means) / other._std[..., None, :])
             shares = self._function_probabilities()[..., None] if gaps.shape[-2] > 1 else 1.0
-            terms[-1] += tf.reduce_sum(shares * gaps, -2)
+            log_ratios = self._log_std - other._log_std
+            widths = 0.5 * tf.math.expm1(2.0 * log_ratios) - log_ratios
+            terms.append(tf.reduce_sum(shares * gaps, -2) + widths)
         return self._total(terms, self._function_probabilities)
 
     def probabilities(self) -> tf.Tensor:
@@ -117,11 +128,9 @@ class ActionDistribution:
         is_chosen = tf.cast(codes[..., :1] == np.arange(count, dtype=np.float32), tf.float32)
         return tf.reduce_sum(is_chosen[..., None] * self.means, -2)
 
-    def _factors(self, mean: Any = 0.0) -> list[Any]:
-        factors = [tfp.distributions.Categorical(logits=logits) for logits in self._logits]
-        if self._continuous:
-            factors.append(tfp.distributions.Normal(mean, self._std))
-        return factors
+    @property
+    def _std(self) -> tf.Tensor:
+        return tf.exp(self._log_std)
 
     def _function_probabilities(self) -> tf.Tensor:
         return tf.nn.softmax(self._logits[0][..., 0, :])
@@ -157,12 +166,16 @@ def _reached(probabilities: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
 def squashed_gaussian(parameters: tf.Tensor, normal: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """`tanh(mean + std * normal)` and its log-density (Haarnoja et al., 2018, appendix C)."""
     mean, log_std = tf.split(parameters, 2, axis=-1)
-    std = tf.exp(tf.clip_by_value(log_std, *LOG_STD_RANGE))
-    raw = mean + std * normal
-    # From the value before the squash: inverting tanh fails once it has rounded to 1.
-    stretch = tfp.bijectors.Tanh().forward_log_det_jacobian(raw, event_ndims=0)
-    log_density = tfp.distributions.Normal(mean, std).log_prob(raw) - stretch
-    return tf.tanh(raw), tf.reduce_sum(log_density, -1)
+    log_std = tf.clip_by_value(log_std, *LOG_STD_RANGE)
+    raw = mean + tf.exp(log_std) * normal
+    # log(1 − tanh²), from the value before the squash, since tanh soon rounds to 1.
+    stretch = 2.0 * (math.log(2.0) - raw - tf.nn.softplus(-2.0 * raw))
+    return tf.tanh(raw), tf.reduce_sum(_normal_log_density(normal, log_std) - stretch, -1)
+
+
+def _normal_log_density(deviations: Any, log_std: tf.Tensor) -> tf.Tensor:
+    """Of values that lie so many standard deviations from the mean."""
+    return -0.5 * deviations * deviations - log_std - _LOG_ROOT_TWO_PI
 
 
 def _runs(sizes: Sequence[int], first_apart: bool) -> list[tuple[int, int]]:

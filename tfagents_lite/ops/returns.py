@@ -40,15 +40,14 @@ def discounted_returns(
     if n_step is not None and n_step < length:
         returns = one_step
         for _ in range(n_step - 1):
-            returns = own + carry * _later(returns, 1)
+            returns = own + carry * tf.pad(returns[1:], [[0, 1], [0, 0]])
         return finish(returns)
-    # Doubling the reach each pass takes log2(T) vector operations and no loop in the graph.
-    reach = 1
-    while reach < length:
-        own, carry = own + carry * _later(own, reach), carry * _later(carry, reach)
-        reach *= 2
-    return finish(own)
+    # Doubling the reach takes log2(T) passes. A loop of them compiles much sooner than a chain.
+    times, passes = tf.range(length), (length - 1).bit_length()
 
+    def doubled(reach: tf.Tensor, own: tf.Tensor, carry: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        later = tf.minimum(times + reach, length - 1)  # where that cuts, `carry` is 0 already
+        return 2 * reach, own + carry * tf.gather(own, later), carry * tf.gather(carry, later)
 
-def _later(values: tf.Tensor, steps: int) -> tf.Tensor:
-    return tf.pad(values[steps:], [[0, steps], [0, 0]])
+    start = tf.constant(1), finish(own), finish(carry)
+    return tf.while_loop(lambda *_: True, doubled, start, maximum_iterations=passes)[1]

@@ -132,6 +132,11 @@ class Context:
         """Whether `shaped` needs the observations that were `seen`."""
         return False
 
+    @property
+    def has_rehearsal(self) -> bool:
+        """Whether each update also imitates a data set."""
+        return False
+
     def shaped(self, rewards: tf.Tensor, costs: Any, seen: Any, valid: tf.Tensor) -> tf.Tensor:
         """What is learnt from in the place of the environment's rewards, fresh or replayed."""
         return self._adjusted(rewards, costs, seen, valid) / self.reward_scale()

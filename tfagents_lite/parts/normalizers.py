@@ -191,7 +191,8 @@ class RewardScaler(Stateful):
         return (self._sums.count[0] > 0) & (self._square() > 0)
 
     def scale(self) -> tf.Tensor:
-        return tf.where(self._square() > 0, tf.sqrt(self._square() + 1e-20), 1.0)
+        square = self._square()
+        return tf.where(square > 0, tf.sqrt(square + 1e-20), 1.0)
 
     def step_scale(self) -> tf.Tensor:
         """The spread of single rewards, or a stand-in while they are all alike."""
@@ -204,7 +205,7 @@ class RewardScaler(Stateful):
             yield "A reward was thousands of times further from the mean than is usual.", ADVICE
 
     def _square(self) -> tf.Tensor:
-        return tf.maximum(self._sums.variance[0], 1e-2 * tf.square(self._sums.mean[0]))
+        return tf.squeeze(tf.maximum(self._sums.variance, 1e-2 * tf.square(self._sums.mean)))
 
 
 ADVICE = (

@@ -35,12 +35,16 @@ class NotCompilable(SettingError):
 
 
 class _Traced(NamedTuple):
-    name: str
+    definitions: list[Any]  # as `graphs.canonical` gives them
     xla: bool
     outputs: int
     captured: list[Any]  # tensors and, for the variables that were listed, their places
     notes: list[Any]
     graph: Any  # where it calls Python, which it can only while this lives
+
+    @property
+    def name(self) -> str:
+        return self.definitions[-1].signature.name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +97,7 @@ class Compiler:
             keep=lambda made: not (made.graph or any(map(_is_handle, made.captured))),
         )
         notes[:] = traced.notes
+        internals.register(traced.definitions)
         captured = [self.variables[x].handle if isinstance(x, int) else x for x in traced.captured]
         run, is_new = internals.caller(traced.name, traced.outputs, captured), True
         # A program runs at home, whatever `tf.device` is in force when it is called.
@@ -114,12 +119,11 @@ class Compiler:
         within = graphs.operations(definitions[:-1])
         if xla and "CPU" in self.device and any("Conv" in x and "Backprop" in x for x in within):
             return self._trace(function, specs, False, notes)
-        internals.register(definitions)
         places = {id(variable.handle): place for place, variable in enumerate(self.variables)}
         captured = [places.get(id(x), x) for x in concrete.captured_inputs]
         calls_python = any("PyFunc" in op for op in graphs.operations(definitions))
-        name, after, notes[:] = definitions[-1].signature.name, list(notes), before
-        return _Traced(name, xla, len(concrete.outputs), captured, after, calls_python and concrete)
+        after, notes[:], graph = list(notes), before, calls_python and concrete
+        return _Traced(definitions, xla, len(concrete.outputs), captured, after, graph)
 
 
 def trace(function: Callable[..., Any], specs: Sequence[tf.TensorSpec], xla: bool = False) -> Any:

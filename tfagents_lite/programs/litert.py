@@ -103,6 +103,9 @@ class LiteRTModel:
             with quiet_stderr():  # XNNPACK announces itself, once
                 open_model(content)
 
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return LiteRTModel, (self.content,)
+
 
 class LiteRTActor:
     """Runs a model, once it has been given weights."""

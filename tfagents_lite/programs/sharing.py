@@ -1,21 +1,24 @@
-"""Doing a piece of tracing once for all agents that would do it alike."""
+"""Doing a piece of tracing once for all agents that would do it alike, in any process."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import contextvars
+import pickle
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tfagents_lite.programs.keys import key_of
+from tfagents_lite.programs import disk_cache, versions
+from tfagents_lite.programs.keys import as_text, key_of
 
 T = TypeVar("T")
 Answers = dict[tuple[Any, ...], Hashable]
 MOST_REMEMBERED = 512
+MOST_ANSWERS = 8  # of one key's variants, on disk
 
 one_trace = threading.RLock()  # a policy may need a program while its agent traces another
 _as_constants = contextvars.ContextVar("as_constants", default=False)
@@ -66,7 +69,8 @@ def shared(
     """What `make` gave under this key, or else gives now. A key of None shares nothing."""
     consulted = Consulted() if consulted is None else consulted
     with one_trace:
-        for answers, value in _remembered.get(key, ()):
+        known = _recall(key)
+        for answers, value in known:
             if consulted.agrees(answers):
                 consulted.asked.update(answers)
                 return value
@@ -76,7 +80,28 @@ def shared(
         finally:
             consulted.asked = earlier | consulted.asked
         if key is not None and keep(value):
-            _remembered.setdefault(key, []).append((answers, value))
-            if len(_remembered) > MOST_REMEMBERED:
-                _remembered.popitem(last=False)
+            known.append((answers, value))
+            _store(key, known)
         return value
+
+
+def _recall(key: Hashable) -> list[tuple[Answers, Any]]:
+    """The list of all that was made under a key, here or in an earlier process."""
+    if key is None:
+        return []
+    if key not in _remembered:
+        if len(_remembered) >= MOST_REMEMBERED:
+            _remembered.popitem(last=False)
+        _remembered[key] = []
+        # The cache's folder is the user's alone, as it must be for its machine code too.
+        with contextlib.suppress(Exception):
+            if (text := as_text(key)) and (stored := disk_cache.read(versions.INSTALLED + text)):
+                _remembered[key] = pickle.loads(stored)
+    return _remembered[key]
+
+
+def _store(key: Hashable, known: list[tuple[Answers, Any]]) -> None:
+    if text := as_text(key):
+        lasting = [(answers, x) for answers, x in known if as_text((*answers.items(),))]
+        with contextlib.suppress(Exception):
+            disk_cache.write(versions.INSTALLED + text, pickle.dumps(lasting[-MOST_ANSWERS:]))

@@ -150,8 +150,8 @@ class Interaction:
 
     def _widen(self) -> None:
         """Follow the collector, if it has met a set that needs more capacity."""
-        if (codec := self._runtime.codec).sets:
-            self._runtime.lay_out(codec.covering(self._collector.plan.layout.codec.capacities))
+        if self._runtime.codec.sets:
+            self._runtime.widen(self._collector.plan.layout)
 
     def _catch_up(self) -> None:
         self._widen()

@@ -15,7 +15,7 @@ from tfagents_lite.errors import SettingError
 from tfagents_lite.programs.compiling import Call, NotCompilable
 from tfagents_lite.programs.litert import LiteRTActor
 from tfagents_lite.system.interrupts import Interrupts
-from tfagents_lite.training.acting.choosing import Choosing
+from tfagents_lite.training.acting.choosing import Choosing, joined
 from tfagents_lite.training.learner.step import TrainStep
 from tfagents_lite.training.runtime import Runtime
 from tfagents_lite.training.sources.source import Source
@@ -71,7 +71,7 @@ class HostRunner(Runner):
             restart, self._restart = self._restart, True
             rows = self._source.collect(weights, runtime.recorder.steps, restart)
             with interrupts:
-                self._widen()
+                self._widen(rows)
                 weights, self._restart = self.learn(rows, interrupts), False
 
     @property
@@ -88,19 +88,19 @@ class HostRunner(Runner):
         self._runtime.sample_rule(rows)
         return self._record(rows, self._wait(interrupts, self._program, *rows))
 
-    def _widen(self) -> None:
+    def _widen(self, rows: list[np.ndarray]) -> None:
         """Follow the source, if it has met a set that needs more capacity."""
         runtime = self._runtime
         if runtime.codec.sets:
-            runtime.lay_out(runtime.codec.covering(runtime.source.plan.layout.codec.capacities))
+            runtime.widen(runtime.source.plan.layout, rows)
             self.prepare()
 
     def _record(self, rows: list[np.ndarray], outputs: Sequence[Any]) -> np.ndarray:
-        report, weights = (np.asarray(memoryview(output)) for output in outputs)  # with no copy
+        report, *weights = (np.asarray(memoryview(output)) for output in outputs)  # with no copy
         if not report[KEPT]:
             raise self._step.divergence(report, f"step {self._runtime.steps:,}")
         self._runtime.recorder.add(rows[0][..., self._outcome].copy(), report[None].copy())
-        return weights
+        return joined(weights)
 
     def _compile(self, *further: tf.TensorSpec) -> Call:
         runtime = self._runtime
@@ -124,7 +124,7 @@ def _learn(step: TrainStep, sender: Choosing | None, count: int, *inputs: Any) -
     """After the `count` arrays of rows may come the weights that acted them."""
     acted = sender and inputs[count:] and functools.partial(sender.holding, *inputs[count:])
     report = step(inputs[:count], acted=acted)
-    return [report, sender.flat_weights() if sender else report]
+    return [report, *(sender.pieces() if sender else [report])]
 
 
 class OverlappedRunner(HostRunner):
@@ -140,7 +140,7 @@ class OverlappedRunner(HostRunner):
         with concurrent.futures.ThreadPoolExecutor(1) as learner:
             for _ in range(rollouts):
                 with interrupts:
-                    self._widen()
+                    self._widen(self._ahead)
                     self._restart = False  # the rollout ahead is the one that fits
                     rows, steps = self._ahead, runtime.steps + runtime.plan.steps
                     runtime.sample_rule(rows)

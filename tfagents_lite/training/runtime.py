@@ -17,6 +17,7 @@ from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.envs.players import games
 from tfagents_lite.envs.tensor_batch import TensorBatch
 from tfagents_lite.networks.layers import trainable_flags
+from tfagents_lite.parts import narrowing
 from tfagents_lite.parts.exploration import Novelty
 from tfagents_lite.parts.rehearsal import Rehearsal
 from tfagents_lite.parts.state import State, find_state
@@ -24,6 +25,7 @@ from tfagents_lite.policies.baseline.rule import Rule
 from tfagents_lite.policies.baseline.samples import RuleSample
 from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.spaces.observations import Codec
+from tfagents_lite.spaces.sets import room_for
 from tfagents_lite.system import seeding
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.system.limits import require_memory
@@ -197,6 +199,19 @@ class Runtime:
         self.emitter.layout.assign(weights)
         self.training.shipping = Shipping(self.steps, self.steps)
         self.emitter.ship(weights)
+
+    def widen(self, layout: Layout, rows: list[np.ndarray] | None = None) -> None:
+        """Take the capacities of a collector's layout, whose `rows` may be the first of all."""
+        usual, wide = self.codec, self.codec.covering(layout.codec.capacities)
+        if wide is usual:
+            return
+        if rows and not self.steps:
+            floats, tables = layout.observations(rows)[0], layout.codec.tables
+            sizes = {key: np.quantile(table.counts(floats), 0.9) for key, table in tables.items()}
+            usual = usual.covering({key: room_for(max(int(n), 1)) for key, n in sizes.items()})
+        if rows or self.steps:
+            narrowing.note_growth(self.context, usual, wide)
+        self.lay_out(wide)
 
     def lay_out(self, codec: Codec) -> None:
         """Move all that is stored to another layout: one with masks, or with larger capacities."""

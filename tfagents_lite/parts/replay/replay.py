@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ import tensorflow as tf
 from tfagents_lite.data.rollout import Rollout
 from tfagents_lite.errors import SettingError
 from tfagents_lite.ops import Random, loops
+from tfagents_lite.parts.narrowing import narrowly
 from tfagents_lite.parts.part import Owner, Part
 from tfagents_lite.parts.replay import frames, sequences
 from tfagents_lite.parts.replay.batch import Batch
@@ -161,8 +163,8 @@ class Replay(Part):
         due = self._due(count)
         # A loop copies the weights on entry; a branch would copy the priorities instead.
         is_once = isinstance(count, int) and count == 1 and not self._priorities
-        compiled = self.compiled(update)
-        return loops.repeat(lambda _: compiled(self.sample()), due > 0 if is_once else due)
+        learn = functools.partial(narrowly, self.part_context, self.compiled(update))
+        return loops.repeat(lambda _: learn(self.sample()), due > 0 if is_once else due)
 
     def sample(self) -> Batch:
         """One batch. Replay holds raw rewards, so that old ones are scaled like new ones."""

@@ -24,8 +24,8 @@ from tfagents_lite.training.acting.weights import HeldCall
 # Above either limit arithmetic outweighs call overhead, and XLA is the faster at arithmetic.
 LITERT_MAX_WEIGHTS = 400_000
 LITERT_MAX_INPUTS = 20_000
-# XNNPACK is faster still at convolutions, once enough calls share the cost of new weights.
-XNNPACK_MAX_WEIGHTS, XNNPACK_MIN_CALLS = 4_000_000, 16
+# XNNPACK is faster still, once enough calls share the cost of new weights.
+XNNPACK_MAX_WEIGHTS, XNNPACK_MIN_CALLS, XNNPACK_MIN_CONVOLUTIONS = 4_000_000, 64, 16
 # A user's batch goes through LiteRT in pieces of this size or, if it is short, row by row.
 PIECE_ROWS, SHORT_BATCH = 32, 8
 
@@ -158,7 +158,7 @@ class Acting:
 
     def _training_embeds(self) -> bool:
         calls = self.choosing.agent.part_context.blueprint.rollout_length
-        return calls >= XNNPACK_MIN_CALLS and self._convolves()
+        return calls >= (XNNPACK_MIN_CONVOLUTIONS if self._convolves() else XNNPACK_MIN_CALLS)
 
 
 class _AnyRows:

@@ -21,6 +21,7 @@ from tfagents_lite.training.learner.holdings import state_of
 
 # Keras variables, each with a value to take in its place.
 Values = Sequence[tuple[keras.Variable, Any]]
+MOST_SMALL = 4096  # values in a weight that travels joined to the other small ones
 
 
 class Choosing:
@@ -74,17 +75,22 @@ class Choosing:
         codes, state = self.choose(codec, observations, state, Noise(uniforms) if explore else None)
         return tf.concat([codes, state], -1) if self.state_size else codes
 
-    def flat_weights(self) -> tf.Tensor:
-        """The vector, from the variables."""
+    def pieces(self) -> list[tf.Tensor]:
+        """The vector, from the variables, for `joined`.
+
+        A large weight is a piece of its own, which XLA transposes several times as fast.
+        """
+        sent = [_transposed(w.value, _order(w, 1)) for w in self.weights]
         # XLA joins rows by plain copies, but vectors element by element, which is far slower.
-        rows = [flatten([_transposed(w.value, _order(w, 1))])[None] for w in self.weights]
-        return tf.concat(rows or [[[]]], 1)[0]
+        rows = [flatten([x])[None] for x in sent if size_of(x) <= MOST_SMALL]
+        large = [tf.cast(tf.convert_to_tensor(x), tf.float32) for x in sent[len(rows) :]]
+        return [tf.concat(rows or [[[]]], 1)[0], *large]
 
     def read(self) -> np.ndarray:
-        """`flat_weights`, for NumPy."""
+        """The vector, from the variables."""
         if self._read is None:
-            self._read = self.compiler.compile("vector", lambda: [self.flat_weights()], [], False)
-        return self._read()[0].numpy()
+            self._read = self.compiler.compile("vector", self.pieces, [], False)
+        return joined([piece.numpy() for piece in self._read()])
 
     def vector(self, values: Values) -> np.ndarray:
         """With these values in the place of their variables."""
@@ -130,6 +136,10 @@ class Choosing:
         needed = graphs.read_captures(trace(choose, self.specs(self.codec, 1, True)).graph)
         places = tuple(i for i, weight in enumerate(held) if id(weight.value.handle) in needed)
         return noises[-1].used, places, len(places) == len(needed)
+
+
+def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(pieces, axis=None) if len(pieces) > 1 else pieces[0]
 
 
 def size_of(tensor: Any) -> int:

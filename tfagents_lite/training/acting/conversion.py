@@ -14,7 +14,7 @@ from tfagents_lite.programs.litert import LiteRTActor, LiteRTModel, embed_weight
 from tfagents_lite.spaces.observations import Codec
 from tfagents_lite.training.acting.choosing import Choosing, size_of
 
-MAX_SHARED = 4096  # the size of a weight that still shares one input with the other small ones
+MAX_SHARED = 256  # the size of a weight that still shares one input with the other small ones
 
 
 def convert(

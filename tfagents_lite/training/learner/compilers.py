@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from tfagents_lite.parts.state import find_state
+from tfagents_lite.programs import versions
 from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.programs.keys import is_data, key_of
 from tfagents_lite.spaces.description import describe_codec
@@ -49,6 +50,8 @@ def _key(agent: Algorithm) -> Hashable:
     # Hindsight traces the environment's own `compute_reward`.
     if not is_built_in(cls) or context.blueprint.custom or context.settings.get("hindsight"):
         return None
+    if not (constants := versions.constants(filter(is_built_in, cls.__mro__))):
+        return None
     layers = layers_in(agent)
     weights = [weight for layer in layers for weight in layer.weights]
     data = key_of(
@@ -70,5 +73,5 @@ def _key(agent: Algorithm) -> Hashable:
         ]
     )
     activations = (getattr(layer, "activation", None) for layer in layers)
-    code: Any = cls, *(getattr(cls, name).__code__ for name in _METHODS), *activations
+    code: Any = cls, constants, *activations
     return (code, data) if is_data(data) else None

@@ -34,6 +34,10 @@ class LearnerContext(Context):
     def has_bonus(self) -> bool:
         return self.novelty is not None
 
+    @property
+    def has_rehearsal(self) -> bool:
+        return self.rehearsal is not None
+
     def unsaved_variables(self) -> list[tf.Variable]:
         """Those that programs read or write, and that no saved file holds."""
         changes = [updater.change.value for updater in self.updaters if updater.change is not None]

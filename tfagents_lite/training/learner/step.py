@@ -14,11 +14,15 @@ from tfagents_lite.envs.tensor_batch import Departure
 from tfagents_lite.errors import DivergenceError, SettingError
 from tfagents_lite.networks import convolutions
 from tfagents_lite.ops.loops import Metrics
+from tfagents_lite.ops.shapes import flatten
+from tfagents_lite.parts.narrowing import narrowly
+from tfagents_lite.parts.replay.replay import Replay
 from tfagents_lite.parts.state import Kind
 from tfagents_lite.programs import graphs
 from tfagents_lite.training.learner.algorithm import Algorithm
 from tfagents_lite.training.learner.holdings import layers_in, state_of
 
+_FEW = 256
 _PRIME = 16_777_213  # the largest that float32 holds exactly
 
 
@@ -50,9 +54,10 @@ class GuardedStep:
         changes = [u.change.value for u in context.updaters if u.change is not None]
         watched = graphs.written(self._floats) if tf.inside_function() else self._floats
         # Plain sums: scaled ones are several times slower.
-        sums = [tf.reduce_sum(variable) for variable in watched]
+        # Small ones are looked at together, since each sum is one more kernel to compile.
+        sums = [x if x.shape.num_elements() <= _FEW else tf.reduce_sum(x) for x in watched]
         sums += [tf.tensordot(change, change, 1) for change in changes]
-        kept = tf.reduce_all(tf.math.is_finite(tf.stack(values + sums))) & allowed
+        kept = tf.reduce_all(tf.math.is_finite(flatten(values + sums))) & allowed
         # XLA fuses these selects into the updates themselves; a tf.cond would copy everything.
         with tf.name_scope(graphs.VOUCHED):
             for variable, start in zip(self._held, starts, strict=True):
@@ -94,7 +99,10 @@ class TrainStep(GuardedStep):
 
     def _learn(self, rollout: Rollout) -> Metrics:
         context, agent = self._context, self._agent
-        metrics = dict(agent.learn(context.take_in(rollout)))
+        shaped = context.take_in(rollout)
+        # Replay stores whole rows, and narrows its own batches.
+        stores = any(isinstance(part, Replay) for part in context.parts)
+        metrics = dict(agent.learn(shaped) if stores else narrowly(context, agent.learn, shaped))
         metrics.setdefault("learning_rate", tf.convert_to_tensor(agent.optimizer.learning_rate))
         # Afterwards, so that learning saw observations scaled as they were when acting.
         context.encoder.update(rollout.observations, rollout.valid)
