@@ -31,6 +31,18 @@ def test_one_that_still_searches_is_no_worse_than_one_that_does_nothing():
     assert not standings.is_beaten(searching, idle, 1)
 
 
+def test_while_nobody_is_rewarded_the_race_goes_to_those_that_explore():
+    plain = Candidate("plain", is_needed=True)
+    curious, other = Candidate("curious", settings={"curiosity": 10}), Candidate("other")
+    field, sparse = [plain, curious, other], Standings(floor=0.0)
+    assert not sparse.explorers(field)  # the plain agent has its leg first
+    plain.steps, plain.score = 1000, -3.0
+    assert sparse.explorers(field) == [curious]
+    assert not Standings(floor=-np.inf).explorers(field)
+    other.score = 0.5
+    assert not sparse.explorers(field)
+
+
 def schedule(curves, legs):
     """The labels that train on one core, where a candidate's n-th trial has its n-th mean."""
     standings, waiting, live, order = Standings(-np.inf), [*map(Candidate, curves)], [], ""

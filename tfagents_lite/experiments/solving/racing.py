@@ -86,12 +86,14 @@ class Race:
         if len(self._busy) >= cores or not (is_worth or self._awaits_first()):
             return None
         live, waiting = self._field()
+        explorers = self._standings.explorers([*live, *waiting])[:cores]
         is_final = bool(self.trained()) and left.affords(self._whole) < FINALS * 1.1
         if is_final and live:
             live, waiting = self._standings.finalists(live, self._legs_left())[:cores], []
-        if not (own := self._standings.heat(live, waiting, self._busy, cores)):
+        explorer = next((own for own in explorers if own.label not in self._busy), None)
+        if not (own := explorer or self._standings.heat(live, waiting, self._busy, cores)):
             return None
-        is_alone = len(live) + len(waiting) == 1
+        is_alone = not explorer and len(live) + len(waiting) == 1
         # Halfway, its episodes show how long those of the final score will be.
         each = Budget(self._whole.steps / 2, LONGEST_LEG) if is_alone else self._leg
         self._busy.add(own.label)

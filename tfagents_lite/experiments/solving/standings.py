@@ -47,6 +47,17 @@ class Standings:
         gap, error = _gain(theirs[-1], ours[-1])
         return gap - CLEAR * error > self._pace(own) * legs_left
 
+    def explorers(self, field: Sequence[Candidate]) -> list[Candidate]:
+        """Those with an intrinsic reward, for as long as nobody does better than doing nothing.
+
+        Trials cannot rank candidates until then, and turns would leave each too few steps to find
+        a reward.
+        """
+        is_unrewarded = self._floor > -np.inf and all(own.score <= self._floor for own in field)
+        have_started = all(own.steps for own in field if own.is_needed)
+        curious = [own for own in field if "curiosity" in own.settings]
+        return curious if is_unrewarded and have_started else []
+
     def heat(
         self,
         live: Sequence[Candidate],
