@@ -23,6 +23,7 @@ tfl.schedules, tfl.errors, dir(tfl)
 assert global_state() == before
 assert "gymnasium" not in sys.modules
 tfl.load_policy, tfl.History, tfl.spaces, tfl.envs, tfl.TensorFlowEnv
+import tfagents_lite.experiments.running.job_runner
 heavy = {"tensorflow", "keras", "matplotlib", "ray", "tensorboard"} & set(sys.modules)
 assert not heavy, heavy
 

@@ -10,7 +10,8 @@ import tfagents_lite as tfl
 from tfagents_lite.agents.core.agent import runtime_of
 from tfagents_lite.cli.main import main
 from tfagents_lite.envs.batches import EnvList
-from tfagents_lite.envs.maker import EnvMaker, is_safe_id
+from tfagents_lite.envs.ids import is_safe_id
+from tfagents_lite.envs.maker import EnvMaker
 from tfagents_lite.errors import EnvError, MissingExtraError, SettingError, TrainingWarning
 
 pytest.importorskip("ale_py")

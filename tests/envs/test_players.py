@@ -10,7 +10,8 @@ import tfagents_lite as tfl
 from tfagents_lite.agents.core.agent import runtime_of
 from tfagents_lite.cli.main import main
 from tfagents_lite.data.layout import FIRST, REWARD, TERMINATED, TRUNCATED, VALID, Layout, Plan
-from tfagents_lite.envs.maker import EnvMaker, discover_codec, is_safe_id
+from tfagents_lite.envs.ids import is_safe_id
+from tfagents_lite.envs.maker import EnvMaker, discover_codec
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning
 from tfagents_lite.policies.policy import Policy
 from tfagents_lite.training.acting import self_play

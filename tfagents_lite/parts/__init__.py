@@ -1,7 +1,6 @@
 """The stateful pieces that agents are built from, the built-in ones and yours."""
 
 from tfagents_lite.ops.loops import Metrics
-from tfagents_lite.parts.actor_critic import ActorCritic
 from tfagents_lite.parts.delay import OneStepDelay
 from tfagents_lite.parts.exploration import ActionNoise, EpsilonGreedy
 from tfagents_lite.parts.memory import Memory
@@ -10,6 +9,7 @@ from tfagents_lite.parts.models.learnt import LearntModel
 from tfagents_lite.parts.models.model import Model
 from tfagents_lite.parts.normalizers import Moments
 from tfagents_lite.parts.part import Part
+from tfagents_lite.parts.policy_gradient.actor_critic import ActorCritic
 from tfagents_lite.parts.policy_gradient.saturation import Saturation
 from tfagents_lite.parts.replay.batch import Batch
 from tfagents_lite.parts.replay.replay import Replay

@@ -14,7 +14,7 @@ from tfagents_lite.spaces.observations import Codec
 
 FAR = 10  # widths of the trained range
 FEW_VALUES = 24  # which Python compares sooner than NumPy does
-MOST_ELEMENTS = 64  # a lone Box with more has one name
+MOST_ELEMENTS = 64  # a lone Box with more has one name, and not one for each element
 
 Extents = Mapping[str, Any]  # by a field's key: its least and its greatest stored values
 
@@ -23,7 +23,6 @@ class TrainedRange:
     """It suits every layout of the codec. A field that `extents` lacks is not watched."""
 
     def __init__(self, codec: Codec, extents: Extents) -> None:
-        self.extents = extents
         groups: dict[str | None, Sequence[Field]] = {None: codec.fields}
         groups |= {key: table.features for key, table in codec.tables.items()}
         self._groups = {

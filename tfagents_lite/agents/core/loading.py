@@ -17,7 +17,8 @@ from tfagents_lite import optimizers
 from tfagents_lite.agents.core.agent import Agent, runtime_of, subclass_named
 from tfagents_lite.agents.core.assembly import Origin, construct
 from tfagents_lite.envs.arcade import Atari
-from tfagents_lite.envs.maker import Absent, is_safe_id
+from tfagents_lite.envs.ids import is_safe_id
+from tfagents_lite.envs.maker import Absent
 from tfagents_lite.envs.tensor_env import TensorFlowEnv
 from tfagents_lite.errors import Error, LoadError, SettingError, first_line
 from tfagents_lite.networks import config

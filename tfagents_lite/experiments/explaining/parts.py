@@ -13,8 +13,7 @@ from gymnasium import spaces
 
 from tfagents_lite.spaces import tree
 from tfagents_lite.spaces.observations import MASK_KEY
-
-MOST_ELEMENTS = 64  # a lone Box with more is one part
+from tfagents_lite.spaces.ranges import MOST_ELEMENTS
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import gc
 import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import cloudpickle
-
 from tfagents_lite import errors
 from tfagents_lite.experiments.running.cells import Cell
+from tfagents_lite.experiments.running.job_runner import JobRunner
 from tfagents_lite.experiments.running.runs import Run
-from tfagents_lite.programs.starting import import_tensorflow_quietly
 from tfagents_lite.settings import checks
 from tfagents_lite.system import limits
 from tfagents_lite.training.sources import hosts
@@ -131,7 +127,7 @@ class Executor:
         host.submit("run", work)
 
     def _collect(self, host: hosts.Host, seconds: float) -> tuple[Any, bool]:
-        """As `_Runner.run` gives it, but with an exception for a failure. Or `TimeoutError`."""
+        """As `JobRunner.run` gives it, but with an exception for a failure. Or `TimeoutError`."""
         try:
             result, is_unopened = host.result(seconds)
         except TimeoutError:
@@ -152,7 +148,7 @@ class Executor:
         return errors.WorkerError(f"A run's process {how}"), False
 
     def _start(self) -> hosts.Host:
-        return hosts.RayHost(_Runner, retries=3) if self._on_ray else hosts.ProcessHost(_Runner)
+        return hosts.RayHost(JobRunner, retries=3) if self._on_ray else hosts.ProcessHost(JobRunner)
 
     def _stop(self, ending: list[hosts.Host]) -> None:
         for host in ending:
@@ -163,25 +159,6 @@ class Executor:
 def free_on_ray() -> int:
     """How many of the cluster's CPUs nothing holds."""
     return int(hosts.joined_ray().available_resources().get("CPU", 0))
-
-
-class _Runner:
-    def run(self, work: bytes) -> tuple[Any, bool]:
-        """The result or a `Failure`, and whether that came from `Cell.open`."""
-        try:
-            _warm_up()
-            return cloudpickle.loads(work)(), False
-        except Exception as error:
-            return Failure(error), getattr(error, "while_opening", False)
-
-    def close(self) -> None:
-        """Each run has closed its own environments."""
-
-
-@functools.cache
-def _warm_up() -> None:
-    import_tensorflow_quietly()
-    gc.freeze()  # spares the collection before each run a visit to TensorFlow's modules
 
 
 def _packed(value: Any, cell: Cell) -> bytes:

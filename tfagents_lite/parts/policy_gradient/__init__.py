@@ -1,1 +1,1 @@
-"""Remedies for a policy gradient that is noisy, or that vanishes."""
+"""The actor and critic of A2C and PPO, and remedies for a gradient that is noisy or vanishes."""

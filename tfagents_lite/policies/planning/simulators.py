@@ -13,11 +13,11 @@ from tfagents_lite.envs.info import number
 from tfagents_lite.errors import EnvError
 from tfagents_lite.policies.planning.futures import Futures
 from tfagents_lite.policies.players import mask_in, own_action
+from tfagents_lite.policies.policy import Blocks
 from tfagents_lite.spaces.actions import ActionCodec
 from tfagents_lite.spaces.observations import Codec
 
 Rule = Callable[[Any, Any], Any]  # (observation, mask) -> action
-Blocks = Sequence[np.ndarray]
 
 
 class Seen(Protocol):

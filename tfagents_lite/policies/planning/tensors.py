@@ -15,8 +15,9 @@ from tfagents_lite.errors import EnvError
 from tfagents_lite.ops import Random
 from tfagents_lite.policies import batching
 from tfagents_lite.policies.planning.answers import Answers
-from tfagents_lite.policies.planning.simulators import Blocks, Branches, Rule, Seen
+from tfagents_lite.policies.planning.simulators import Branches, Rule, Seen
 from tfagents_lite.policies.players import own_action
+from tfagents_lite.policies.policy import Blocks
 from tfagents_lite.programs.compiling import Call, Compiler, NotCompilable
 from tfagents_lite.programs.keys import Itself, key_of
 from tfagents_lite.spaces import tree

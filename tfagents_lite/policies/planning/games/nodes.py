@@ -49,13 +49,12 @@ class Node:
         self.add(value)
         self._visits[move] += 1
         self._totals[move] += value
-        mean = self._totals[move] / self._visits[move]
-        self._means[move] = min(max(mean, self.low[move]), self.high[move])
+        self._estimate(move, self._totals[move] / self._visits[move])
 
     def prove(self, move: int, low: float = -math.inf, high: float = math.inf) -> None:
         self.low[move], self.high[move] = max(self.low[move], low), min(self.high[move], high)
         if (mean := self._means[move]) is not None:
-            self._means[move] = min(max(mean, self.low[move]), self.high[move])
+            self._estimate(move, mean)
 
     def promising(self) -> list[int]:
         """The moves that may still win, the most visited first."""
@@ -69,3 +68,6 @@ class Node:
         usual = max(moves, key=lambda move: (self._visits[move], means[move], self.priors[move]))
         surest = max(moves, key=self.low.__getitem__)
         return surest if self.low[surest] > means[usual] else usual
+
+    def _estimate(self, move: int, mean: float) -> None:
+        self._means[move] = min(max(mean, self.low[move]), self.high[move])
