@@ -20,6 +20,7 @@ from tests.training.clockwork import Tally
 from tfagents_lite import agents
 from tfagents_lite.errors import EnvError, SettingError, TrainingWarning, WorkerError
 from tfagents_lite.experiments.solving.legs import GRACE
+from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.training.sources import hosts
 
 KEY = "<b>cost"
@@ -187,6 +188,19 @@ def test_in_a_game_the_policy_plays_the_baseline():
     own, rule = result.scores["challenger"], result.scores["baseline"]
     assert own.losses == rule.wins == len(own.returns) > 20 and own.seats.mean() == 0.5
     assert not result.is_success and f"{own.losses} lost" in str(result)
+
+
+@pytest.mark.parametrize("may_plan", [False, True])
+def test_a_game_with_a_planner_has_no_agent_on_the_baseline(may_plan, monkeypatch):
+    def enter(roster, candidates):
+        roster.candidates = candidates
+        if candidates:
+            raise LookupError([own.on_baseline for own in candidates])
+
+    monkeypatch.setattr(Roster, "enter", enter)
+    with pytest.raises(LookupError) as entered:
+        solve(Nim, minutes=3, baseline=perfect_nim, fully_observed=may_plan)
+    assert any(entered.value.args[0]) != may_plan
 
 
 class Duel(ParallelEnv):

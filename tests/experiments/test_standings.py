@@ -26,7 +26,16 @@ def test_only_evidence_puts_a_candidate_out():
     assert not standings.is_beaten(others[0], leader, 3)
 
 
-def test_one_that_still_searches_is_no_worse_than_one_that_does_nothing():
+def test_a_lucky_trial_does_not_pass_a_candidate_that_the_table_has_earlier():
+    standings, entered = Standings(-np.inf), []
+    noise = np.resize([3.0, -3.0], len(LUCK))  # a standard error of about 0.5
+    for label, gain in {"plain": 0.0, "lucky": 0.3 + noise, "better": 2 + noise}.items():
+        entered.append(Candidate(label, score=np.mean(LUCK + gain), excess=0.0))
+        standings.note(entered[-1], LUCK + gain)
+    assert [own.label for own in standings.ranked(entered)] == ["better", "plain", "lucky"]
+
+
+def test_one_that_still_explores_is_no_worse_than_one_that_does_nothing():
     standings, (idle, searching) = noted({"idle": [0, 0], "searching": [-9, -9]}, floor=0.0)
     assert not standings.is_beaten(searching, idle, 1)
 

@@ -17,6 +17,7 @@ from tfagents_lite.experiments.solving.finalists import Finalist, PolicyKind, is
 from tfagents_lite.experiments.solving.probing import quietly
 from tfagents_lite.experiments.solving.referee import PLANNERS_TRIAL, Referee, Scoring
 from tfagents_lite.experiments.solving.reporting.findings import Variations
+from tfagents_lite.experiments.solving.standings import best_first
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.policies.evaluating import evaluate
 from tfagents_lite.policies.planning.planner import Planner
@@ -121,17 +122,16 @@ class Judge:
     def _play_off(self, entrants: list[Finalist], budget: Budget, occasion: int) -> list[Finalist]:
         """The best first. One that comes later has to be ahead to pass an earlier one."""
         policies = {own.candidate.label: own.policy for own in entrants}
-        subject, ranked = " and ".join(policies), list[Finalist]()
+        subject = " and ".join(policies)
         if len(entrants) == 1 or not (scores := self._scores(policies, budget, occasion, subject)):
             return entrants
         for own in entrants:
             score = scores[own.candidate.label]
-            passed = (is_preferred(score, scores[other.candidate.label]) for other in ranked)
-            ranked.insert(next((i for i, x in enumerate(passed) if x), len(ranked)), own)
             if not own.candidate.agent:
                 own.candidate.score, own.candidate.excess = score.mean, score.excess
             self.show(f"{own.candidate.label}: {score.mean:.4g} in {len(score.returns):,} episodes")
-        return ranked
+        score_of = {own: scores[own.candidate.label] for own in entrants}
+        return best_first(entrants, lambda own, other: is_preferred(score_of[own], score_of[other]))
 
     def _scores(
         self,

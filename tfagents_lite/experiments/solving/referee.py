@@ -44,7 +44,7 @@ MOST_TENSOR_COPIES = 256
 LEAST_SECONDS = 3.0  # for a first batch, however few are left
 # A planner's shares of the time, in its trial and in the final score; and what it needs for that.
 PLANNERS_TRIAL, PLANNERS_SCORE = 0.05, 0.2
-FEWEST_SIMULATIONS, COPY_SECONDS = 16, 2e-4
+FEWEST_SIMULATIONS, COPY_SECONDS = 8, 2e-4
 PLANNERS_BATCH = 8  # episodes of a TensorFlow environment, since it decides for one at a time
 SPARE = 1.25  # for episodes that vary in length
 

@@ -201,6 +201,8 @@ class Stages:
         rule = self._task.baseline
         if rule is None or is_planner(rule) or (isinstance(rule, str) and rule == "random"):
             return False
+        if self._found.is_contest and self._referee.thinking(0):
+            return False  # the tree search would have to ask the rule at every node
         own, usual = self._referee.pace("baseline"), self._referee.training_pace
         if not own or self._account.budget.seconds < FEWEST_RULE_CALLS * (own - usual).seconds:
             self._notes.append("No candidate built on the baseline, as it is too slow for that.")

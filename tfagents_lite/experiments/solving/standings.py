@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,9 +16,11 @@ FEWEST_LEGS = 2  # that a candidate gets before it is judged, and before one mor
 FEWEST_EPISODES = 4  # of a trial that puts a candidate out
 CLEAR = 2.0  # standard errors
 
+T = TypeVar("T")
+
 
 class Standings:
-    """Returns under `floor` count as that, so one that still searches is not the worse for it."""
+    """Returns under `floor` count as that, so one that still explores is not the worse for it."""
 
     def __init__(self, floor: float) -> None:
         self._floor = floor
@@ -26,8 +29,8 @@ class Standings:
         self._latest = ""
 
     def ranked(self, entered: Sequence[Candidate]) -> list[Candidate]:
-        """Limits come before returns, and among equals the table's order."""
-        return sorted(entered, key=lambda x: (x.is_out, x.excess, -max(x.score, self._floor)))
+        """Limits come before returns, and where trials cannot tell, the table's order stands."""
+        return best_first(entered, self._passes)
 
     def note(self, own: Candidate, returns: Sequence[float] | None) -> None:
         """After a leg, with the returns of its trial if it had one."""
@@ -86,6 +89,14 @@ class Standings:
 
         return [*live[:1], *sorted(live[1:], key=prospect)]
 
+    def _passes(self, own: Candidate, other: Candidate) -> bool:
+        if (own.is_out, own.excess) != (other.is_out, other.excess):
+            return (own.is_out, own.excess) < (other.is_out, other.excess)
+        ours, theirs = self._trials[own.label], self._trials[other.label]
+        if ours and theirs:
+            return is_ahead(ours[-1], theirs[-1])
+        return own.score > max(other.score, self._floor)  # a folder keeps only the means
+
     def _pace(self, own: Candidate) -> float:
         trials = self._trials[own.label]
         return max(_gain(trials[-1], trials[-2])[0], 0.0) if len(trials) > 1 else 0.0
@@ -93,6 +104,15 @@ class Standings:
     def _is_improving(self, own: Candidate) -> bool:
         trials = self._trials[own.label]
         return len(trials) < FEWEST_LEGS or is_ahead(trials[-1], trials[-3:][0])
+
+
+def best_first(entered: Sequence[T], passes: Callable[[T, T], bool]) -> list[T]:
+    """Each goes before the first earlier one that it `passes`, or else after them all."""
+    ranked: list[T] = []
+    for own in entered:
+        passed = (place for place, other in enumerate(ranked) if passes(own, other))
+        ranked.insert(next(passed, len(ranked)), own)
+    return ranked
 
 
 def is_ahead(ours: np.ndarray, theirs: np.ndarray) -> bool:
