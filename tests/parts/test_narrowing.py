@@ -27,7 +27,9 @@ class Jobs(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.episode += 1
-        self.rows = self.np_random.random((100 if self.episode in self.large else 5, 2), np.float32)
+        size = 9 if self.episode == 60 else 5  # one more than the usual capacity holds
+        size = 100 if self.episode in self.large else size
+        self.rows = self.np_random.random((size, 2), np.float32)
         return self.rows, {}
 
     def step(self, row):

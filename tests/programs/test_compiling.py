@@ -4,7 +4,8 @@ import tensorflow as tf
 
 from tfagents_lite.errors import SettingError
 from tfagents_lite.programs import graphs
-from tfagents_lite.programs.compiling import Compiler, trace
+from tfagents_lite.programs.compiling import Compiler, shared_litert, trace
+from tfagents_lite.programs.litert import open_model
 
 SPECS = [tf.TensorSpec([2], tf.float32)]
 
@@ -58,3 +59,14 @@ def test_writes_are_found_inside_loops_unless_they_are_vouched_for():
 
     trace(function, [])
     assert found == [id(variables[0]), id(variables[1])]
+
+
+def test_litert_opens_a_model_with_int64_constants_in_silence(capfd):
+    def gather(x):
+        return tf.concat([tf.gather(x, np.arange(n, 0, -1)) + np.ones(n) for n in range(2, 9)], 0)
+
+    specs = [tf.TensorSpec([9], name="input_0")]
+    content = shared_litert(trace(gather, specs), specs)
+    capfd.readouterr()
+    open_model(content, xnnpack=False)
+    assert not capfd.readouterr().err

@@ -152,8 +152,8 @@ class DQN(Agent, include=(*_PARTS, parts.Sequences)):
         best = self._actions.pick(scores, following)
         values = ops.take(next_q, best)
         if batch.support:  # no new data will check a maximum, so the logs have a share
-            chances = tf.nn.softmax(batch.support.log_ratios(following))[..., None]
-            values += 0.3 * (tf.reduce_sum(chances * next_q, 1) - values)
+            probabilities = tf.nn.softmax(batch.support.log_ratios(following))[..., None]
+            values += 0.3 * (tf.reduce_sum(probabilities * next_q, 1) - values)
         return batch.returns(self._scale.denormalize(values), self.gamma)
 
     def learn_offline(self, batch: Batch, conservatism: float) -> Metrics:

@@ -199,11 +199,11 @@ def _actions(codec: Codec, value: Any, clip: bool) -> dict[str, np.ndarray]:
 
 def _propensities(codec: Codec, value: Any) -> dict[str, np.ndarray]:
     found = columns.split(_REAL, value, "propensities")
-    chances, problem = found["propensities"].astype(np.float32), "propensities, row {row}, is"
+    probabilities, problem = found["propensities"].astype(np.float32), "propensities, row {row}, is"
     if codec.actions.continuous:
-        columns.require(chances > 0, f"{problem} not a density above 0.")
+        columns.require(probabilities > 0, f"{problem} not a density above 0.")
     else:
-        columns.require((chances > 0) & (chances <= 1), f"{problem} outside (0, 1].")
+        columns.require((probabilities > 0) & (probabilities <= 1), f"{problem} outside (0, 1].")
     return found
 
 

@@ -31,7 +31,7 @@ class ActionDistribution:
         usage: for composite actions, `[functions, arguments]`, 1 where the first choice uses a
             later one. An argument counts only to the extent that it is used.
         floor: the weight of a uniform distribution over legal options, mixed into each choice.
-        varying: whether `sizes` follow the room for a set, on which the noise must not depend.
+        varying: whether `sizes` follow a set's capacity, on which the noise must not depend.
     """
 
     def __init__(

@@ -32,12 +32,12 @@ def of(policy: Any, explore: bool, steps: Steps, rows: np.ndarray) -> np.ndarray
         return None
     elif not explore:
         return np.ones(len(rows))
-    elif (chances := _chances(policy, steps, rows)) is None:
+    elif (probabilities := _probabilities(policy, steps, rows)) is None:
         return None
-    elif chances[0].sum() < 1.5:  # one for each combination, and not for each option of each choice
-        return chances[np.arange(len(rows)), np.ravel_multi_index(taken.T, actions.sizes)]
+    elif probabilities[0].sum() < 1.5:  # one for each combination, not each option of each choice
+        return probabilities[np.arange(len(rows)), np.ravel_multi_index(taken.T, actions.sizes)]
     else:
-        each = np.take_along_axis(chances, taken + starts, 1)
+        each = np.take_along_axis(probabilities, taken + starts, 1)
     if actions.usage is not None:  # an argument that the function ignores does not count
         each[:, 1:] **= actions.usage[taken[:, 0]]
     ranges = [2 * x.radius[x.radius > 0] + x.integral for x in actions.leaves if not x.sizes]
@@ -56,7 +56,7 @@ def _legal(steps: Steps, rows: np.ndarray) -> np.ndarray:
     return legal
 
 
-def _chances(policy: Any, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
+def _probabilities(policy: Any, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
     codec = steps.codec
     masks = steps.read_masks(rows) if codec.mask_source == "info" else None
     try:
@@ -66,6 +66,6 @@ def _chances(policy: Any, steps: Steps, rows: np.ndarray) -> np.ndarray | None:
     if not any(codec.actions.picks):
         return found
     counts = np.max([*map(codec.counts, steps.observations[0][rows])], 0)
-    chances = np.zeros((len(rows), sum(codec.actions.sizes)))
-    chances[:, codec.actions.places(counts)] = np.nan_to_num(found)
-    return chances
+    probabilities = np.zeros((len(rows), sum(codec.actions.sizes)))
+    probabilities[:, codec.actions.places(counts)] = np.nan_to_num(found)
+    return probabilities

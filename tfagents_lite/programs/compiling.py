@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfagents_lite.errors import SettingError, first_line
 from tfagents_lite.programs import disk_cache, graphs, internals
 from tfagents_lite.programs.keys import key_of
+from tfagents_lite.programs.litert import pack_model, unpack_model
 from tfagents_lite.programs.sharing import Consulted, one_trace, shared
 from tfagents_lite.system.quiet import quiet_stderr
 
@@ -178,4 +179,6 @@ def shared_litert(concrete: Any, specs: Sequence[tf.TensorSpec]) -> bytes:
     """`to_litert` of a function that reads no variables. An equal graph is converted once."""
     name = graphs.canonical(concrete)[-1].signature.name
     inputs = tuple(spec.name for spec in specs)
-    return shared((name, inputs, key_of(concrete.captured_inputs)), lambda: to_litert(concrete))
+    key = name, inputs, key_of(concrete.captured_inputs)
+    # Packed anew, as the converter leaves int64 constants unaligned, and LiteRT then warns.
+    return shared(key, lambda: pack_model(unpack_model(to_litert(concrete)), []))

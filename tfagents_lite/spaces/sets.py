@@ -100,7 +100,7 @@ class Table:
             raise EnvError(f"{self.label} has {count:,} rows, and the limit is {MAX_ITEMS:,}")
         if count > self.capacity:
             problem = f"{self.label} has {count:,} rows, and its capacity is {self.capacity:,}"
-            raise Outgrown(problem, {self.key: room_for(count)})
+            raise Outgrown(problem, {self.key: capacity_for(count)})
         row[self.columns.start], rows = count, self.rows(row)
         for field, array in zip(self.fields, arrays, strict=True):
             rows[:count, field.columns] = field.stored(array)
@@ -259,7 +259,7 @@ def bind_picks(actions: ActionCodec, fields: Sequence[Field]) -> None:
         leaf.table = tables[label]
 
 
-def room_for(count: int) -> int:
+def capacity_for(count: int) -> int:
     """8, 12, 16, 24, 32 and so on: each step costs a compilation, and each empty row some work."""
     power = 1 << (count - 1).bit_length()
     return power * 3 // 4 if count <= power * 3 // 4 else power

@@ -25,7 +25,7 @@ from tfagents_lite.policies.baseline.rule import Rule
 from tfagents_lite.policies.baseline.samples import RuleSample
 from tfagents_lite.programs.compiling import Compiler
 from tfagents_lite.spaces.observations import Codec
-from tfagents_lite.spaces.sets import room_for
+from tfagents_lite.spaces.sets import capacity_for
 from tfagents_lite.system import seeding
 from tfagents_lite.system.interrupts import uninterrupted
 from tfagents_lite.system.limits import require_memory
@@ -208,7 +208,7 @@ class Runtime:
         if rows and not self.steps:
             floats, tables = layout.observations(rows)[0], layout.codec.tables
             sizes = {key: np.quantile(table.counts(floats), 0.9) for key, table in tables.items()}
-            usual = usual.covering({key: room_for(max(int(n), 1)) for key, n in sizes.items()})
+            usual = usual.covering({key: capacity_for(max(int(n), 1)) for key, n in sizes.items()})
         if rows or self.steps:
             narrowing.note_growth(self.context, usual, wide)
         self.lay_out(wide)

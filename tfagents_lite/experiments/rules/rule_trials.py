@@ -38,7 +38,7 @@ class Trials(contextlib.ExitStack):
         self._simulator = _Opened(maker, self.enter_context(Simulator(maker).open()))
         self._seats = maker.players
         self._blocks, self._steps = itertools.count(), 0
-        self._stuck: set[str] = set()  # too dear to try again
+        self._stuck: set[str] = set()  # too slow to try again
         self.budget, self.is_stopped = budget, False
         self.episode_cost: Budget | None = None  # of late
         self.failures: list[tuple[Parameters, Exception]] = []

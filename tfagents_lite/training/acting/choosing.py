@@ -27,7 +27,7 @@ MOST_SMALL = 4096  # values in a weight that travels joined to the other small o
 class Choosing:
     """A policy's vector holds these `weights` in float32: small ones first, in LiteRT's layout.
 
-    A method that takes a `codec` serves any room for sets, on which no weight depends.
+    A method that takes a `codec` serves any capacity for sets, on which no weight depends.
     """
 
     def __init__(self, agent: Algorithm, compiler: Compiler) -> None:

@@ -94,7 +94,7 @@ def export(
 
 
 def _room(codec: Codec, max_items: int | None) -> dict[str, int]:
-    """The rows that an export takes. A graph keeps room for twice its edges per node."""
+    """The rows that an export takes. A graph may have twice its edges per node."""
     max_items = checks.checked("max_items", max_items, checks.optional(checks.integer()))
     if max_items and (not codec.sets or max_items > MAX_ITEMS):
         raise SettingError(

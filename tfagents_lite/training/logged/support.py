@@ -22,7 +22,7 @@ COMPONENTS, LEAST_STD = 4, 0.02  # of the mixture over continuous actions
 class Support:
     """What `batch.support` holds in `fit_offline`: which actions the logs took often enough.
 
-    An action is supported if its chance, as a share of the likeliest one's, would give 200 tries
+    An action is supported if its probability, over the likeliest one's, would give 200 tries
     in a data set of this size, times the `conservatism`.
     """
 

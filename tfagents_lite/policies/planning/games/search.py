@@ -186,18 +186,18 @@ class _TreeSearch:
     ) -> tuple[list[Node], list[float] | None]:
         guide, options = self._guide, self._decision.options
         views = guide.views(seen, memories)
-        chances = views.get("action_probabilities") if options.is_one_choice else None
-        if chances is None or guide.has_memory:
+        probabilities = views.get("action_probabilities") if options.is_one_choice else None
+        if probabilities is None or guide.has_memory:
             usual, memories = guide.act(seen, guide.branched(memories))
-        nodes, trust = [], BY_MOVE if chances is None else BY_PROBABILITIES
+        nodes, trust = [], BY_MOVE if probabilities is None else BY_PROBABILITIES
         for row, (seat, here) in enumerate(zip(seats, seen.rows(), strict=True)):
-            if chances is None:
+            if probabilities is None:
                 most = 2**16 if options.is_one_choice else MOST_MOVES - 1
                 actions = [usual[row], *options.others(usual[row], *here, most)]
                 shares = [1.0] + [0.0] * (len(actions) - 1)
             else:
                 actions, places = options.every(*here)
-                shares = chances[row, places].tolist()
+                shares = probabilities[row, places].tolist()
             priors = [trust * share + (1 - trust) / len(shares) for share in shares]
             nodes.append(Node(seat, actions, priors, memories[row : row + 1]))
         return nodes, views["value"].tolist() if "value" in views else None
