@@ -1,17 +1,17 @@
 # Each target installs what it needs into a virtual environment of its own.
 PYTHON ?= python3
 TRAIN ?= --agent=A2C --env=CartPole-v1 --seed=0
-BENCHMARK ?= speed --cores=0,1
+BENCHMARK ?= speed
 LOWEST ?= .venv-lowest
 PYTEST = -n 2 --dist loadfile --confcutdir=tests
 # Gymnasium-Robotics 1.4 fails on later releases of MuJoCo.
-TASKS = ale-py 'gymnasium[box2d,mujoco]' minatar minigrid 'mujoco<3.4' opencv-python-headless
+TASKS = ale-py 'gymnasium[box2d,mujoco]' minatar minigrid 'mujoco<3.4' opencv-python-headless pettingzoo
 PEERS = absl-py stable-baselines3 sbx-rl rejax==0.1.3 gymnax==0.0.9
 
 # Without cached bytecode, every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install train test test-all test-lowest lint docs benchmark clean
+.PHONY: install train test test-all test-lowest lint docs benchmark results clean
 
 install: .venv/installed
 
@@ -39,13 +39,16 @@ docs: .venv-docs/installed
 benchmark: .venv-benchmark/installed .venv-peers/installed
 	.venv-benchmark/bin/python -m benchmarks $(BENCHMARK)
 
+results:
+	$(MAKE) benchmark BENCHMARK=
+
 clean:
 	rm -rf site .venv .venv-dev .venv-docs .venv-lowest .venv-benchmark .venv-peers
 
 .venv/installed: PACKAGES = -e '.[plot,tensorboard]'
 .venv-dev/installed: PACKAGES = -e '.[dev]'
 .venv-docs/installed: PACKAGES = 'mkdocs>=1.6,<2'
-.venv-benchmark/installed: PACKAGES = -e '.[plot,tensorboard,estimate]' $(TASKS) gymnasium-robotics popgym bsuite
+.venv-benchmark/installed: PACKAGES = -e '.[plot,tensorboard,estimate,tune]' $(TASKS) gymnasium-robotics popgym bsuite
 .venv-peers/installed: PACKAGES = $(PEERS) $(TASKS)
 
 # uv installs several times faster, but only pip knows an index that is set in pip.conf.

@@ -15,7 +15,10 @@ from gymnasium import spaces
 import tfagents_lite as tfl
 from benchmarks.logged_data import CARTPOLE, PENDULUM, balance, lean, swing
 from benchmarks.offers import PRICES, offers, sales
+from benchmarks.runner import history
 from benchmarks.runner.tables import grouped, table
+
+DEPENDS_ON = history.EXPERIMENTS
 
 
 class Shop(gymnasium.Env):

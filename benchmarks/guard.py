@@ -1,7 +1,6 @@
 """No automatic mechanism may do harm: each agent's defaults against the same without one.
 
-No default is tuned on these tasks. The command fails if it finds harm. A run does not record the
-defaults, so after changing one use `python -m benchmarks guard --forget`.
+No default is tuned on these tasks. The command fails if it finds harm.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 import tfagents_lite as tfl
-from benchmarks.decisions import EPISODES, battery, differentiable, heating, supply_chain, tanks
+from benchmarks.decisions import SCORED, battery, differentiable, heating, supply_chain, tanks
 from benchmarks.decisions.lost_sales import OPTIMAL_COSTS, LostSales
 from benchmarks.decisions.problem import Policy, Problem
 from benchmarks.runner.tables import grouped, table
@@ -37,10 +37,10 @@ class Task(NamedTuple):
     settings: dict[str, Any] | None = None
 
 
-def _scored(problem: Problem, episodes: int = len(EPISODES)) -> tuple[Any, dict[str, Any]]:
+def _scored(problem: Problem) -> tuple[Any, dict[str, Any]]:
     """The scorer, and the references."""
-    score = functools.partial(problem.score, seeds=EPISODES[:episodes])
-    best = functools.partial(problem.best, EPISODES[:episodes])
+    score = functools.partial(problem.score, seeds=SCORED)
+    best = functools.partial(problem.best, SCORED)
     return score, {"rule": lambda: score(problem.rule), "best": best}
 
 
@@ -65,7 +65,7 @@ def _supply_chain(**effort: Any) -> Task:
 
 def _gymnasium(env_id: str, steps: int, sac_steps: int, **settings: Any) -> Task:
     def score(policy: Policy) -> Score:
-        return {"return": tfl.evaluate(policy, env_id, episodes=50, seed=EPISODES[0]).mean}
+        return {"return": tfl.evaluate(policy, env_id, episodes=50, seed=SCORED[0]).mean}
 
     return Task(env_id, score, {"SAC": sac_steps}, steps=steps, settings=settings)
 
@@ -82,7 +82,7 @@ def _noisy(rule: Policy, space: Any, seed: int) -> Policy:
 _PENALISED = functools.partial(heating.Heating, 1.0)
 _LIMIT = {"limits": {"cost": heating.Heating.limit}}
 OWN_GRADIENT = {
-    "battery": Task(differentiable.Battery(), *_scored(battery.Battery(), 100), seconds=30),
+    "battery": Task(differentiable.Battery(), *_scored(battery.Battery()), seconds=30),
     "heating": Task(differentiable.Heating(), *_scored(heating.Heating()), 30, settings=_LIMIT),
     "supply chain": _supply_chain(seconds=30),
 }
@@ -91,12 +91,12 @@ LEARNT = {
     "Pendulum-v1": _gymnasium("Pendulum-v1", 600, 10_000),
     "heating, penalty": Task(_PENALISED, *_scored(_PENALISED()), steps=1500),
     "heating, logs": Task(_PENALISED, *_scored(_PENALISED()), steps=1500, logged=_PENALISED().rule),
-    "tanks": Task(tanks.Tanks, *_scored(tanks.Tanks(), 100), steps=3000),
+    "tanks": Task(tanks.Tanks, *_scored(tanks.Tanks()), steps=3000),
     "Reacher-v5": _gymnasium("Reacher-v5", 2000, 10_000),
     "InvertedPendulum-v5": _gymnasium("InvertedPendulum-v5", 2000, 10_000),
     # No default of the learnt model was chosen on these three.
-    "lost sales, learnt": Task(LostSales, *_scored(LostSales(), 100), steps=3000),
-    "battery, learnt": Task(battery.Battery, *_scored(battery.Battery(), 100), steps=3000),
+    "lost sales, learnt": Task(LostSales, *_scored(LostSales()), steps=3000),
+    "battery, learnt": Task(battery.Battery, *_scored(battery.Battery()), steps=3000),
     "supply chain, learnt": _supply_chain(steps=3000, settings={"model": "learnt"}),
     "Hopper-v5": _gymnasium("Hopper-v5", 20_000, 20_000, **LARGER),
     "HalfCheetah-v5": _gymnasium("HalfCheetah-v5", 20_000, 20_000, **LARGER),
@@ -111,6 +111,10 @@ def runs(seeds: int = 3, first_seed: int = 800) -> list[dict[str, Any]]:
             own = range(first_seed, first_seed + seeds) if isinstance(reference, int) else [0]
             found += [{"task": name, "agent": agent, "seed": seed} for seed in own]
     return found
+
+
+def is_reference(run: dict[str, Any]) -> bool:
+    return run["agent"] in ("rule", "best")
 
 
 def measure(task: str, agent: str, seed: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Seconds from starting Python until the policy that a user would get reaches a fixed score.
 
 A run is a new process with a cold cache. Checks are off the clock, and alike for every library.
+Each course has the faster peer for it. The option both_peers races the other too.
 """
 
 from __future__ import annotations
@@ -30,15 +31,17 @@ class Course:
     plain: Settings = dataclasses.field(default_factory=dict)  # what their defaults get
     steps: int = 5_000_000  # a peer's DQN explores for a share of them
     limit: int = 240  # seconds
+    peers: tuple[str, str] = ("sbx", "sbx")  # the faster, with `best` and with `plain`
 
-    def entrants(self, has_presets: bool) -> dict[str, list[dict[str, Any]]]:
+    def entrants(self, has_presets: bool, both_peers: bool) -> dict[str, list[dict[str, Any]]]:
         from tfagents_lite.settings import presets  # the peers' environment lacks it
 
         own = presets.require(self.agent, self.env, {}).settings if has_presets else {}
         entered = {"Ours": (self.agent, own)}
-        for library, title in PEERS.items():
+        settings = self.best if has_presets else self.plain
+        for library in PEERS if both_peers else [self.peers[not has_presets]]:
             if (library, self.agent) != ("sbx", "A2C"):  # which it lacks
-                entered[title] = f"{library}:{self.agent}", self.best if has_presets else self.plain
+                entered[PEERS[library]] = f"{library}:{self.agent}", settings
         shared = {"env": self.env, "steps": self.steps, "goal": self.goal, "limit": self.limit}
         return {
             title: [{"agent": agent, **shared, "seed": x, "settings": settings} for x in SEEDS]
@@ -90,9 +93,9 @@ _BREAKOUT_PPO = {  # the Zoo has none, so they get our preset's, with constant r
     "convolutions": [[16], 128],
 }
 COURSES = [
-    Course("A2C", "CartPole-v1", 475, {"n_envs": 8}),
-    Course("DQN", "CartPole-v1", 475, _CART_DQN, steps=200_000),
-    Course("PPO", "LunarLander-v3", 200, _LANDER_PPO, _NORMALIZED),
+    Course("A2C", "CartPole-v1", 475, {"n_envs": 8}, peers=("sb3", "sb3")),
+    Course("DQN", "CartPole-v1", 475, _CART_DQN, steps=200_000, peers=("sbx", "sb3")),
+    Course("PPO", "LunarLander-v3", 200, _LANDER_PPO, _NORMALIZED, peers=("sbx", "sb3")),
     Course("DQN", "LunarLander-v3", 200, _LANDER_DQN, steps=500_000),
     # With the Zoo's settings, the hopper learns only to stand.
     Course("PPO", "Hopper-v5", 2000, _NORMALIZED, _NORMALIZED, limit=420),
@@ -102,14 +105,18 @@ COURSES = [
 ]
 
 
-def runs() -> list[dict[str, Any]]:
-    fields = (course.entrants(has_presets) for course in COURSES for has_presets in (True, False))
+def runs(both_peers: bool = False) -> list[dict[str, Any]]:
+    fields = (course.entrants(x, both_peers) for course in COURSES for x in (True, False))
     every = [run for field in fields for own in field.values() for run in own]
     return [run for index, run in enumerate(every) if run not in every[:index]]
 
 
+def is_reference(run: dict[str, Any]) -> bool:
+    return ":" in run["agent"]
+
+
 def measure(**run: Any) -> dict[str, Any]:
-    return apart.call(lap, {**run, "started": time.time()}, ":" in run["agent"])
+    return apart.call(lap, {**run, "started": time.time()}, is_reference(run))
 
 
 def lap(started: float, goal: float, limit: float, **run: Any) -> dict[str, Any]:
@@ -142,14 +149,14 @@ def tables(records: list[dict[str, Any]]) -> dict[str, str]:
         for course in COURSES:
             laps = {
                 title: [x for x in records if any(run.items() <= x.items() for run in own)]
-                for title, own in course.entrants(has_presets).items()
+                for title, own in course.entrants(has_presets, both_peers=True).items()
             }
             row = {"Task": course.env, "Agent": course.agent, "Goal": course.goal}
             row |= {
                 title: [*map(_shown, laps.get(title, ()))] for title in ("Ours", *PEERS.values())
             }
             ours, *peers = laps.values()
-            if ours and any(peers):
+            if len(ours) == len(SEEDS) == max(map(len, peers)):
                 own, other = _median(ours), _median(min(filter(None, peers), key=_clock))
                 ratios.append(other["seconds"] / own["seconds"])
                 sign = {(True, True): "", (True, False): "> ", (False, True): "< "}

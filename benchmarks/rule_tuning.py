@@ -7,8 +7,10 @@ from typing import Any
 
 import tfagents_lite as tfl
 from benchmarks.decisions import EPISODES, lost_sales, tanks
+from benchmarks.runner import history
 from benchmarks.runner.tables import grouped, table
 
+DEPENDS_ON = history.EXPERIMENTS
 GRID_STEPS = math.prod(map(len, tanks.GRID.values())) * len(tanks.GRID_SEEDS) * tanks.Tanks.steps
 REFERENCES = {
     "lost_sales": "the best level and cap",

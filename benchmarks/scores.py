@@ -1,6 +1,6 @@
-"""The scores of the defaults and the presets. Settings were chosen on seeds below 100.
+"""The scores of the defaults, beside Stable-Baselines3's. Settings were chosen on seeds below 100.
 
-A run of the defaults does not record them, so use --forget when they change.
+The option `table` chooses others: presets, traps or costly_traps.
 """
 
 from __future__ import annotations
@@ -45,28 +45,19 @@ def preset(
     return Row(label or agent, agent, env, steps, seeds, episodes, settings)
 
 
-def defaults(agent: str, env: str, steps: int, seeds: int = 5, episodes: int = 50) -> Row:
-    return Row(agent, agent, env, steps, seeds, episodes)
-
-
 def beside_peer(discrete: list[str], continuous: list[str]) -> list[Row]:
     """Pairs of rows: an agent's defaults, then those of its namesake in Stable-Baselines3."""
     both = discrete + continuous
     budgets = {"PPO": (both, 100_000), "A2C": (both, 100_000), "DQN": (discrete, 50_000)}
-    # In the steps that the peer can afford, nobody learns to walk.
-    budgets |= dict.fromkeys(("SAC", "TD3"), ([e for e in continuous if e != WALKER], 10_000))
+    budgets |= dict.fromkeys(("SAC", "TD3"), (continuous, 10_000))
     return [
-        defaults(library + agent, env, steps, 3, 20)
+        Row(agent, library + agent, env, steps, 3, 20)
         for agent, (envs, steps) in budgets.items()
         for env in envs
         for library in ("", "sb3:")
     ]
 
 
-DISCRETE = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "Taxi-v4"]
-GRIDS = ["MinAtar/Breakout-v1", "MinAtar/Asterix-v1", "MiniGrid-DoorKey-5x5-v0"]
-WALKER = "BipedalWalker-v3"
-CONTINUOUS = ["Pendulum-v1", WALKER, "Hopper-v5", "HalfCheetah-v5"]
 BITS = {
     "n_envs": 8,
     "train_every": 2,
@@ -101,7 +92,6 @@ COSTLY_TRAPS = [
     ("SAC", "MountainCarContinuous-v0", 15_000),
     ("TD3", "MountainCarContinuous-v0", 15_000),
 ]
-DEAR = [("DQN", "heating/1", 5000), ("SAC", "heating/1", 5000), ("TD3", "heating/1", 5000)]
 
 
 def ablated(
@@ -118,13 +108,8 @@ def ablated(
 ABLATED = {
     "traps": ablated(TRAPS, (3, 3), 50, curiosity=0),
     "costly_traps": ablated(COSTLY_TRAPS, (3, 3), 10, {"curiosity": 10}, curiosity=0),
-    "dear_steps": ablated(DEAR, (5, 3), 200, update_boost=None),
 }
 TABLES = {
-    "budget": [
-        Row("SAC", "SAC", env, 50_000, 2, 10, {"budget": 50_000})
-        for env in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")
-    ],
     "presets": [
         preset("DQN", "ALE/Pong-v5", seeds=3, episodes=20),
         preset("PPO", "MinAtar/Breakout-v1", seeds=3, episodes=100),
@@ -132,7 +117,7 @@ TABLES = {
         preset("PPO", "Hopper-v5", seeds=3, episodes=20),
         preset("PPO", "HalfCheetah-v5", episodes=20),
         preset("SAC", "HalfCheetah-v5", seeds=3, episodes=20),
-        preset("SAC", WALKER, seeds=3),
+        preset("SAC", "BipedalWalker-v3", seeds=3),
         preset("PPO", "LunarLander-v3"),
         preset("DQN", "LunarLander-v3"),
         preset("A2C", "LunarLander-v3"),
@@ -147,34 +132,28 @@ TABLES = {
         preset("DQN", "MinAtar/Breakout-v1", "DQN, plain", 3, **PLAIN),
         preset("TD3", "Hopper-v5", seeds=3),
     ],
-    "defaults": [
-        defaults("NStepQ", "tf/CartPole-v1", 500_000),
-        defaults("GaussianQ", "tf/CartPole-v1", 500_000),
-        defaults("PPO", "LunarLander-v3", 500_000, 3),
-        defaults("DQN", "LunarLander-v3", 200_000, 3),
-        defaults("PPO", "Taxi-v4", 300_000, episodes=500),
-        defaults("A2C", "tf/Pendulum-v1", 500_000, 3),
-        defaults("DQN", "tf/Pendulum-v1", 100_000, 3),
-        defaults("A2C", "tf/MountainCar-v0", 500_000, 3),
-        defaults("PPO", "Hopper-v5", 200_000),
-        defaults("PPO", "FrozenLake-v1", 50_000, 3, 1000),
-    ],
 }
 PAIRED = {
-    "tuned_on": beside_peer([*DISCRETE, "CliffWalking-v1", *GRIDS], [*CONTINUOUS, "Reacher-v5"]),
+    "tuned_on": beside_peer(
+        ["LunarLander-v3", "MountainCar-v0", "MiniGrid-DoorKey-5x5-v0", "CliffWalking-v1"],
+        ["Hopper-v5"],
+    ),
     "set_aside": beside_peer(["MinAtar/SpaceInvaders-v1"], ["InvertedDoublePendulum-v5"]),
 }
 
 
 def runs(table: str | None = None) -> list[dict[str, Any]]:
     every = TABLES | PAIRED | ABLATED
-    return [
-        run for name in ([table] if table else every) for row in every[name] for run in row.runs()
-    ]
+    names = [table] if table else PAIRED
+    return [run for name in names for row in every[name] for run in row.runs()]
+
+
+def is_reference(run: dict[str, Any]) -> bool:
+    return ":" in run["agent"]
 
 
 def measure(**run: Any) -> dict[str, Any]:
-    if run["agent"].startswith("sb3:"):
+    if is_reference(run):
         return apart.call(training.run, run, is_peer=True)
     return training.run(**run)
 
@@ -184,7 +163,7 @@ def tables(records: list[dict[str, Any]]) -> dict[str, str]:
         return [(row, [record for record in records if _is_of(record, row)]) for row in rows]
 
     return {
-        **{name: _one_by_one(measured(rows), name != "defaults") for name, rows in TABLES.items()},
+        **{name: _one_by_one(measured(rows)) for name, rows in TABLES.items()},
         **{name: _side_by_side(measured(rows)) for name, rows in PAIRED.items()},
         **{name: _with_and_without(measured(rows)) for name, rows in ABLATED.items()},
     }
@@ -202,14 +181,14 @@ def _summary(scores: list[float]) -> str:
     return f"{text(statistics.median(scores))} ({text(min(scores))})"
 
 
-def _one_by_one(measured: Measured, is_timed: bool) -> str:
+def _one_by_one(measured: Measured) -> str:
     lines = []
     for row, found in measured:
         if found:
             line = {"Task": row.env.rpartition(":")[2], "Agent": row.label, "Steps": row.steps}
             line["Score"] = _summary([record.get("success", record["score"]) for record in found])
             seconds = round(statistics.median(record["seconds"] for record in found))
-            lines.append({**line, "Seconds": seconds} if is_timed else line)
+            lines.append({**line, "Seconds": seconds})
     return table(lines)
 
 

@@ -14,13 +14,13 @@ import numpy as np
 
 import tfagents_lite as tfl
 from benchmarks import tasks, training
-from benchmarks.decisions import EPISODES, PROBLEMS
+from benchmarks.decisions import PROBLEMS, SCORED
 from benchmarks.decisions.as_vectors import Against, AsVectors
-from benchmarks.runner import apart
+from benchmarks.runner import apart, history
 from benchmarks.runner.tables import grouped, table
 
+DEPENDS_ON = history.EXPERIMENTS
 MINUTES, TANK_STEPS, GAME = 3, 5000, "connect_four"
-SCORED = EPISODES[:200]
 PRICES = {"heating": 1.0, "stock": 4.0}  # of a cost, for the peer, which has no limits
 PEER = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "gamma": 0.99, "normalize": True}
 # Tasks with no rule, on which `solve` has to find the method.
@@ -43,6 +43,16 @@ def runs(seeds: int = 3, first_seed: int = 900) -> list[dict[str, Any]]:
         found += [{"task": x, "by": by, "seed": seed} for by in ("solve", "sb3") for x in problems]
         found += [{"task": task, "by": "solve", "seed": seed} for task in OTHERS]
     return found
+
+
+def is_reference(run: dict[str, Any]) -> bool:
+    return run["by"] != "solve"
+
+
+def is_alone(run: dict[str, Any]) -> bool:
+    """Under a budget of steps, `solve` trains one candidate at a time."""
+    is_counted = run["task"] == "tanks" or "steps" in OTHERS.get(run["task"], ())
+    return run["by"] == "solve" and not is_counted
 
 
 def measure(task: str, by: str, seed: int = 0) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import statistics
 import tempfile
 import time
 from typing import Any
@@ -13,7 +14,7 @@ import psutil
 
 import tfagents_lite as tfl
 from benchmarks.runner import apart
-from benchmarks.runner.tables import table
+from benchmarks.runner.tables import grouped, table
 
 CASES = [("PPO", "CartPole-v1"), ("DQN", "CartPole-v1"), ("SAC", "Pendulum-v1")]
 CASES += [("PPO", "tf/CartPole-v1")]
@@ -35,11 +36,12 @@ def starts(agent: str, env: str, count: int) -> dict[str, list[float]]:
     return {"seconds": seconds, "megabytes": megabytes}
 
 
-def runs(agents: int = 6) -> list[dict[str, Any]]:
-    return [{"agent": agent, "env": env, "agents": agents} for agent, env in CASES]
+def runs(agents: int = 2, repeats: int = 3) -> list[dict[str, Any]]:
+    cases = [{"agent": agent, "env": env, "agents": agents} for agent, env in CASES]
+    return [{**case, "repeat": repeat} for case in cases for repeat in range(repeats)]
 
 
-def measure(agent: str, env: str, agents: int) -> dict[str, Any]:
+def measure(agent: str, env: str, agents: int, repeat: int) -> dict[str, Any]:
     with (
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, TFAGENTS_LITE_CACHE=cache),
@@ -53,6 +55,9 @@ def measure(agent: str, env: str, agents: int) -> dict[str, Any]:
 
 
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:
-    names = {"agent": "Agent", "env": "Task", "first": "Cold", "second": "A second agent"}
-    names["cached"] = "A later process"
-    return {"start_up": table([{names[key]: row[key] for key in names} for row in records])}
+    titles = {"first": "Cold", "second": "A second agent", "cached": "A later process"}
+    rows = []
+    for (agent, env), own in grouped(records, "agent", "env").items():
+        medians = {title: statistics.median(x[key] for x in own) for key, title in titles.items()}
+        rows.append({"Agent": agent, "Task": env, **medians})
+    return {"start_up": table(rows)}

@@ -78,6 +78,10 @@ def runs(step_ms: float = 1.0) -> list[dict[str, Any]]:
     return [{"label": label, "step_ms": step_ms} for label in CASES]
 
 
+def is_alone(run: dict[str, Any]) -> bool:
+    return True
+
+
 def measure(label: str, step_ms: float) -> dict[str, Any]:
     name, env, length, (few, many) = CASES[label]
 

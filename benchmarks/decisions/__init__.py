@@ -31,3 +31,4 @@ PROBLEMS: dict[str, type[Problem]] = {
     "maintenance": Maintenance,
 }
 EPISODES = range(1_000_000, 1_000_500)  # their seeds
+SCORED = EPISODES[:200]  # for the manual, so that a rule has one score in all of its tables

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from tfagents_lite.system.files import replacing
 
 PATH = Path(__file__).parents[1] / "results.jsonl"
 Record = dict[str, Any]
@@ -18,6 +19,12 @@ def records(benchmark: str, runs: Iterable[Record]) -> list[Record]:
     return [{**run, **stored[key]} for run in runs if (key := _key(benchmark, run)) in stored]
 
 
+def commits(benchmark: str, runs: Iterable[Record]) -> list[tuple[Record, str | None]]:
+    """Each of these runs that is stored, with the commit that made it."""
+    stored = {_key(line["benchmark"], line["run"]): line.get("commit") for line in _lines()}
+    return [(run, stored[key]) for run in runs if (key := _key(benchmark, run)) in stored]
+
+
 def add(benchmark: str, run: Record, result: Record, commit: str) -> None:
     entry = {"benchmark": benchmark, "run": run, "result": result, "commit": commit}
     line = json.dumps(entry, default=lambda numbers: numbers.tolist())  # NumPy's
@@ -25,22 +32,11 @@ def add(benchmark: str, run: Record, result: Record, commit: str) -> None:
         file.write(f"{line}\n".encode())
 
 
-def present_commit() -> str:
-    """That of the code, with a "+" if the package or a benchmark has been edited since."""
-
-    def git(*words: str) -> str:
-        return subprocess.check_output(["git", *words], cwd=Path(__file__).parents[2], text=True)
-
-    edits = git("status", "--porcelain", "--", "tfagents_lite", "benchmarks/*.py")
-    return git("rev-parse", "--short=10", "HEAD").strip() + "+" * bool(edits)
-
-
 def forget(benchmark: str, runs: Iterable[Record]) -> None:
     dropped = {_key(benchmark, run) for run in runs}
     kept = [line for line in _lines() if _key(line["benchmark"], line["run"]) not in dropped]
-    draft = PATH.with_suffix(".draft")
-    draft.write_text("".join(f"{json.dumps(line)}\n" for line in kept))
-    draft.replace(PATH)
+    with replacing(PATH.resolve()) as file:
+        file.write("".join(f"{json.dumps(line)}\n" for line in kept).encode())
 
 
 def _lines() -> list[Record]:

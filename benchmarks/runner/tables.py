@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ def text(value: Any) -> str:
     """A cell: three digits of a number, or all before its point; a list with semicolons."""
     if isinstance(value, list | tuple):
         return "; ".join(map(text, value))
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
     return "" if value is None else str(value)
 

@@ -25,6 +25,7 @@ SMALL = {
     "a2c": ("gymnasium", "compiled", "sb3", "rejax"),
     "dqn": ("gymnasium", "compiled", "sb3", "sbx"),
     "ppo": ("gymnasium", "compiled", "sb3", "sbx", "rejax"),
+    "ppo_pendulum": ("gymnasium", "compiled", "sb3", "sbx", "rejax"),
     "sac": ("gymnasium", "compiled", "sb3", "sbx"),
 }
 # SBX is slower than SB3 on pixels, and the race has it on robots.
@@ -46,6 +47,10 @@ Ask = Callable[[int], tuple[int, float]]  # steps asked for, to steps done and s
 
 def runs(rounds: int = 5, seconds: float = 1) -> list[dict[str, Any]]:
     return [{"case": case, "rounds": rounds, "seconds": seconds} for case in CASES]
+
+
+def is_alone(run: dict[str, Any]) -> bool:
+    return True
 
 
 def measure(case: str, rounds: int, seconds: float) -> dict[str, Any]:

@@ -31,6 +31,15 @@ CASES: dict[str, dict[str, Any]] = {
         "batch_size": 256,
         "hidden": (64, 64),
     },
+    "ppo_pendulum": {
+        "agent": "PPO",
+        "env": "Pendulum-v1",
+        "n_envs": 4,
+        "rollout_length": 1024,
+        "epochs": 2,
+        "batch_size": 256,
+        "hidden": (64, 64),
+    },
     "sac": {
         "agent": "SAC",
         "env": "Pendulum-v1",

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import guard
-from benchmarks.runner import session, store, tables
+from benchmarks.runner import history, session, store, tables
 
 
 def run_guard(monkeypatch, tmp_path, own, without):
@@ -12,6 +12,7 @@ def run_guard(monkeypatch, tmp_path, own, without):
         return {"score": own[index], "without": {"curiosity": without[index]}, "random": -100}
 
     monkeypatch.setattr(store, "PATH", tmp_path / "results.jsonl")
+    monkeypatch.setattr(history, "present_commit", lambda: None)
     monkeypatch.setattr(tables, "DOCS", tmp_path)
     monkeypatch.setattr(guard, "measure", measure)
     session.update("guard", guard, {}, [("agent", "PPO"), ("task", "Tills")])
