@@ -26,6 +26,7 @@ CASES = {
     "GaussianQ": ("GaussianQ", {}, CARTPOLE, 20_000),
     "SAC": ("SAC", SMALL, PENDULUM, 1000),
     "TD3": ("TD3", SMALL, PENDULUM, 1000),
+    "SHAC": ("SHAC", {}, PENDULUM._replace(env="tf/Pendulum-v1"), 100_000),
 }
 
 

@@ -160,7 +160,7 @@ def test_numbers_that_are_close_share_their_counts():
     assert near < -0.7 and far > 0.7
 
 
-@pytest.mark.long
+@pytest.mark.long(but="PPO")
 @pytest.mark.parametrize("cls", [tfl.PPO, tfl.DQN])
 def test_it_opens_the_lock_and_then_leaves_returns_and_values_alone(cls):
     agent = cls(Lock, seed=0, gamma=1.0, curiosity=10)
