@@ -168,5 +168,8 @@ def test_later_processes_get_the_same_weights_whatever_the_state_of_the_cache(fo
     weights, written = train(), entries()
     assert written
     assert train() == weights and entries() == written  # compiling would have replaced them
-    assert train(SPOIL) == weights and not entries()
-    assert train(FILL) == weights and not entries()
+    machine_code = {name for name in written if zipfile.is_zipfile(folder / name)}
+    assert machine_code and machine_code < written.keys()  # the rest are graphs and models
+    assert train(SPOIL) == weights and entries().keys() == written.keys() - machine_code
+    shutil.rmtree(folder)
+    assert train(FILL) == weights and not entries().keys() & machine_code
