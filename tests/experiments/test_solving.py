@@ -21,6 +21,7 @@ from tfagents_lite.errors import SettingError, TrainingWarning
 from tfagents_lite.experiments.running.spending import Account, Budget
 from tfagents_lite.experiments.solving import candidates, probing
 from tfagents_lite.experiments.solving.task import Task
+from tfagents_lite.training.learner import defaults
 
 KEY = "<b>cost"
 
@@ -235,6 +236,24 @@ def test_candidates_follow_the_spaces_the_rewards_and_the_steps():
     assert [own.settings["gamma"] for own in listed if "gamma" in own.settings] == [1.0]
     assert not any("curiosity" in own.settings for own in listed)
     assert ["items" in own.settings for own in kinds(Padded, 1000)] == [False, True]
+
+
+def test_dqn_takes_one_step_returns_only_where_steps_are_many_and_rewards_dense():
+    def of_dqn(*arguments):
+        return next(own.settings for own in kinds(*arguments) if own.label == "DQN")
+
+    assert of_dqn(Sourcing, 10**6)["n_step"] == 1
+    assert "n_step" not in of_dqn(Sourcing, 5000) | of_dqn("MountainCar-v0", 10**6)
+
+
+def test_the_rate_falls_late_in_the_race_and_the_agent_gets_its_own_back(monkeypatch):
+    monkeypatch.setattr(defaults, "USUAL_STEPS", 0)  # so that a short race gives no `budget`
+    agent = tfl.solve(Match, steps=25_000, seed=0).agent
+    usual, metrics = tfl.DQN.declared["learning_rate"].default, agent.history.metrics
+    shares = metrics["learning_rate"] / usual(metrics["steps"])
+    assert shares[len(shares) // 4] == pytest.approx(1, abs=0.05)
+    assert 0.1 < shares[-1] < 0.7
+    assert agent.learning_rate == usual
 
 
 def test_no_schedule_or_replay_outlasts_the_steps():

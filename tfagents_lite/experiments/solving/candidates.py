@@ -71,6 +71,8 @@ def candidates(task: Task, found: Probe, ahead: Prospects, has_rule: bool) -> li
     far = 1.0 if found.always_ends else round(1 - 1 / max(4 * longest, 1000), 6)
     is_curious = found.never_paid and not (found.has_goals or task.settings.get("limits"))
     curious = {"curiosity": CURIOSITY}
+    # With many steps and dense rewards, longer returns only add the task's noise to its targets.
+    one_step = {"n_step": 1} if second == "DQN" else {}
     needed: list[tuple[Any, ...]] = [
         # when, label, agent, settings
         (found.is_compiled and found.has_amounts, "SHAC", "SHAC", {}),
@@ -81,7 +83,7 @@ def candidates(task: Task, found: Probe, ahead: Prospects, has_rule: bool) -> li
     ]
     further: list[tuple[Any, ...]] = [
         (is_curious and found.is_sparse, f"{first} with curiosity", first, items | curious),
-        (second, second, second, items),
+        (second, second, second, items | one_step),
         (is_curious, "PPO with curiosity", "PPO", items | curious),
         (True, "PPO with memory", "PPO", items | {"recurrent": "gru"}),
         (True, "PPO, far-sighted", "PPO", items | {"gamma": far, "gae_lambda": 0.98}),

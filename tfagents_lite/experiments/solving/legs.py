@@ -26,6 +26,7 @@ from tfagents_lite.experiments.running.spending import (
 )
 from tfagents_lite.experiments.solving.probing import quietly
 from tfagents_lite.experiments.solving.series import Series
+from tfagents_lite.schedules import Piecewise
 from tfagents_lite.training.health import is_clearly_above
 from tfagents_lite.training.hooks import Logs
 from tfagents_lite.training.sources.worker import Failure
@@ -47,6 +48,7 @@ class Leg(Run):
     taken `stall` seconds, but only once it has had `least` to get going.
     """
 
+    annealing: float = 1.0  # a factor on the learning rate, for this leg alone
     trial: Series | None = None  # where there is another candidate to be ranked against
     trial_budget: Budget = NOTHING
     owed: float = 0.0
@@ -78,7 +80,11 @@ class Leg(Run):
     def _train(self, agent: Agent, result: Result, account: Account) -> None:
         left, latest = account.left - self.trial_budget, self.latest - self._age + GRACE
         first = max(min(latest, left.seconds + self.stall), self.least)
-        with _surviving(result), enforced(Budget(left.steps, first)) as alarm:
+        with (
+            _annealed(agent, self.annealing),
+            _surviving(result),
+            enforced(Budget(left.steps, first)) as alarm,
+        ):
             timer = _Timer(left.seconds, self.owed, latest, self.stall, alarm)
             agent.fit(2**40, callbacks=[timer], verbose=0)
 
@@ -102,6 +108,22 @@ class Leg(Run):
         if score := sheet.scores.get("own"):
             result.update(score=score.mean, excess=score.excess, scored_steps=agent.steps)
             result["returns"] = score.returns
+
+
+@contextlib.contextmanager
+def _annealed(agent: Agent, factor: float) -> Iterator[None]:
+    """The usual rate returns before the agent is saved, so that it can train on as any other."""
+    usual = agent.learning_rate
+    if factor == 1 or agent.budget or not callable(usual):  # a budget anneals already
+        yield
+        return
+    # Unlike a schedule that wraps the usual one, a few points of it need no compiling.
+    ahead = [max(agent.steps, 10_000) * 2**doubling for doubling in range(5)]
+    agent.configure(learning_rate=Piecewise([(step, factor * usual(step)) for step in ahead]))
+    try:
+        yield
+    finally:
+        agent.configure(learning_rate=usual)
 
 
 @contextlib.contextmanager

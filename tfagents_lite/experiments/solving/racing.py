@@ -27,6 +27,7 @@ from tfagents_lite.system import seeding
 LONGEST_LEG, SHORTEST_LEG, SHORTEST_REST = 60.0, 12.0, 4.0
 FEWEST_LEGS, LEGS_EACH = 6, 3  # for each core, and for each candidate
 FINALS = 1 / 3  # of the race, in which nobody starts and only the most promising train
+LAST_RATE = 0.1  # of the usual learning rate, as under an agent's own `budget`
 LEAST_REST = 0.03  # of the steps, for a last leg
 TRIAL_SHARE, MOST_TRIAL_SHARE = 0.08, 0.25  # of a leg; more where it takes that for two episodes
 STALL_STEPS = 10_000  # a rollout that takes a leg and the time of these has hung
@@ -96,8 +97,15 @@ class Race:
         is_alone = not explorer and len(live) + len(waiting) == 1
         # Halfway, its episodes show how long those of the final score will be.
         each = Budget(self._whole.steps / 2, LONGEST_LEG) if is_alone else self._leg
+        each = each if left.affords(each) > 1.4 else left
         self._busy.add(own.label)
-        return self._job(own, each if left.affords(each) > 1.4 else left, not is_alone)
+        # An explorer has found nothing yet to settle on.
+        return self._job(own, each, not is_alone, 1.0 if explorer else self._annealing(left, each))
+
+    def _annealing(self, left: Budget, leg: Budget) -> float:
+        """The learning rate's factor at the middle of a leg. It falls over the second half."""
+        share_left = left.affords(self._whole) * (1 - 0.5 / left.affords(leg))
+        return float(np.interp(share_left, [0, 0.5], [LAST_RATE, 1]))
 
     def _field(self) -> tuple[list[Candidate], list[Candidate]]:
         """Those that have started and are still in, the best first; and those that may start."""
@@ -118,7 +126,7 @@ class Race:
     def _legs_left(self) -> float:
         return max(self.available().affords(self._leg), 0.0)
 
-    def _job(self, own: Candidate, each: Budget, has_trial: bool) -> Job:
+    def _job(self, own: Candidate, each: Budget, has_trial: bool, annealing: float) -> Job:
         roster, is_timed = self._roster, self._account.budget.seconds < math.inf
         stall = LONGEST_LEG + STALL_STEPS * self._referee.agent_pace.seconds
         trial, trial_budget = self._series if has_trial else (None, NOTHING)
@@ -128,6 +136,7 @@ class Race:
             roster.seed,
             Budget(each.steps, seconds),
             saved,
+            annealing=annealing,
             trial=trial,
             trial_budget=trial_budget.within(each * MOST_TRIAL_SHARE),
             # A candidate that is slow to compile must not be judged before it has trained.
