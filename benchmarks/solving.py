@@ -36,7 +36,7 @@ OTHERS: dict[str, dict[str, float]] = {
 }
 
 
-def runs(seeds: int = 3, first_seed: int = 900) -> list[dict[str, Any]]:
+def runs(seeds: int = 3, first_seed: int = 910) -> list[dict[str, Any]]:
     problems, fresh = (*PROBLEMS, GAME), range(first_seed, first_seed + seeds)
     found = [{"task": task, "by": by} for task in PROBLEMS for by in ("rule", "best")]
     for seed in fresh:
@@ -135,10 +135,11 @@ def _against_the_rule(task: str, by: dict[str, list[dict[str, Any]]]) -> dict[st
     worst = min(x["return"] for x in by["solve"])
     peer = by.get("sb3", ())
     is_over = limit and any(x["cost"] > 1.05 * limit for x in peer)
+    closed = f"{(worst - rule) / (best - rule):.0%}".replace("-", "−") if rule and best else None
     return {
         "Rule": rule,
         "Best known": best,
         "SB3": [x["return"] for x in peer] + ["over the limit"] * bool(is_over),
         "Beats its baseline": f"{sum(x['beats'] for x in by['solve'])} of {len(by['solve'])}",
-        "Gap closed": f"{(worst - rule) / (best - rule):.0%}" if rule and best else None,
+        "Gap closed": closed,
     }
