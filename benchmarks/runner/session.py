@@ -55,7 +55,7 @@ def update(
     own = getattr(benchmark, "tables", None)
     for title, table in (own(records) if own else {name: tables.table(records)}).items():
         print(f"\n{title}\n{table}")
-        if table and commit and not options:
+        if commit and not options:  # an empty one too, which clears the figures of dropped runs
             tables.publish(title, table)
     if faults := getattr(benchmark, "faults", lambda _: [])(records):
         raise SystemExit("\n".join(faults))
