@@ -150,7 +150,7 @@ def runs(seeds: tuple[int, ...] = (201, 202, 203)) -> list[dict[str, Any]]:
             {"study": "one_step", "actions": a, "propensities": p, "seed": seeds[0]}
             for a, p in kinds
         ),
-        {"study": "million", "seed": seeds[0]},
+        *({"study": "million", "seed": seed} for seed in seeds),
         *({"study": "truth", "task": task} for task in TASKS),
         *({"study": "episodes", "task": task, "seed": seed} for task in TASKS for seed in seeds),
     ]
@@ -190,7 +190,12 @@ def tables(records: list[dict[str, Any]]) -> dict[str, str]:
     }
     short = [{name: x[key] for name, key in names.items()} for x in studies.get("one_step", [])]
     large = [
-        {"Rows": 10**6, "Truth": x["truth"], "Interval": x["interval"], "CPU seconds": x["seconds"]}
+        {
+            "Seed": x["seed"],
+            "Truth": x["truth"],
+            "Interval": x["interval"],
+            "CPU seconds": x["seconds"],
+        }
         for x in studies.get("million", [])
     ]
     return {
