@@ -36,7 +36,7 @@ OTHERS: dict[str, dict[str, float]] = {
 }
 
 
-def runs(seeds: int = 3, first_seed: int = 910) -> list[dict[str, Any]]:
+def runs(seeds: int = 3, first_seed: int = 920) -> list[dict[str, Any]]:
     problems, fresh = (*PROBLEMS, GAME), range(first_seed, first_seed + seeds)
     found = [{"task": task, "by": by} for task in PROBLEMS for by in ("rule", "best")]
     for seed in fresh:

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
@@ -106,6 +107,25 @@ def test_a_plain_win_is_found_and_three_episodes_cannot_tell():
     assert not result.is_success and result.scores["policy"].mean == 2
     assert result.verdict.startswith("3 episodes cannot tell whether the policy beats the baseline")
     assert "about 59 would" in result.verdict
+
+
+@pytest.mark.parametrize(("good_rollouts", "are_all_ruined"), [(120, True), (250, False)])
+def test_training_that_ruins_a_policy_loses_nothing(good_rollouts, are_all_ruined, monkeypatch):
+    class Ruined(Idle):
+        recurrent: str | None = tfl.setting(default=None, help="as PPO has")
+        n_step: int = tfl.setting(default=1, help="as DQN has")
+        gae_lambda: float = tfl.setting(default=1.0, help="as PPO has")
+
+        def choose(self, observations, state, noise):
+            actions, state = super().choose(observations, state, noise)
+            return actions + tf.cast(self.count > good_rollouts, actions.dtype), state
+
+    for name in ("DQN", "PPO"):
+        monkeypatch.setattr(agents, name, Ruined)
+    result = solve(steps=36_000, seed=0)
+    assert result.scores["policy"].mean == 2
+    assert 0 < result.agent.steps <= 50 * good_rollouts
+    assert (f"as it was at step {result.agent.steps:,}" in str(result.warnings)) == are_all_ruined
 
 
 def test_an_equal_or_better_baseline_is_not_beaten():
@@ -310,10 +330,11 @@ def test_a_folder_goes_on_with_its_task_and_refuses_another(tmp_path, world):
 
 
 @pytest.mark.long
-def test_progress_shows_a_score_only_with_the_steps_that_earned_it(capsys):
-    solve(steps=30_000 + 15_000, verbose=1, road={"length": 10})
-    lines = capsys.readouterr().err.splitlines()
-    assert ["score" in line for line in lines[:2]] == [True, True] and "score" not in lines[-1]
+@pytest.mark.parametrize(("steps", "has_rivals"), [(45_000, True), (5_000, False)])
+def test_legs_end_with_a_trial_only_if_there_are_agents_to_rank(steps, has_rivals, capsys):
+    solve(steps=steps, verbose=1, road={"length": 10})
+    lines = [line for line in capsys.readouterr().err.splitlines() if " steps" in line]
+    assert {"score" in line for line in lines} == {has_rivals}
 
 
 def test_a_full_ray_cluster_is_said_and_the_minutes_hold(monkeypatch):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfagents_lite.experiments.solving.candidates import Candidate
-from tfagents_lite.experiments.solving.standings import Standings
+from tfagents_lite.experiments.solving.standings import Peak, Standings
 
 LUCK = np.random.default_rng(0).normal(0, 50, 40)  # which all share
 
@@ -38,6 +38,29 @@ def test_a_lucky_trial_does_not_pass_a_candidate_that_the_table_has_earlier():
 def test_one_that_still_explores_is_no_worse_than_one_that_does_nothing():
     standings, (idle, searching) = noted({"idle": [0, 0], "searching": [-9, -9]}, floor=0.0)
     assert not standings.is_beaten(searching, idle, 1)
+
+
+def test_any_reward_leads_those_that_do_nothing_whatever_one_episode_says():
+    standings, entered = Standings(floor=0.0), []
+    for label, returns in {"idle": [0.0, 0.0], "found": [-5.0, 25.0], "late": [0.0]}.items():
+        entered.append(Candidate(label, score=np.mean(returns), excess=0.0))
+        standings.note(entered[-1], returns)
+    assert [own.label for own in standings.ranked(entered)] == ["found", "idle", "late"]
+
+
+def test_only_a_clear_fall_within_the_limits_goes_back_to_an_earlier_agent():
+    standings, (leader,) = noted({"leader": [10]}, noise=1.0)
+
+    def peak(mean, excess=0.0, episodes=None):
+        return Peak(leader, {"returns": (mean + LUCK - LUCK.mean())[:episodes], "excess": excess})
+
+    assert standings.has_fallen_from(peak(12), leader)
+    for other in (peak(10.1), peak(12, excess=0.5), peak(100, episodes=3)):
+        assert not standings.has_fallen_from(other, leader)
+    assert peak(12).is_passed_by(peak(13).result)
+    assert peak(12, excess=0.5).is_passed_by(peak(1).result)
+    assert not peak(12).is_passed_by(peak(11).result)
+    assert not peak(12).is_passed_by(peak(13, excess=0.5).result)
 
 
 def test_while_nobody_is_rewarded_the_race_goes_to_those_that_explore():

@@ -49,7 +49,7 @@ class Leg(Run):
     """
 
     annealing: float = 1.0  # a factor on the learning rate, for this leg alone
-    trial: Series | None = None  # where there is another candidate to be ranked against
+    trial: Series | None = None  # where there is another agent to be ranked against
     trial_budget: Budget = NOTHING
     owed: float = 0.0
     least: float = 0.0

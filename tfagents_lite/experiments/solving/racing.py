@@ -20,7 +20,7 @@ from tfagents_lite.experiments.solving.probing import PATIENCE, Probe
 from tfagents_lite.experiments.solving.referee import Referee
 from tfagents_lite.experiments.solving.roster import Roster
 from tfagents_lite.experiments.solving.series import MOST_EPISODES, Series, batch_size
-from tfagents_lite.experiments.solving.standings import Standings
+from tfagents_lite.experiments.solving.standings import Peak, Standings
 from tfagents_lite.system import seeding
 
 # Seconds. A kill loses no more than one leg, and each leg takes a few to load and to save.
@@ -51,6 +51,7 @@ class Race:
         self._standings, self._busy, self._refused = Standings(found.floor), set[str](), set[str]()
         self._whole = self._leg = NOTHING  # these four are fixed as the race starts
         self._cores = self._room = 0
+        self._peak: Peak | None = None
         self.errors: list[Exception] = []
         self.notes: list[str] = []
 
@@ -79,6 +80,8 @@ class Race:
             for ended, result in executor.recall():
                 self._take(ended, result, executor)
             raise
+        finally:
+            self._undo_a_fall()
 
     def _next_job(self, executor: Executor) -> Job | None:
         """It is made only as it can start, so it knows the time that is left."""
@@ -99,8 +102,9 @@ class Race:
         each = Budget(self._whole.steps / 2, LONGEST_LEG) if is_alone else self._leg
         each = each if left.affords(each) > 1.4 else left
         self._busy.add(own.label)
+        has_trial = not is_alone or self._peak is not None
         # An explorer has found nothing yet to settle on.
-        return self._job(own, each, not is_alone, 1.0 if explorer else self._annealing(left, each))
+        return self._job(own, each, has_trial, 1.0 if explorer else self._annealing(left, each))
 
     def _annealing(self, left: Budget, leg: Budget) -> float:
         """The learning rate's factor at the middle of a leg. It falls over the second half."""
@@ -178,11 +182,25 @@ class Race:
         interruption, steps = result.pop("interruption", None), result.get("trained_steps", 0)
         self._fruitless[own.label] = 0 if steps > own.steps else self._fruitless[own.label] + 1
         if "agent" in result and (steps or not error):
-            self._standings.note(own, result.pop("returns", None))
-            self._roster.keep(own, result)
+            if "returns" in result and (not self._peak or self._peak.is_passed_by(result)):
+                self._peak = Peak(own, result)
+            self._keep(own, result)
             trial = f", score {own.score:.4g}" if "score" in result else ""
             self._show(f"{own.label}: {own.steps:,} steps{trial}")
         return interruption
+
+    def _keep(self, own: Candidate, result: Result) -> None:
+        result = dict(result)
+        self._standings.note(own, result.pop("returns", None))
+        self._roster.keep(own, result)
+
+    def _undo_a_fall(self) -> None:
+        peak, trained = self._peak, self.trained()
+        if peak and trained and self._standings.has_fallen_from(peak, trained[0]):
+            peak.own.is_out = False
+            self._keep(peak.own, peak.result)
+            earlier = f"{peak.own.label} as it was at step {peak.own.steps:,}"
+            self.notes.append(f"Later training scored clearly worse, so the agent is {earlier}.")
 
     def _awaits_first(self) -> bool:
         """There is no result without an agent, so the first try at one may overrun."""

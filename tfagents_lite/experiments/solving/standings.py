@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from tfagents_lite.evidence import standard_error
+from tfagents_lite.experiments.running.runs import Result
 from tfagents_lite.experiments.solving.candidates import Candidate
 
 FIELD = 3  # candidates that start before any has had a second leg
 FEWEST_LEGS = 2  # that a candidate gets before it is judged, and before one more starts
-FEWEST_EPISODES = 4  # of a trial that puts a candidate out
+FEWEST_EPISODES = 4  # of a trial that puts a candidate out, or that undoes training
 CLEAR = 2.0  # standard errors
 
 T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Peak:
+    """The leg with the best trial so far. Its agent is kept, as more training can ruin a policy."""
+
+    own: Candidate
+    result: Result
+
+    def is_passed_by(self, result: Result) -> bool:
+        if result["excess"] != self.result["excess"]:
+            return result["excess"] < self.result["excess"]
+        return _gain(result["returns"], self.result["returns"])[0] >= 0
 
 
 class Standings:
@@ -49,6 +64,14 @@ class Standings:
             return False
         gap, error = _gain(theirs[-1], ours[-1])
         return gap - CLEAR * error > self._pace(own) * legs_left
+
+    def has_fallen_from(self, peak: Peak, leader: Candidate) -> bool:
+        """Whether the leader is now clearly worse than that earlier agent."""
+        earlier, trials = peak.result["returns"], self._trials[leader.label]
+        if not trials or leader.excess < peak.result["excess"]:
+            return False
+        gap, error = _gain(earlier, trials[-1])
+        return min(len(earlier), len(trials[-1])) >= FEWEST_EPISODES and gap > CLEAR * error
 
     def explorers(self, field: Sequence[Candidate]) -> list[Candidate]:
         """Those with an intrinsic reward, for as long as nobody does better than doing nothing.
@@ -93,9 +116,10 @@ class Standings:
         if (own.is_out, own.excess) != (other.is_out, other.excess):
             return (own.is_out, own.excess) < (other.is_out, other.excess)
         ours, theirs = self._trials[own.label], self._trials[other.label]
-        if ours and theirs:
+        # A folder keeps only the means, and any reward at all is better than doing nothing.
+        if ours and theirs and min(own.score, other.score) > self._floor:
             return is_ahead(ours[-1], theirs[-1])
-        return own.score > max(other.score, self._floor)  # a folder keeps only the means
+        return own.score > max(other.score, self._floor)
 
     def _pace(self, own: Candidate) -> float:
         trials = self._trials[own.label]
