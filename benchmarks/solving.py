@@ -21,7 +21,8 @@ from benchmarks.runner.tables import grouped, table
 
 DEPENDS_ON = history.EXPERIMENTS
 MINUTES, TANK_STEPS, GAME = 3, 5000, "connect_four"
-PRICES = {"heating": 1.0, "stock": 4.0}  # of a cost, for the peer, which has no limits
+# The peer has no limits. Under these penalties for a unit of cost, it ends near the limit.
+PRICES = {"heating": 0.35, "stock": 4.0}
 PEER = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "gamma": 0.99, "normalize": True}
 # Tasks with no rule, on which `solve` has to find the method.
 OTHERS: dict[str, dict[str, float]] = {
