@@ -60,18 +60,14 @@ class Standings:
         ours, theirs = self._trials[own.label], self._trials[leader.label]
         if len(ours) < FEWEST_LEGS or not theirs or own.excess < leader.excess:
             return False
-        if min(len(ours[-1]), len(theirs[-1])) < FEWEST_EPISODES:
-            return False
-        gap, error = _gain(theirs[-1], ours[-1])
-        return gap - CLEAR * error > self._pace(own) * legs_left
+        return _least_gain(theirs[-1], ours[-1]) > self._pace(own) * legs_left
 
     def has_fallen_from(self, peak: Peak, leader: Candidate) -> bool:
         """Whether the leader is now clearly worse than that earlier agent."""
         earlier, trials = peak.result["returns"], self._trials[leader.label]
         if not trials or leader.excess < peak.result["excess"]:
             return False
-        gap, error = _gain(earlier, trials[-1])
-        return min(len(earlier), len(trials[-1])) >= FEWEST_EPISODES and gap > CLEAR * error
+        return _least_gain(earlier, trials[-1]) > 0
 
     def explorers(self, field: Sequence[Candidate]) -> list[Candidate]:
         """Those with an intrinsic reward, for as long as nobody does better than doing nothing.
@@ -143,6 +139,14 @@ def is_ahead(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """By more than a standard error, on the episodes that both have played."""
     gain, error = _gain(ours, theirs)
     return gain > error
+
+
+def _least_gain(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """What the shared episodes clearly show. A handful of them show nothing."""
+    if min(len(ours), len(theirs)) < FEWEST_EPISODES:
+        return -np.inf
+    gain, error = _gain(ours, theirs)
+    return gain - CLEAR * error
 
 
 def _gain(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
