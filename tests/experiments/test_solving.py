@@ -246,6 +246,19 @@ def test_dqn_takes_one_step_returns_only_where_steps_are_many_and_rewards_dense(
     assert "n_step" not in of_dqn(Sourcing, 5000) | of_dqn("MountainCar-v0", 10**6)
 
 
+def test_ppo_explores_amounts_for_longer_only_where_steps_are_many():
+    def noise(*arguments):
+        listed = kinds(*arguments)
+        return {
+            own.label: own.settings["std_speed"] for own in listed if "std_speed" in own.settings
+        }
+
+    slowed = noise("Pendulum-v1", 10**6, True)
+    assert [*slowed] == ["PPO"]  # so the others start as fast as ever
+    assert slowed["PPO"] < tfl.PPO.declared["std_speed"].default
+    assert not noise("Pendulum-v1", 300_000) | noise("CartPole-v1", 10**6)
+
+
 def test_the_rate_falls_late_in_the_race_and_the_agent_gets_its_own_back(monkeypatch):
     monkeypatch.setattr(defaults, "USUAL_STEPS", 0)  # so that a short race gives no `budget`
     agent = tfl.solve(Match, steps=25_000, seed=0).agent

@@ -12,6 +12,7 @@ from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.spaces.actions import ActionCodec
 
 FEW_STEPS = 30_000  # with fewer, only agents that use each step many times are worth a try
+MANY_STEPS = 750_000  # with these, PPO can afford to explore for longer
 SECONDS_EACH, STEPS_EACH = 75, 15_000  # that make another candidate worth its start
 MOST_OPTIONS = 256  # for DQN
 CURIOSITY = 10
@@ -73,12 +74,15 @@ def candidates(task: Task, found: Probe, ahead: Prospects, has_rule: bool) -> li
     curious = {"curiosity": CURIOSITY}
     # With many steps and dense rewards, longer returns only add the task's noise to its targets.
     one_step = {"n_step": 1} if second == "DQN" else {}
+    # PPO's own noise narrows soon. That starts fast, and then stays in the nearest local optimum.
+    is_long = first == "PPO" and found.actions.continuous and ahead.steps >= MANY_STEPS
+    noisy = {"initial_std": 0.6, "std_speed": 0.3} if is_long else {}
     needed: list[tuple[Any, ...]] = [
         # when, label, agent, settings
         (found.is_compiled and found.has_amounts, "SHAC", "SHAC", {}),
         (learns_model, "SHAC on a learnt model", "SHAC", {"model": "learnt"}),
-        (True, first, first, {}),
-        (items, f"{first} with items", first, items),
+        (True, first, first, noisy),
+        (items, f"{first} with items", first, items | noisy),
         (has_rule, f"{first} on the baseline", first, items, True),
     ]
     further: list[tuple[Any, ...]] = [
