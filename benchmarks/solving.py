@@ -21,6 +21,7 @@ from benchmarks.runner.tables import grouped, table
 
 DEPENDS_ON = history.EXPERIMENTS
 MINUTES, TANK_STEPS, GAME = 3, 5000, "connect_four"
+DIFFERENTIABLE = "heating, differentiable"  # it shares the other policies' runs with plain heating
 # The peer has no limits. Under these penalties for a unit of cost, it ends near the limit.
 PRICES = {"heating": 0.35, "stock": 4.0}
 PEER = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "gamma": 0.99, "normalize": True}
@@ -42,7 +43,7 @@ def runs(seeds: int = 3, first_seed: int = 920) -> list[dict[str, Any]]:
     found = [{"task": task, "by": by} for task in PROBLEMS for by in ("rule", "best")]
     for seed in fresh:
         found += [{"task": x, "by": by, "seed": seed} for by in ("solve", "sb3") for x in problems]
-        found += [{"task": task, "by": "solve", "seed": seed} for task in OTHERS]
+        found += [{"task": task, "by": "solve", "seed": seed} for task in (DIFFERENTIABLE, *OTHERS)]
     return found
 
 
@@ -76,6 +77,13 @@ def _solved(task: str, seed: int) -> dict[str, Any]:
         result = tfl.solve(ConnectFour, minutes=MINUTES, baseline=Minimax(), seed=seed, verbose=1)
         games = tfl.evaluate(result.policy, ConnectFour, episodes=100, opponent=Minimax(seed=1))
         score = {"return": games.wins}
+    elif task == DIFFERENTIABLE:
+        from benchmarks.decisions.differentiable import Heating
+
+        plain = PROBLEMS["heating"]()
+        stated = {"baseline": plain.rule, "minutes": MINUTES, "limits": {"cost": plain.limit}}
+        result = tfl.solve(Heating, seed=seed, verbose=1, **stated)
+        score = plain.score(result.policy, SCORED)
     else:
         kind = PROBLEMS[task]
         stated = {"baseline": kind().rule, "minutes": MINUTES}
@@ -113,9 +121,11 @@ def by_the_peer(task: str, seed: int) -> dict[str, float]:
 
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:
     """A value for each seed, of the tasks that have three."""
-    problems, others = [], []
-    for (task,), own in grouped(records, "task").items():
-        by = {name: found for (name,), found in grouped(own, "by").items()}
+    problems, others, runs_of = [], [], {}
+    for (task, name), own in grouped(records, "task", "by").items():
+        runs_of.setdefault(task, {})[name] = own
+    for task, own in runs_of.items():
+        by = runs_of["heating"] | own if task == DIFFERENTIABLE else own
         if len(solved := by.get("solve", ())) < 3:
             continue
         row = {
