@@ -77,20 +77,17 @@ def _solved(task: str, seed: int) -> dict[str, Any]:
         result = tfl.solve(ConnectFour, minutes=MINUTES, baseline=Minimax(), seed=seed, verbose=1)
         games = tfl.evaluate(result.policy, ConnectFour, episodes=100, opponent=Minimax(seed=1))
         score = {"return": games.wins}
-    elif task == DIFFERENTIABLE:
-        from benchmarks.decisions.differentiable import Heating
-
-        plain = PROBLEMS["heating"]()
-        stated = {"baseline": plain.rule, "minutes": MINUTES, "limits": {"cost": plain.limit}}
-        result = tfl.solve(Heating, seed=seed, verbose=1, **stated)
-        score = plain.score(result.policy, SCORED)
     else:
-        kind = PROBLEMS[task]
+        env = kind = PROBLEMS["heating" if task == DIFFERENTIABLE else task]
+        if task == DIFFERENTIABLE:
+            from benchmarks.decisions.differentiable import Heating
+
+            env = Heating
         stated = {"baseline": kind().rule, "minutes": MINUTES}
         if task == "tanks":
             stated = {"baseline": kind().plain_rule, "steps": TANK_STEPS}
         limits = kind.limit and {"cost": kind.limit}
-        result = tfl.solve(kind, limits=limits, seed=seed, verbose=1, **stated)
+        result = tfl.solve(env, limits=limits, seed=seed, verbose=1, **stated)
         score = kind().score(result.policy, SCORED)
     return {**score, "winner": result.winner.label, "beats": result.is_success}
 
