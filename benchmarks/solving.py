@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -118,36 +119,40 @@ def by_the_peer(task: str, seed: int) -> dict[str, float]:
 
 def tables(records: list[dict[str, Any]]) -> dict[str, str]:
     """A value for each seed, of the tasks that have three."""
-    problems, others, runs_of = [], [], {}
+    problems, costs, others, runs_of = [], [], [], {}
     for (task, name), own in grouped(records, "task", "by").items():
         runs_of.setdefault(task, {})[name] = own
     for task, own in runs_of.items():
         by = runs_of["heating"] | own if task == DIFFERENTIABLE else own
         if len(solved := by.get("solve", ())) < 3:
             continue
-        row = {
-            "solve": [x["return"] for x in solved],
-            "Winner": [*{x["winner"]: 0 for x in solved}],
-        }
+        winners = [*dict.fromkeys(x["winner"] for x in solved)]
         if task in OTHERS:
             ((unit, amount),) = OTHERS[task].items()
-            others.append({"Task": task, "Budget": f"{amount:,} {unit}", **row})
-        else:
-            problems.append({"Problem": task, **_against_the_rule(task, by), **row})
-    return {"solving": table(problems), "solving_others": table(others)}
+            row = {"Task": task, "Budget": f"{amount:,} {unit}", "solve": _of(solved, "return")}
+            others.append({**row, "Winner": winners})
+            continue
+        problems.append({"Problem": task, **_against_the_rule(by), "Winner": winners})
+        if (plain := "heating" if task == DIFFERENTIABLE else task) in PRICES:
+            spent = {"SB3": _of(by.get("sb3", ()), "cost"), "solve": _of(solved, "cost")}
+            costs.append({"Problem": task, "Limit": PROBLEMS[plain].limit, **spent})
+    found = {"solving": problems, "solving_costs": costs, "solving_others": others}
+    return {name: table(rows) for name, rows in found.items()}
 
 
-def _against_the_rule(task: str, by: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-    limit = PROBLEMS[task].limit if task in PROBLEMS else None
+def _against_the_rule(by: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     rule, best = (by[name][0]["return"] if name in by else None for name in ("rule", "best"))
-    worst = min(x["return"] for x in by["solve"])
-    peer = by.get("sb3", ())
-    is_over = limit and any(x["cost"] > 1.05 * limit for x in peer)
-    closed = f"{(worst - rule) / (best - rule):.0%}".replace("-", "−") if rule and best else None
+    returns = _of(by["solve"], "return")
+    closed = f"{(min(returns) - rule) / (best - rule):.0%}" if rule and best else ""
     return {
         "Rule": rule,
         "Best known": best,
-        "SB3": [x["return"] for x in peer] + ["over the limit"] * bool(is_over),
-        "Beats its baseline": f"{sum(x['beats'] for x in by['solve'])} of {len(by['solve'])}",
-        "Gap closed": closed,
+        "SB3": _of(by.get("sb3", ()), "return"),
+        "solve": returns,
+        "Gap closed": closed.replace("-", "−"),
+        "Beats its baseline": f"{sum(_of(by['solve'], 'beats'))} of {len(returns)}",
     }
+
+
+def _of(records: Iterable[dict[str, Any]], key: str) -> list[Any]:
+    return [record[key] for record in records]

@@ -148,5 +148,6 @@ def test_the_table_gives_the_worst_seeds_share_of_the_gap():
     ]
     shared = {"task": "heating", "cost": 1.2, "winner": "PPO"}
     records = [{**shared, "by": by, "return": x, "beats": x > -7.2} for by, x in scores]
-    row = "| heating | −8 | −6 | −5; over the limit | 2 of 3 | 25% | −7.5; −6.5; −7 | PPO |"
-    assert row in solving.tables(records)["solving"]
+    tables = solving.tables(records)
+    assert "| heating | −8 | −6 | −5 | −7.5; −6.5; −7 | 25% | 2 of 3 | PPO |" in tables["solving"]
+    assert "| heating | 1 | 1.2 | 1.2; 1.2; 1.2 |" in tables["solving_costs"]
