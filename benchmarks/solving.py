@@ -23,7 +23,7 @@ from benchmarks.runner.tables import grouped, table
 DEPENDS_ON = history.EXPERIMENTS
 MINUTES, TANK_STEPS, GAME = 3, 5000, "connect_four"
 DIFFERENTIABLE = "heating, differentiable"  # it shares the other policies' runs with plain heating
-# The peer has no limits. Under these penalties for a unit of cost, it ends near the limit.
+# The peer has no limits. Under these penalties for a unit of cost, it stays within them.
 PRICES = {"heating": 0.35, "stock": 4.0}
 PEER = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "gamma": 0.99, "normalize": True}
 # Tasks with no rule, on which `solve` has to find the method.
