@@ -106,7 +106,14 @@ def test_a_plain_win_is_found_and_three_episodes_cannot_tell():
     result = solve(steps=1000, cases=[{"day": day} for day in range(3)], baseline=lambda _: 1)
     assert not result.is_success and result.scores["policy"].mean == 2
     assert result.verdict.startswith("3 episodes cannot tell whether the policy beats the baseline")
-    assert "about 59 would" in result.verdict
+    assert "about 59 would" in result.verdict and "too few episodes" in result.advice[0]
+
+
+@pytest.mark.parametrize(("cost", "would_help"), [(0.1, True), (3.0, False)])
+def test_more_episodes_are_advised_only_within_the_limits(cost, would_help):
+    cases = [{"day": day} for day in range(3)]
+    result = solve(steps=1000, cases=cases, limits=1, road={"cost": cost})
+    assert not result.is_success and ("too few episodes" in result.advice[0]) == would_help
 
 
 @pytest.mark.parametrize(("good_rollouts", "are_all_ruined"), [(120, True), (250, False)])

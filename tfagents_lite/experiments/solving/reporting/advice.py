@@ -9,6 +9,11 @@ from tfagents_lite.experiments.solving.finalists import Finalist, PolicyKind
 from tfagents_lite.experiments.solving.probing import Probe
 from tfagents_lite.experiments.solving.task import Task
 
+MORE_EPISODES = (
+    "It is ahead, but too few episodes were played for a verdict. Score result.policy and its "
+    "rival on more, with tfl.evaluate and the same seed, cases and limits for both."
+)
+
 
 def ideas(
     task: Task, found: Probe, trained: Candidate, entrants: Sequence[Finalist], has_space: bool

@@ -41,6 +41,14 @@ class Findings:
         return self._gain.verdict == "better" or bool(self._limits(self.task.rival, "broken"))
 
     @property
+    def lacks_episodes(self) -> bool:
+        """Whether the policy is ahead and within its limits, and more episodes could show it."""
+        if self.doubt or self.challenger or self._own.excess or self._gain.mean <= 0:
+            return False
+        claims: list[Difference | LimitVerdict] = [self._gain, *self._own.limit_verdicts.values()]
+        return any(claim.episodes_needed for claim in claims)
+
+    @property
     def verdict(self) -> str:
         sentences = []
         if broken := self._limits("policy", "broken"):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tfagents_lite.evidence import significant
 from tfagents_lite.experiments.solving.candidates import Candidate
 from tfagents_lite.experiments.solving.finalists import Finalist, PolicyKind
-from tfagents_lite.experiments.solving.reporting import exhibits, page
+from tfagents_lite.experiments.solving.reporting import advice, exhibits, page
 from tfagents_lite.experiments.solving.reporting.findings import Findings, Variations
 from tfagents_lite.experiments.solving.task import Task
 from tfagents_lite.experiments.tables import TextTable
@@ -85,7 +85,11 @@ class Solution:
     @property
     def advice(self) -> list[str]:
         """What to try next. It is empty after a success."""
-        return [] if self.is_success else self._ideas
+        if self.is_success:
+            return []
+        if self._findings.lacks_episodes:
+            return [advice.MORE_EPISODES, *self._ideas]
+        return self._ideas
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML file that needs no network. Without `steps`, it plays more episodes."""
